@@ -62,7 +62,7 @@ async def stored_bytes(turns: int) -> int:
         Transcript(),
         [Message(role="user", content="Go.")],
     )
-    codec = load_codec(name, None)
+    codec = load_codec(ModelSettings(name=name))
     ids = [*codec.tokenizer.encode('bash("ls")'), codec.tokenizer.eos_token_id]
 
     async def sample(request: Request) -> Sample:

@@ -14,19 +14,20 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from forkyard import open_world
+from forkyard import ModelSettings, open_world
 from forkyard.models.batcher import Batcher
 from forkyard.models.pretrained import load_codec
 from forkyard.models.token_model import Request
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.objective import advantages
-from forkyard.train.recipe import Grpo, Recipe
+from forkyard.train.methods import Grpo
+from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUPS, SIZE, TOKENS, STEPS = 2, 8, 24, 4  # the first step warms up, and is not counted
 STAGE = Grpo(groups=GROUPS, group_size=SIZE, learning_rate=1e-6)
-CODEC = load_codec(f"hf/{MODEL}", None)
+CODEC = load_codec(SETTINGS := ModelSettings(name=f"hf/{MODEL}"))
 
 
 async def first_prompts() -> list[list[int]]:
@@ -39,7 +40,7 @@ async def first_prompts() -> list[list[int]]:
 
 
 async def ours(prompts: list[list[int]]) -> tuple[float, float, int]:
-    learner = Learner(f"hf/{MODEL}", Recipe(world="", model=f"hf/{MODEL}", stages=["grpo"], lora={}), STAGE)
+    learner = Learner(SETTINGS, Recipe(world="", model=f"hf/{MODEL}", stages=["grpo"], lora={}), STAGE)
     batcher, steps = Batcher(learner.network), []
     for step in range(STEPS):
         started, samples = time.perf_counter(), []

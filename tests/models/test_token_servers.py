@@ -80,5 +80,5 @@ async def test_a_real_llama_server_agrees_with_the_local_model():
         finally:
             server.kill()
     (sample,) = to_samples(messages)
-    table = load_network(f"hf/{name}")(torch.tensor([sample.ids])).logits[0].log_softmax(1)
+    table = load_network(ModelSettings(name=f"hf/{name}"))(torch.tensor([sample.ids])).logits[0].log_softmax(1)
     assert sample.logprobs == pytest.approx([table[n - 1, sample.ids[n]].item() for n in sample.targets], abs=0.1)

@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trl import GRPOConfig, GRPOTrainer
 
+from forkyard import ModelSettings
 from forkyard.models.local import load_network
 from forkyard.train.embedded import packing
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.objective import advantages, clipped_loss
-from forkyard.train.recipe import Grpo, Recipe
+from forkyard.train.methods import Grpo
+from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample
 
 PROMPT = 30
@@ -25,7 +27,8 @@ def folder(tmp_path_factory):
 
 def learner(folder, stage=None, temperature=None, **settings):
     model, stage = {"name": f"hf/{folder}", "temperature": temperature}, stage or Grpo()
-    return Learner(model["name"], Recipe(world="w", model=model, stages=[{"grpo": stage}], **settings), stage)
+    recipe = Recipe(world="w", model=model, stages=[{"grpo": stage}], **settings)
+    return Learner(recipe.model, recipe, stage)
 
 
 def plain_logprobs(network, sample, temperature=1.0):
@@ -133,7 +136,7 @@ def test_shared_prompt_gradients_equal_plain_ones(tmp_path, kind, config, option
 @settings(max_examples=25)
 @given(st.lists(st.lists(st.sampled_from([5, 6]), min_size=2, max_size=8), min_size=1, max_size=8), st.integers(1, 20))
 def test_any_packing_gives_the_plain_logprobs(folder, sequences, size):
-    network = load_network(f"hf/{folder}")
+    network = load_network(ModelSettings(name=f"hf/{folder}"))
     samples = [TrainingSample(ids, list(range(len(ids) // 2, len(ids) - (len(ids) > 4)))) for ids in sequences]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "COMFORTABLE", size)
@@ -162,7 +165,7 @@ def test_an_adapter_is_measured_against_its_base_and_merged_when_saved(folder, t
     samples = batch(ours.network)
     assert ours.reinforce(samples, stage)["kl"] > 1e-3
     ours.save(tmp_path / "model")
-    saved = plain_logprobs(load_network(f"hf/{tmp_path / 'model'}"), samples[0])
+    saved = plain_logprobs(load_network(ModelSettings(name=f"hf/{tmp_path / 'model'}")), samples[0])
     assert saved.tolist() == pytest.approx(samples[0].logprobs, abs=1e-4)
 
 

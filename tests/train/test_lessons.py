@@ -9,7 +9,7 @@ from forkyard.core.errors import CheckFailed
 from forkyard.improve.reshape.records import Aim, Candidate, Reshaped, Reshaping, Trial, write_reshaping
 from forkyard.runs.store import read_run
 from forkyard.train.lessons import learnt_at
-from forkyard.train.recipe import Grpo
+from forkyard.train.methods import Grpo
 from forkyard.worlds.registry import open_world
 
 SMALL = {"steps": 2, "groups": 1, "group_size": 4, "max_refills": 30}

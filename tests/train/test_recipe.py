@@ -1,7 +1,7 @@
 import pytest
 
 from forkyard import BadInput
-from forkyard.train.recipe import read_recipe
+from forkyard.train.recipe_files import read_recipe
 
 BASE = "world: orders\nmodel: hf/a/b\n"
 GRPO = BASE + "stages: [grpo]\n"

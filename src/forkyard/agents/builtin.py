@@ -1,5 +1,6 @@
 """The agents that come with Forkyard."""
 
+import random
 from collections.abc import Sequence
 
 from forkyard.core.episodes import Action, Reply
@@ -46,6 +47,25 @@ class SolutionAgent:
         for call in await task.reference() or ():
             await env.step(call.to_call())
         await env.step(Reply(text="\n".join(task.says) or "Done."))
+
+
+class ErraticAgent(SolutionAgent):
+    """Follows the solution and repeats a call that is rejected, but gives up before a third of its calls.
+
+    It stands in for a teacher that sometimes fails, where there is no model to be one.
+    """
+
+    resumable = True
+
+    async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
+        task, chance = self.tasks[env.briefing.task], random.Random(getattr(env, "seed", 0))
+        done = sum(
+            message.role == "tool" and not message.rejected for message in prefix[len(env.briefing.messages()) :]
+        )
+        calls = list(await task.reference() or ())[done:]
+        while calls and chance.random() > 1 / 3:
+            del calls[: not (await env.step(calls[0].to_call())).rejected]
+        await env.step(Reply(text="I give up." if calls else "\n".join(task.says) or "Done."))
 
 
 class IdleAgent:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard import prompts
-from forkyard.agents.builtin import SolutionAgent
+from forkyard.agents.builtin import ErraticAgent, SolutionAgent
 from forkyard.agents.harness import definition as harnesses
 from forkyard.agents.mixture import Mixture
 from forkyard.agents.session import FunctionAgent
@@ -42,8 +42,8 @@ def load_agent(name: str, tasks: Sequence[Task]) -> tuple[Agent, str | None]:
         found, revision = known[name].load(), None
         if found in (React, SelfRefine, Planning):
             revision = prompts.fingerprint(found.prompt)
-    if found is SolutionAgent:  # the only agent that may see the tasks
-        return SolutionAgent(tasks), None
+    if found in (SolutionAgent, ErraticAgent):  # the only agents that may see the tasks
+        return found(tasks), None
     try:
         agent: Any = found() if inspect.isclass(found) else found
         if inspect.iscoroutinefunction(getattr(agent, "run", None)):

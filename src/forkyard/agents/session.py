@@ -22,7 +22,8 @@ class Session:
     """One attempt, as your own agent sees it.
 
     `tools` and `messages` (the instructions and the query) are in Chat Completions form. An `async def` agent uses
-    `acall` and `asay`; a plain function, which gets a thread of its own, uses `call` and `say`.
+    `acall` and `asay`; a plain function, which gets a thread of its own, uses `call` and `say`. `images` came with
+    the latest result, as data: addresses.
     """
 
     def __init__(self, env: Env) -> None:
@@ -31,6 +32,7 @@ class Session:
         self.query = env.briefing.query
         self.messages: list[Any] = [message.to_chat() for message in env.briefing.messages()]
         self.tools: list[Any] = [tool.to_chat() for tool in env.briefing.tools]
+        self.images = env.briefing.images
         self.over = False
 
     async def acall(self, name: str, arguments: Arguments = "{}") -> str:
@@ -52,7 +54,7 @@ class Session:
     async def _step(self, action: ToolCall | Reply) -> str:
         # A framework may run its own event loop, on the agent's thread.
         observation = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._env.step(action), self._loop))
-        self.over = observation.over
+        self.over, self.images = observation.over, observation.images
         return observation.text
 
     def _wait(self, work: Coroutine[Any, Any, Result]) -> Result:

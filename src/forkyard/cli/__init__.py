@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from forkyard.cli import aligning, playing, probing, reading, reshaping, serving, skills, training, worlds
+from forkyard.cli import aligning, playing, probing, reading, reshaping, serving, skills, synthesizing, training, worlds
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(worlds.init)
@@ -20,8 +20,11 @@ app.command()(probing.stress)
 app.command()(aligning.align)
 app.command()(reshaping.reshape)
 app.command()(skills.skills)
+app.command()(synthesizing.synthesize)
+app.command()(synthesizing.accept)
 app.command()(training.select)
 app.command()(training.train)
+app.command()(training.rerank)
 app.command()(serving.serve)
 app.command()(serving.proxy)
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from forkyard.runs.manifest import Plan
 
 
-@options.playing
+@options.designing
 def align(
     context: typer.Context,
     world: options.World,
@@ -26,10 +26,6 @@ def align(
     transfer_model: Annotated[list[str] | None, Option(metavar="MODEL", help="Also test with it; repeatable.")] = None,
     verify: Annotated[Path | None, Option(metavar="FILE", help="Only run this interface's experiments again.")] = None,
     approve: Annotated[bool, Option("--approve", help="With --verify: you have read it, so serve may use it.")] = False,
-    designer_model: options.Designer = None,
-    designer_base_url: options.DesignerUrl = None,
-    designer_key_env: options.DesignerKey = None,
-    designer_price: options.DesignerPrice = None,
     json: options.Json = False,
     markdown: options.Markdown = None,
 ) -> None:

@@ -14,7 +14,7 @@ OUTPUT, MODEL, OTHERS = "Output", "The agent's model", "The simulated user and t
 
 World = Annotated[
     str,
-    Argument(metavar="WORLD", help="A folder, a bundled name (orders, travel, depot, repairs), KIND:PATH or a URL."),
+    Argument(metavar="WORLD", help="A folder, a bundled name (orders, travel, office, ...), KIND:PATH or a URL."),
 ]
 WorldOptions = Annotated[
     list[str] | None, Option("--option", "-o", metavar="KEY=VALUE", help="A setting of a KIND:PATH world; repeatable.")
@@ -48,6 +48,10 @@ TopK = Annotated[int | None, Option(help="By default, the endpoint's.", rich_hel
 MaxTokens = Annotated[int | None, Option(help="The longest reply.", rich_help_panel=MODEL)]
 ExtraBody = Annotated[
     str, Option(metavar="JSON", help="More fields for each request.", show_default=False, rich_help_panel=MODEL)
+]
+Vision = Annotated[
+    str | None,
+    Option(metavar="JSON", help="For hf/: show it images, with these processor settings.", rich_help_panel=MODEL),
 ]
 CallFormat = Annotated[
     str | None, Option(help="For hf/: hermes, qwen-xml or compact; by default detected.", rich_help_panel=MODEL)
@@ -91,6 +95,7 @@ _PLAYING: dict[str, tuple[Any, object]] = {
     "max_tokens": (MaxTokens, None),
     "extra_body": (ExtraBody, "{}"),
     "call_format": (CallFormat, None),
+    "vision": (Vision, None),
     "price": (AgentPrice, None),
     **{
         f"{role}_{name}": (kind, None)
@@ -98,10 +103,20 @@ _PLAYING: dict[str, tuple[Any, object]] = {
         for name, kind in [("model", OtherModel), ("base_url", OtherUrl), ("key_env", OtherKey), ("price", OtherPrice)]
     },
 }
+_DESIGNING: dict[str, tuple[Any, object]] = {
+    "designer_model": (Designer, None),
+    "designer_base_url": (DesignerUrl, None),
+    "designer_key_env": (DesignerKey, None),
+    "designer_price": (DesignerPrice, None),
+}
 
 
 def playing(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options that `plans.from_options` reads from its context. It may declare some itself."""
+    return _with_options(command, _PLAYING)
+
+
+def _with_options(command: Callable[..., None], table: dict[str, tuple[Any, object]]) -> Callable[..., None]:
     own = inspect.signature(command).parameters
 
     @functools.wraps(command)
@@ -110,11 +125,16 @@ def playing(command: Callable[..., None]) -> Callable[..., None]:
 
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-        for name, (kind, default) in _PLAYING.items()
+        for name, (kind, default) in table.items()
         if name not in own
     ]
     whole.__signature__ = inspect.Signature([*own.values(), *shared])  # type: ignore[attr-defined]
     return whole
+
+
+def designing(command: Callable[..., None]) -> Callable[..., None]:
+    """As `playing`, with the options that `plans.designer` reads."""
+    return _with_options(command, _PLAYING | _DESIGNING)
 
 
 def pairs(options: list[str] | None, flag: str = "--option") -> dict[str, str]:

@@ -12,10 +12,7 @@ from forkyard.runs.manifest import Plan
 
 
 def from_options(world: str, given: Mapping[str, Any]) -> Plan:
-    try:
-        sampling = {"extra_body": parse_json(given["extra_body"])}
-    except ValueError as error:
-        raise BadInput(f"--extra-body is not valid JSON: {error}") from None
+    sampling = {name: _json(given[name], name) for name in ("extra_body", "vision") if given[name] is not None}
     sampling |= {name: given[name] for name in ("temperature", "top_p", "top_k", "max_tokens", "call_format")}
     model, url, key = given["model"], given["base_url"], given["key_env"]
 
@@ -39,6 +36,13 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
             tasks=tuple(given["task"] or ()),
             **{name: given[name] for name in same},
         )
+
+
+def _json(text: str, name: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise BadInput(f"--{name.replace('_', '-')} is not valid JSON: {error}") from None
 
 
 def designer(given: Mapping[str, Any]) -> ModelSettings | None:

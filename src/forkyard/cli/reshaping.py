@@ -9,7 +9,7 @@ from typer import Option
 from forkyard.cli import options
 
 
-@options.playing
+@options.designing
 def reshape(
     context: typer.Context,
     world: options.World,
@@ -22,10 +22,6 @@ def reshape(
         Path | None, Option(metavar="FILE", help="Trains the agent after each round; without it, skills are induced.")
     ] = None,
     embedder: options.Embedder = None,
-    designer_model: options.Designer = None,
-    designer_base_url: options.DesignerUrl = None,
-    designer_key_env: options.DesignerKey = None,
-    designer_price: options.DesignerPrice = None,
     json: options.Json = False,
     markdown: options.Markdown = None,
 ) -> None:

@@ -1,4 +1,4 @@
-"""select and train."""
+"""select, train and rerank."""
 
 from pathlib import Path
 from typing import Annotated
@@ -80,6 +80,9 @@ def train(
         Path | None, Option(metavar="DIR", help="The same one resumes. By default, runs/ and the recipe's name.")
     ] = None,
     seed: Annotated[int | None, Option(help="In place of the recipe's.")] = None,
+    world: Annotated[
+        str | None, Option("--world", metavar="WORLD", help="In place of the recipe's, such as its address on `serve`.")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show what would start and what is missing; download and write nothing.")
     ] = False,
@@ -92,9 +95,9 @@ def train(
 
     from forkyard.cli import output, training_sheets
     from forkyard.stages import preview, training
-    from forkyard.train.recipe import read_recipe
+    from forkyard.train.recipe_files import read_recipe
 
-    read = read_recipe(recipe, seed)
+    read = read_recipe(recipe, seed, world)
     out = out or Path("runs", f"train-{recipe.stem}" + ("" if seed is None else f"-{seed}"))
     if dry_run:
         with output.warnings():
@@ -105,3 +108,26 @@ def train(
         result = asyncio.run(training.run_recipe(read, out, progress))
     output.show(result, training_sheets.training(result), json, None)
     raise typer.Exit(0 if result.complete else 3)
+
+
+def rerank(
+    run: options.Run,
+    model: Annotated[str, Option(help="A value model's folder, as hf/DIR, vllm/DIR or sglang/DIR.")],
+    n: Annotated[int | None, Option("-n", min=1, help="Attempts to pick from; by default the run's k.")] = None,
+    base_url: options.Url = None,
+    key_env: options.Key = None,
+    json: options.Json = False,
+    markdown: options.Markdown = None,
+) -> None:
+    """Pick the best of N attempts with a value model, beside a random pick and the best possible."""
+    import asyncio
+
+    from forkyard.cli import output, training_sheets
+    from forkyard.models.settings import ModelSettings
+    from forkyard.train import rerank as reranking
+
+    with output.validating():
+        settings = ModelSettings(name=model, base_url=base_url, key_env=key_env)
+    with output.warnings(), output.bars() as progress:
+        result = asyncio.run(reranking.rerank(run, settings, n, progress))
+    output.show(result, training_sheets.reranking(result), json, markdown)

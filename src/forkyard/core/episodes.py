@@ -20,13 +20,15 @@ class Briefing(Record):
     instructions: str
     tools: tuple[ToolSpec, ...]
     query: str
+    images: tuple[str, ...] = ()  # beside the query
+    keep_images: int | None = None  # the agent's model sees only this many of the latest
     examples: tuple[Message, ...] = ()
     history: tuple[Message, ...] = ()  # between the instructions and the query: more instructions, earlier turns
     opening: tuple[Message, ...] = ()  # after the query: calls that were made for the agent, with their results
 
     def messages(self) -> list[Message]:
         system = [Message(role="system", content=self.instructions, examples=self.examples)]
-        query = Message(role="user", content=self.query)
+        query = Message(role="user", content=self.query, images=self.images)
         return [*(system if self.instructions else []), *self.history, query, *self.opening]
 
 
@@ -42,6 +44,7 @@ Action = Annotated[ToolCall | Reply, Field(discriminator="kind")]
 
 class Observation(Record):
     text: str = ""
+    images: tuple[str, ...] = ()  # data: addresses
     rejected: bool = False
     ended_by: Ending | None = None
     answerable: bool = False  # a reply ended the episode only for want of a user to answer it
@@ -52,11 +55,17 @@ class Observation(Record):
     def over(self) -> bool:
         return self.ended_by is not None
 
+    def same_as(self, other: "Observation") -> bool:
+        """But for the images, in which a cursor may blink."""
+        return self.model_dump(exclude={"images"}) == other.model_dump(exclude={"images"})
+
     def answering(self, action: Action) -> Message:
         """This observation as the message that follows `action`."""
         if isinstance(action, Reply):
-            return Message(role="user", content=self.text)
-        return Message(role="tool", content=self.text, tool_call_id=action.id, rejected=self.rejected)
+            return Message(role="user", content=self.text, images=self.images)
+        return Message(
+            role="tool", content=self.text, images=self.images, tool_call_id=action.id, rejected=self.rejected
+        )
 
 
 class NewKey(Record):
@@ -150,6 +159,7 @@ class Episode(Record):
     attempt: int
     tools: tuple[ToolSpec, ...] = ()
     messages: tuple[Message, ...] = ()
+    keep_images: int | None = None  # as in the briefing
     opening: tuple[Exchange, ...] = ()  # what the layers did before the agent began
     steps: tuple[Step, ...] = ()
     user_said: tuple[str, ...] = ()  # the simulated user's model, word for word, so that the episode can be retraced

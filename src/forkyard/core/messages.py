@@ -1,6 +1,7 @@
 """What goes to a model and what comes back."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from forkyard.core.records import Record
@@ -70,6 +71,7 @@ class Tokens(Record):
     temperature: float
     top_p: float
     top_k: int | None = None
+    images: tuple[str, ...] = ()  # those that `prompt` has ids for
     tempered: bool = True  # the log-probabilities are those after the temperature; none has seen top-k or top-p
 
 
@@ -98,6 +100,19 @@ class Message(Record):
         if self.reasoning:
             chat["reasoning_content"] = self.reasoning
         return chat
+
+
+def latest_images(messages: Sequence[Message], keep: int | None) -> Sequence[Message]:
+    """The conversation without all but its last `keep` images."""
+    if keep is None:
+        return messages
+    shown = []
+    for message in reversed(messages):
+        if (over := len(message.images) - keep) > 0:
+            message = message.model_copy(update={"images": message.images[over:]})
+        keep -= len(message.images)
+        shown.append(message)
+    return shown[::-1]
 
 
 class Usage(Record):

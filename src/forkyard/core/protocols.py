@@ -8,6 +8,8 @@ from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observatio
 from forkyard.core.messages import Completion, Message, ToolSpec
 from forkyard.core.tasks import Problem, Task, Traits
 
+Progress = Callable[[str, int, int, str], None]  # what is under way, how much is done, of how much, and a remark
+
 
 class Model(Protocol):
     async def complete(

@@ -13,23 +13,29 @@ from forkyard.core.records import digest
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
 from forkyard.measure.reliability import why
+from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.export import altered
 from forkyard.runs.play import derive
+from forkyard.runs.purse import Purse
 from forkyard.worlds.files import read_text, write_text
 
 _HEAD, _TAIL = 6, 14  # steps of a long episode
 
 
 class Designer:
-    def __init__(self, settings: ModelSettings, arena: Arena) -> None:
-        self.settings, self.purse = settings.beside(arena.plan.model), arena.purse
+    def __init__(self, settings: ModelSettings, models: Models, folder: Path, purse: Purse) -> None:
+        self.settings, self.purse = settings, purse
         if self.purse.limit is not None and not self.settings.price:
             raise BadInput(f"--max-cost needs a price for {settings.name}: give --designer-price")
-        self.model, self.folder = arena.models.open(self.settings), arena.folder / "designer"
+        self.model, self.folder = models.open(settings), folder
         for file in self.folder.glob("*.json"):
             self._pay(Usage(**_stored(file)["usage"]))
+
+    @classmethod
+    def at(cls, arena: Arena, settings: ModelSettings) -> "Designer":
+        return cls(settings.beside(arena.plan.model), arena.models, arena.folder / "designer", arena.purse)
 
     async def ask(self, messages: Sequence[Message]) -> str:
         asked = [message.to_chat() for message in messages]

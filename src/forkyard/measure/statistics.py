@@ -55,6 +55,14 @@ def difference_interval(differences: Sequence[float]) -> Interval:
     return max(-1.0, min(centre - half, mean)), min(1.0, max(centre + half, mean))
 
 
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's 95% interval, for a measure that is not a rate. One value has none."""
+    if len(values) < 2:
+        return None
+    half = _t(len(values)) * math.sqrt(variance(values) / len(values))
+    return fmean(values) - half, fmean(values) + half
+
+
 def drop_interval(before: tuple[int, int], after: tuple[int, int]) -> Interval:
     """Newcombe's 95% interval for a fall in one task's rate. Each pair is (passed, failed); none after means 0."""
     first, second = before[0] / sum(before), after[0] / max(sum(after), 1)

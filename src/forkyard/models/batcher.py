@@ -59,7 +59,9 @@ class Batcher:
     def _serve(self) -> None:
         active: dict[Branch, _Job] = {}
         while not self.closed:
-            active |= {Branch(list(job.request.prompt)): job for job in self._admit(len(active))}
+            active |= {
+                Branch(list(job.request.prompt), images=job.request.images): job for job in self._admit(len(active))
+            }
             try:
                 for branch, logits in self.reader.next_logits(list(active)).items() if active else ():
                     if _advance(active[branch], branch, logits):

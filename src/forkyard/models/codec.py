@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from forkyard import prompts
 from forkyard.core.errors import BadInput
-from forkyard.core.messages import Message, Tokens, ToolSpec
+from forkyard.core.messages import Message, Tokens, ToolSpec, latest_images
 from forkyard.core.records import digest
 from forkyard.models.formats import FORMATS, Compact, split_reasoning
 from forkyard.models.settings import CallFormat
+from forkyard.models.vision import Vision
 
 _CUT = "\U0010fffd"  # put inside text that spells a control token; the pieces around it are encoded apart
 _MARK = "forkyard-end-of-reply"
@@ -23,6 +24,7 @@ _PROBE = ToolSpec(name="forkyard_probe", parameters={"type": "object", "properti
 class Prompt(NamedTuple):
     ids: list[int]
     reused: int  # how many of them are earlier prompts and replies, unchanged
+    images: tuple[str, ...] = ()
 
 
 class Sample(NamedTuple):
@@ -36,10 +38,10 @@ class Sample(NamedTuple):
 
 
 class Codec:
-    def __init__(self, tokenizer: Any, call_format: CallFormat | None = None) -> None:
+    def __init__(self, tokenizer: Any, call_format: CallFormat | None = None, vision: Vision | None = None) -> None:
         if not tokenizer.chat_template:
             raise BadInput(f"{tokenizer.name_or_path} has no chat template; use an instruction-tuned model")
-        self.tokenizer = tokenizer
+        self.tokenizer, self.vision = tokenizer, vision
         added = tokenizer.added_tokens_decoder
         self.special = {id for id, token in added.items() if token.special}
         self._silent = {id for id in self.special if not re.search("think|tool_call", added[id].content)}
@@ -55,22 +57,26 @@ class Codec:
         closing = self._bridge([Message(role="user", content="Hello.")])[:1]
         self.stops = {tokenizer.eos_token_id, *closing} & self.special
         self._end = [id for id in (*closing, tokenizer.eos_token_id) if id in self.stops][:1]
+        self._unreadable = {vision.id} if vision else set()  # in a reply, it would stand for an image that is not there
+        self.stops |= self._unreadable
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Prompt:
         last = max((n for n, message in enumerate(messages) if message.role == "assistant"), default=-1)
         tokens = messages[last].tokens if last >= 0 else None
         if tokens and last < len(messages) - 1 and tokens.context == _context(messages[: last + 1], tools):
             earlier = sequence(messages[: last + 1])
-            if earlier is not None:
+            if earlier is not None and earlier[-1] not in self._unreadable:
                 bridge = self._bridge(messages[last + 1 :])
                 closed = earlier[-1] in self.stops and bridge[0] in self.stops
-                return Prompt([*earlier, *bridge[closed:]], len(earlier))
+                return Prompt([*earlier, *bridge[closed:]], len(earlier), self._images(messages))
         listed = tools
         if isinstance(self.format, Compact) and tools:
             listing = prompts.render("compact", tools="\n".join(map(self.format.describe, tools)))
             shown = [turn for message in messages for turn in (message, *message.examples)]
             messages, listed = [Message(role="system", content=listing), *shown], ()
-        return Prompt(self._encode(self._render(self._chat(messages, tools), listed)), 0)
+        return Prompt(
+            self._encode(self._render(self._chat(messages, tools), listed), messages), 0, self._images(messages)
+        )
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], prompt: Prompt, sample: Sample) -> Message:
         """What the model said, carrying the ids that it said it with."""
@@ -82,14 +88,17 @@ class Codec:
         message = Message(role="assistant", content=content, tool_calls=tuple(calls), reasoning=reasoning)
         return self._with_tokens(message, messages, tools, prompt, sample)
 
-    def transcribe(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
+    def transcribe(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], keep_images: int | None = None
+    ) -> list[Message]:
         """Someone else's conversation, with the ids that this model would have needed to hold it."""
         done: list[Message] = []
         for message in messages:
             if message.role == "assistant":
                 ids = self.spell(message, tools)
                 sample = Sample(ids, [0.0] * len(ids))
-                message = self._with_tokens(message, done, tools, self.prompt(done, tools), sample)
+                asked = latest_images(done, keep_images)
+                message = self._with_tokens(message, asked, tools, self.prompt(asked, tools), sample)
             done.append(message)
         return done
 
@@ -107,7 +116,11 @@ class Codec:
     def _with_tokens(
         self, message: Message, messages: Sequence[Message], tools: Sequence[ToolSpec], prompt: Prompt, sample: Sample
     ) -> Message:
+        last = max(
+            (n for n, earlier in enumerate(messages) if earlier.role == "assistant" and prompt.reused), default=0
+        )
         tokens = Tokens(
+            images=self._images(messages[last:]),
             prompt=tuple(prompt.ids[prompt.reused :]),
             sampled=tuple(sample.ids),
             logprobs=tuple(sample.logprobs),
@@ -123,10 +136,10 @@ class Codec:
     def _bridge(self, messages: Sequence[Message]) -> list[int]:
         """The ids from the end of a reply to the start of the next. Templates only render whole conversations."""
         opening = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": _MARK}]
-        return self._encode(self._render([*opening, *self._chat(messages, ())], ()).partition(_MARK)[2])
+        return self._encode(self._render([*opening, *self._chat(messages, ())], ()).partition(_MARK)[2], messages)
 
-    def _chat(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[dict[str, str]]:
-        chat: list[dict[str, str]] = []
+    def _chat(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
+        chat: list[dict[str, Any]] = []
         for message in messages:
             role = message.role
             if role == "assistant":
@@ -141,26 +154,45 @@ class Codec:
                 chat.append({"role": role, "content": content})
                 if message.reasoning:
                     chat[-1]["reasoning_content"] = message.reasoning
+            if images := self._images([message]):
+                chat[-1]["images"] = chat[-1].get("images", 0) + len(images)
         return chat
 
-    def _render(self, chat: list[dict[str, str]], tools: Sequence[ToolSpec]) -> str:
+    def _images(self, messages: Sequence[Message]) -> tuple[str, ...]:
+        return tuple(image for message in messages for image in message.images) if self.vision else ()
+
+    def _render(self, chat: list[dict[str, Any]], tools: Sequence[ToolSpec]) -> str:
+        if self.vision:  # its template takes each message in parts
+            chat = [
+                turn
+                | {"content": [{"type": "text", "text": turn["content"]}, *[{"type": "image"}] * turn.get("images", 0)]}
+                for turn in chat
+            ]
         listed = [tool.to_chat() for tool in tools] or None
         return str(self.tokenizer.apply_chat_template(chat, tools=listed, tokenize=False, add_generation_prompt=True))
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, messages: Sequence[Message] = ()) -> list[int]:
+        """`messages` have the images that the text has marks for."""
         pieces = text.split(_CUT)
-        return [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
+        ids = [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
+        return self.vision.expand(ids, self._images(messages)) if self.vision else ids
 
 
 def sequence(messages: Sequence[Message]) -> list[int] | None:
     """All the ids up to the end of the last reply, or None if a reply on the way has lost its own."""
-    parts = []
+    chain = _chain(messages)
+    return None if chain is None else [id for tokens in chain for id in tokens.prompt + tokens.sampled]
+
+
+def _chain(messages: Sequence[Message]) -> list[Tokens] | None:
+    """The last reply's tokens, after those that they extend."""
+    chain = []
     for message in reversed([message for message in messages if message.role == "assistant"]):
         if message.tokens is None:
             return None
-        parts.append(message.tokens.prompt + message.tokens.sampled)
+        chain.append(message.tokens)
         if not message.tokens.extends:
-            return [id for part in reversed(parts) for id in part]
+            return chain[::-1]
     return None
 
 
@@ -170,7 +202,10 @@ def standing_after(reply: Message, asked: Sequence[Message], recorded: Sequence[
         return reply
     if (earlier := sequence(asked)) is None or earlier == sequence(recorded):
         return reply
-    whole = reply.tokens.model_copy(update={"prompt": (*earlier, *reply.tokens.prompt), "extends": False})
+    images = (*(image for tokens in _chain(asked) or () for image in tokens.images), *reply.tokens.images)
+    whole = reply.tokens.model_copy(
+        update={"prompt": (*earlier, *reply.tokens.prompt), "images": images, "extends": False}
+    )
     return reply.model_copy(update={"tokens": whole})
 
 

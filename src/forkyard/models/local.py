@@ -7,14 +7,17 @@ import transformers
 
 from forkyard.core.records import digest
 from forkyard.models.batcher import Batcher
-from forkyard.models.pretrained import context_of, load, load_codec
+from forkyard.models.pretrained import context_of, load, load_codec, load_vision
 from forkyard.models.settings import ModelSettings
 from forkyard.models.token_model import TokenModel
 
 
-def load_network(name: str, dtype: torch.dtype | None = None) -> Any:
-    gpu = torch.cuda.is_available()
-    network = load(transformers.AutoModelForCausalLM, name, dtype=dtype or ("auto" if gpu else torch.float32))
+def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> Any:
+    """Its `vision` turns images into its arguments, and is None if it sees none."""
+    gpu, vision = torch.cuda.is_available(), load_vision(settings)
+    kind = transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
+    network = load(kind, settings.name, dtype=dtype or ("auto" if gpu else torch.float32))
+    network.vision = vision
     return network.to("cuda" if gpu else "cpu").eval()
 
 
@@ -31,5 +34,4 @@ class Weights:
         self.batcher = Batcher(network)
 
     def model(self, settings: ModelSettings) -> TokenModel:
-        codec = load_codec(settings.name, settings.call_format)
-        return TokenModel(codec, self.batcher.sample, settings, context_of(self.batcher.model.config))
+        return TokenModel(load_codec(settings), self.batcher.sample, settings, context_of(self.batcher.model.config))

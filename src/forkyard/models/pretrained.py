@@ -9,7 +9,8 @@ import transformers
 
 from forkyard.core.errors import BadInput
 from forkyard.models.codec import Codec
-from forkyard.models.settings import CallFormat
+from forkyard.models.settings import ModelSettings
+from forkyard.models.vision import Vision
 
 
 def load(kind: Any, name: str, **options: Any) -> Any:
@@ -26,8 +27,33 @@ def load(kind: Any, name: str, **options: Any) -> Any:
         raise BadInput(f"{name} could not be loaded: {str(error).splitlines()[0]}") from None
 
 
-def load_codec(name: str, call_format: CallFormat | None) -> Codec:
-    codec = Codec(load(transformers.AutoTokenizer, name), call_format)
+def sees(settings: ModelSettings) -> bool:
+    """A model that also loads for text alone sees images only when it is asked to."""
+    if settings.provider != "hf":
+        return False
+    kind = type(load(transformers.AutoConfig, settings.name))
+    if kind not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        if settings.vision is not None:
+            raise BadInput(f"{settings.name} is not a vision-language model, so leave out `vision`")
+        return False
+    return settings.vision is not None or kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+
+
+def load_vision(settings: ModelSettings) -> Vision | None:
+    if not sees(settings):
+        return None
+    try:
+        return Vision(load(transformers.AutoProcessor, settings.name, **settings.vision or {}))
+    except ImportError as error:
+        raise BadInput(f"{settings.name} needs a package for its images: {' '.join(str(error).split())}") from None
+
+
+def load_codec(settings: ModelSettings) -> Codec:
+    name, vision = settings.name, load_vision(settings)
+    tokenizer = load(transformers.AutoTokenizer, name)
+    if vision:
+        tokenizer.chat_template = vision.processor.chat_template or tokenizer.chat_template
+    codec = Codec(tokenizer, settings.call_format, vision)
     with suppress(BadInput):  # the file is optional
         ends = load(transformers.GenerationConfig, name).eos_token_id
         codec.stops |= set(ends if isinstance(ends, list) else [] if ends is None else [ends])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forkyard.core.errors import BadInput
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from forkyard.models.anthropic import AnthropicModel
     from forkyard.models.local import Weights
     from forkyard.models.openai import OpenAIModel
+    from forkyard.models.token_servers import TokenServer
 
 _EXTRAS = {
     "local": ("torch", "transformers", "jinja2"),
@@ -46,10 +48,10 @@ class Models(AsyncExitStack):
             from forkyard.models.local import load_network
 
             if settings.name not in self.weights:
-                self.weights[settings.name] = self.serve(load_network(settings.name))
+                self.weights[settings.name] = self.serve(load_network(settings))
             return self.weights[settings.name].model(settings)
         if settings.by_tokens:
-            return self._token_server(settings)
+            return self._served_model(settings)
         model: OpenAIModel | AnthropicModel
         if settings.provider == "openai":
             from forkyard.models import openai
@@ -72,16 +74,34 @@ class Models(AsyncExitStack):
     def _endpoint(self, settings: ModelSettings) -> Endpoint:
         return Endpoint(settings, self.gates[settings.provider, settings.address], self.retries)
 
-    def _token_server(self, settings: ModelSettings) -> Model:
+    def token_server(self, settings: ModelSettings) -> "TokenServer":
+        from forkyard.models.token_servers import TokenServer
+
         if not settings.address:
             raise BadInput(f"{settings.name} needs --base-url, the address of its server")
+        self.push_async_callback((server := TokenServer(self._endpoint(settings))).close)
+        return server
+
+    def _served_model(self, settings: ModelSettings) -> Model:
         from transformers import AutoConfig
 
         from forkyard.models.pretrained import context_of, load, load_codec
         from forkyard.models.token_model import TokenModel
-        from forkyard.models.token_servers import TokenServer
 
-        server = TokenServer(self._endpoint(settings))
-        self.push_async_callback(server.close)
-        codec = load_codec(settings.name, settings.call_format)
-        return TokenModel(codec, server.sample, settings, context_of(load(AutoConfig, settings.name)))
+        sample = self.token_server(settings).sample
+        return TokenModel(load_codec(settings), sample, settings, context_of(load(AutoConfig, settings.name)))
+
+
+def local_files(name: str) -> Path | None:
+    """A model's folder, if it is on this machine."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    if not find_spec("huggingface_hub"):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = try_to_load_from_cache(name, "tokenizer_config.json")
+    except ValueError:  # not a repository's name
+        return None
+    return Path(found).parent if isinstance(found, str) else None

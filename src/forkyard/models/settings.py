@@ -45,6 +45,7 @@ class ModelSettings(Record):
     top_k: int | None = Field(default=None, ge=1)
     max_tokens: int | None = Field(default=None, ge=1)
     call_format: CallFormat | None = None
+    vision: dict[str, Any] | None = None  # of a local model: it sees images, and these are for its processor
     extra_body: dict[str, Any] = {}
     price: Price | None = None
 

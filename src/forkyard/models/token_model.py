@@ -1,5 +1,6 @@
 """A model that is spoken to in token ids, wherever it runs."""
 
+import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from forkyard.core.messages import Completion, Message, ToolSpec, Usage
 from forkyard.models.codec import Codec, Sample
 from forkyard.models.settings import ModelSettings
 
+log = logging.getLogger("forkyard")
 DEFAULT_MAX_TOKENS = 1024
 
 
@@ -20,6 +22,7 @@ class Request(NamedTuple):
     top_k: int | None
     stops: Collection[int]
     seed: int | None
+    images: tuple[str, ...] = ()
 
 
 @dataclass
@@ -28,11 +31,15 @@ class TokenModel:
     sample: Callable[[Request], Awaitable[Sample]]
     settings: ModelSettings
     context: int  # the longest sequence, its last reply included
+    warned: bool = False
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
         settings, prompt = self.settings, self.codec.prompt(messages, tools)
+        if not (self.codec.vision or self.warned) and any(message.images for message in messages):
+            self.warned = True
+            log.warning("%s sees no images, so they are left out; see `vision` in docs/models.md", settings.name)
         if (room := self.context - len(prompt.ids)) < 1:
             raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {self.context}")
         request = Request(
@@ -43,6 +50,7 @@ class TokenModel:
             top_k=settings.top_k,
             stops=self.codec.stops,
             seed=seed,
+            images=prompt.images,
         )
         sample = await self.sample(request)
         if not sample.ids or len(sample.ids) != len(sample.logprobs):

@@ -108,5 +108,28 @@ class TokenServer:
 
         return await self.endpoint.call(send)
 
+    async def score(self, ids: list[int]) -> list[float]:
+        """The log-probability of each id but the first. llama.cpp has no route for this."""
+        body: dict[str, Any] = {"prompt": ids, "max_tokens": 1, "temperature": 1, "prompt_logprobs": 0}
+        if not (vllm := self.endpoint.settings.provider == "vllm"):
+            body = {"input_ids": ids, "return_logprob": True, "logprob_start_len": 0}
+            body["sampling_params"] = {"max_new_tokens": 0, "temperature": 1}
+
+        async def send() -> list[float]:
+            answer: Any = await self.client.post(self.dialect.route, body=body, cast_to=object)
+            try:
+                if vllm:
+                    rows = [
+                        {int(id): one["logprob"] for id, one in row.items()}
+                        for row in answer["choices"][0]["prompt_logprobs"][1:]
+                    ]
+                else:
+                    rows = [{id: logprob} for logprob, id, _ in answer["meta_info"]["input_token_logprobs"][1:]]
+                return [float(row[id]) for id, row in zip(ids[1:], rows, strict=True)]
+            except (LookupError, TypeError, ValueError):
+                raise ValueError(f"the reply lacks the prompt's log-probabilities: {shorten(str(answer))}") from None
+
+        return await self.endpoint.call(send)
+
     async def close(self) -> None:
         await self.client.close()

@@ -24,13 +24,21 @@ class Branch:
     ids: list[int]
     path: list[int] = field(default_factory=list)  # the slots of the ids that have been read
     computed: int = 0  # how many of them were first read for this branch
+    images: Sequence[str] = ()
 
 
 def reads_trees(model: Any) -> bool:
     """Sliding windows, recurrent state and ALiBi all depend on where a token stands in its row."""
+    if getattr(model, "vision", None):  # and two images have the same ids
+        return False
     config = model.config
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=config).layers)
     return plain and config._attn_implementation == "sdpa" and not getattr(config, "alibi", False)
+
+
+def image_inputs(model: Any, branch: Branch) -> dict[str, torch.Tensor]:
+    found = model.vision.tensors(branch.ids, branch.images) if branch.images else {}
+    return {name: t.to(model.device, model.dtype if t.is_floating_point() else None) for name, t in found.items()}
 
 
 def tree_inputs(model: Any, tips: Sequence[tuple[Branch, int]], visible: Sequence[int]) -> dict[str, torch.Tensor]:

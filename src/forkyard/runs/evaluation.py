@@ -155,7 +155,7 @@ def _models(plan: Plan, tasks: Sequence[Task]) -> dict[Role, ModelSettings]:
         elif plan.model:
             log.warning("no --%s-model, so %s plays the %s too; fix one to compare models", role, plan.model.name, role)
             models[role] = ModelSettings(name=plan.model.name).beside(plan.model)
-        elif plan.agent not in ("solution", "idle"):
+        elif plan.agent not in ("solution", "erratic", "idle"):
             raise BadInput(f"some tasks need a {role}: give --{role}-model")
     return models
 

@@ -1,5 +1,6 @@
 """Episodes in forms that other programs read."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -89,15 +90,34 @@ def branches_of(episode: Episode) -> list[Branch]:
     return list(split(episode.turns)) or [Branch(episode.tools, episode.messages, agents_own(episode))]
 
 
-def to_sft(episode: Episode) -> list[dict[str, Any]]:
-    """Each branch in Chat Completions form, to the last reply that it teaches. Other replies have weight 0."""
+def as_record(messages: Sequence[Message], limit: int, numbered: Sequence[bool] = ()) -> str:
+    """For a model to read: a JSON line for each message, so that no text can pose as another speaker or the prompt.
+
+    A tool's result keeps `limit` characters, from its two ends. The `numbered` messages are counted from 0.
+    """
     lines = []
-    for branch in branches_of(episode):
-        if any(taught := branch.taught):
-            messages = [
-                message.to_chat() | ({"weight": 0} if message.role == "assistant" and not learnt else {})
-                for message, learnt in zip(branch.messages, taught, strict=True)
-            ]
-            del messages[len(taught) - taught[::-1].index(True) :]
-            lines.append({"task": episode.task, "messages": messages, "tools": [t.to_chat() for t in branch.tools]})
-    return lines
+    for place, message in enumerate(messages):
+        text = message.content
+        if message.role == "tool" and len(text) > limit:
+            text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
+        line: dict[str, object] = {"reply": sum(numbered[:place])} if numbered and numbered[place] else {}
+        line |= {"rejected" if message.rejected else message.role: text} if text or not message.tool_calls else {}
+        if message.tool_calls:
+            line["calls"] = [{c.name: c.malformed.text if c.malformed else c.arguments} for c in message.tool_calls]
+        lines.append(json.dumps(line, ensure_ascii=False).replace("</", "<\\/"))
+    return "\n".join(lines)
+
+
+def to_chat(messages: Sequence[Message], tools: Sequence[ToolSpec], taught: Sequence[bool]) -> dict[str, Any]:
+    """To the last reply that is taught. Other replies have weight 0."""
+    chats = [
+        message.to_chat() | ({"weight": 0} if message.role == "assistant" and not learnt else {})
+        for message, learnt in zip(messages, taught, strict=True)
+    ]
+    return {"messages": chats[: len(taught) - taught[::-1].index(True)], "tools": [tool.to_chat() for tool in tools]}
+
+
+def to_sft(episode: Episode) -> list[dict[str, Any]]:
+    """Each branch in Chat Completions form."""
+    branches = (branch for branch in branches_of(episode) if any(branch.taught))
+    return [{"task": episode.task} | to_chat(branch.messages, branch.tools, branch.taught) for branch in branches]

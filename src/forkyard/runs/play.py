@@ -15,7 +15,7 @@ from typing import Any, Self
 from forkyard.agents.mixture import Mixture
 from forkyard.core.episodes import Action, Ending, Episode, Exchange, Observation, Reply, Role, Step, Verdict
 from forkyard.core.errors import AttemptError, ContextOverflow, EpisodeOver, HarnessQuit, OutOfTime, PermanentError
-from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, Usage
+from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, Usage, latest_images
 from forkyard.core.protocols import Agent, Env, Instance, Judge, Layer, Model, World
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
@@ -50,6 +50,7 @@ class Log:
 
     tools: tuple[ToolSpec, ...] = ()
     messages: list[Message] = field(default_factory=list)
+    keep_images: int | None = None
     started: bool = False
     opening: tuple[Exchange, ...] = ()
     steps: list[Step] = field(default_factory=list)
@@ -102,7 +103,7 @@ class Play:
     """Records an episode and holds it to its limits. The agent sees it as its Env and its Model."""
 
     def __init__(self, instance: Instance, task: Task, cast: Cast, seed: int, log: Log) -> None:
-        self._instance, self._task, self._cast, self.log = instance, task, cast, log
+        self._instance, self._task, self._cast, self.seed, self.log = instance, task, cast, seed, log
         self._models = {role: Metered(model, role, log.usage, seed) for role, model in cast.models.items()}
         self._envs: list[Env] = [instance]
         for number, layer in enumerate(self._layers()):
@@ -127,7 +128,7 @@ class Play:
 
     def _brief(self) -> None:
         self.briefing = self._env.briefing
-        self.log.tools = self.briefing.tools
+        self.log.tools, self.log.keep_images = self.briefing.tools, self.briefing.keep_images
         if not self.log.replies:
             self.log.messages = self.briefing.messages()
 
@@ -144,7 +145,7 @@ class Play:
 
     @property
     def sees_images(self) -> bool:
-        return not isinstance(self._cast.models.get("agent"), TokenModel)
+        return not isinstance(model := self._cast.models.get("agent"), TokenModel) or bool(model.codec.vision)
 
     def adopt(self, transcript: Transcript) -> None:
         """Take the conversation from a harness's proxy. Its actions are then not matched with replies."""
@@ -179,7 +180,7 @@ class Play:
         try:
             if "agent" not in self._models:
                 raise PermanentError("the agent called its model, but the run has no --model")
-            return await self._models["agent"].complete(messages, tools, seed)
+            return await self._models["agent"].complete(latest_images(messages, self.log.keep_images), tools, seed)
         except AttemptError as error:
             self._failure = error
             raise
@@ -322,6 +323,7 @@ async def play(world: World, task: Task, attempt: int, cast: Cast) -> Episode:
         attempt=attempt,
         tools=log.tools,
         messages=tuple(log.messages),
+        keep_images=log.keep_images,
         opening=log.opening,
         steps=tuple(log.steps),
         user_said=log.user_said,

@@ -48,7 +48,7 @@ async def retrace(world: World, task: Task, episode: Episode, cast: Cast, count:
         for turn, reply in replies(episode)[:count]:
             await game.repeat(turn, reply)
         for now, then in zip(game.log.steps, episode.steps, strict=False):
-            if now.observation != then.observation:
+            if not now.observation.same_as(then.observation):
                 was, got = (shorten(step.observation.text, 80) for step in (then, now))
                 raise Diverged(f"the world does not replay: step {then.turn} gave {was!r}, and now gives {got!r}")
         yield game

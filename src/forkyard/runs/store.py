@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -19,6 +20,8 @@ from forkyard.runs.manifest import Manifest
 
 FORMAT = 1
 FILE = "run.db"
+_IMAGES = re.compile(r'(?<=[{ ])"images": (\[(?:"data:[^"\\]*"(?:, )?)+\])')
+_PICTURES = re.compile(r'(?<=[{ ])"images": (\[(?:"picture:\w{16}"(?:, )?)+\])')
 _SCHEMA = f"""
 create table manifest (body text not null);
 create table episodes (
@@ -26,6 +29,7 @@ create table episodes (
 );
 create table replaced (task text, attempt integer, outcome text not null, body blob not null, reason text not null);
 create table toolsets (digest text primary key, body text not null);
+create table pictures (digest text primary key, body text not null);
 create table baselines (task text primary key, idle_passes integer not null);
 create table rollouts (task text, attempt integer, replies integer, passed integer not null);
 create index rollouts_by_episode on rollouts (task, attempt);
@@ -70,7 +74,8 @@ class Store:
         fields = episode.model_dump(exclude={"tools"})
         with self.connection:
             # Pydantic's own JSON would refuse a lone surrogate, and so lose the episode.
-            body = zlib.compress(json.dumps(fields | {"tools": self._toolset(episode.tools)}).encode(), 3)
+            text = json.dumps(fields | {"tools": self._toolset(episode.tools)})
+            body = zlib.compress(_IMAGES.sub(self._put_pictures, text).encode(), 3)
             self.connection.execute(
                 """insert into replaced select *, :reason from episodes where task = :task and attempt = :attempt;
                    delete from rollouts where task = :task and attempt = :attempt;
@@ -90,8 +95,18 @@ class Store:
         self.connection.execute("insert or ignore into toolsets values (?, ?)", (key := digest(body), body))
         return key
 
+    def _put_pictures(self, found: re.Match[str]) -> str:
+        """A screenshot is in a step, a message and a prompt, and in every attempt that came by the same page."""
+        pictures = [(digest(url), url) for url in json.loads(found[1])]
+        self.connection.executemany("insert or ignore into pictures values (?, ?)", pictures)
+        return f'"images": {json.dumps([f"picture:{key}" for key, _ in pictures])}'
+
+    def _get_pictures(self, found: re.Match[str]) -> str:
+        query, names = "select body from pictures where digest = ?", json.loads(found[1])
+        return f'"images": {json.dumps([self.connection.execute(query, (n[8:],)).get or n for n in names])}'
+
     def _episode(self, body: bytes) -> Episode:
-        fields = json.loads(zlib.decompress(body))
+        fields = json.loads(_PICTURES.sub(self._get_pictures, zlib.decompress(body).decode()))
         if (key := fields["tools"]) not in self.toolsets:
             tools = json.loads(self.connection.execute("select body from toolsets where digest = ?", (key,)).get)
             self.toolsets[key] = tuple(map(ToolSpec.model_validate, tools))

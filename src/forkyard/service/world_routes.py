@@ -2,6 +2,7 @@
 
 import hmac
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -9,9 +10,11 @@ from pydantic import BaseModel
 from starlette.types import Receive, Scope, Send
 
 from forkyard.core.protocols import World
+from forkyard.core.tasks import Problem, Task
 from forkyard.service.episodes import Hosted
 from forkyard.service.fleet import Owner
 from forkyard.wire import schemas
+from forkyard.worlds.added import adopt
 
 router = APIRouter(tags=["worlds"])
 
@@ -39,16 +42,23 @@ async def listing(request: Request) -> dict[str, list[str]]:
 
 @router.get("/worlds/{name}", response_model=schemas.WorldRecord)
 async def show(name: str, world: TheWorld) -> Response:
-    tasks, problems = list(map(schemas.ServedTask.of, world.tasks)), list(world.problems)
-    return _sent(
-        schemas.WorldRecord(name=name, tasks=tasks, hashes=dict(world.hashes), problems=problems, traits=world.traits)
-    )
+    return _described(name, world, world.tasks, world.problems)
+
+
+@router.post("/worlds/{name}/tasks", response_model=schemas.WorldRecord)
+async def examine(name: str, body: schemas.NewTasks, world: TheWorld) -> Response:
+    return _described(name, world, *await adopt(world, body.tasks))
+
+
+@router.get("/worlds/{name}/solution", response_model=schemas.Solution)
+async def solve(task: str, world: TheWorld) -> Response:
+    calls = await _task(world, task).reference()
+    return _sent(schemas.Solution(calls=None if calls is None else list(calls)))
 
 
 @router.post("/worlds/{name}/episodes", response_model=schemas.EpisodeRecord)
 async def begin(request: Request, body: schemas.NewEpisode, world: TheWorld, owner: Owner) -> Response:
-    if (task := next((task for task in world.tasks if task.id == body.task), None)) is None:
-        raise HTTPException(404, f"there is no task {body.task}")
+    task = (await adopt(world, [body.definition]))[0][0] if body.definition else _task(world, body.task)
     if body.digest not in (None, task.digest):
         raise HTTPException(409, f"task {task.id} has changed on the service")
     return _record(
@@ -108,6 +118,19 @@ class Tools:
             raise HTTPException(401, "give this episode's mcp_token as a bearer token")
         scope["episode"] = request.app.state.episodes.find(hosted.id, hosted.owner)
         await request.app.state.tools.handle_request(scope, receive, send)
+
+
+def _task(world: World, id: str) -> Task:
+    if (task := next((task for task in world.tasks if task.id == id), None)) is None:
+        raise HTTPException(404, f"there is no task {id}")
+    return task
+
+
+def _described(name: str, world: World, tasks: Sequence[Task], problems: Sequence[Problem]) -> Response:
+    served, hashes = list(map(schemas.ServedTask.of, tasks)), dict(world.hashes)
+    return _sent(
+        schemas.WorldRecord(name=name, tasks=served, hashes=hashes, problems=list(problems), traits=world.traits)
+    )
 
 
 def _record(request: Request, hosted: Hosted) -> Response:

@@ -7,8 +7,9 @@ from typing import Any
 
 from forkyard import __version__
 from forkyard.core.errors import BadInput
-from forkyard.core.records import digest
+from forkyard.core.records import Record, digest
 from forkyard.core.text import listed
+from forkyard.models.settings import ModelSettings
 from forkyard.train.recipe import Recipe
 from forkyard.worlds.files import read_text, write_text
 
@@ -16,7 +17,7 @@ FORMAT = 1
 FILE = "training.json"
 # These may change between starts. The paths among them count through their content.
 _FREE = {"world", "pool", "data", "concurrency", "retries", "recompute", "save_every", "log_with", "max_refills"}
-_FREE |= {"base_url", "key_env", "price", "offload", "layers", "reshaped"}
+_FREE |= {"base_url", "key_env", "price", "offload", "layers", "reshaped", "file", "conversations"}
 
 
 def refuse_another(out: Path, recipe: Recipe, content: Mapping[str, str] | None) -> None:
@@ -49,11 +50,18 @@ def refuse_another(out: Path, recipe: Recipe, content: Mapping[str, str] | None)
 def claim(out: Path, recipe: Recipe, content: Mapping[str, str]) -> str:
     """Mark the folder as this recipe's. The hash goes into its checkpoints, and ignores settings left at default."""
     refuse_another(out, recipe, content)
-    models = {name: getattr(recipe, name) for name in ("model", "user_model", "judge_model")}
-    bare = recipe.model_copy(update={name: settings and settings.stored() for name, settings in models.items()})
-    fields = {"format": FORMAT, "package": __version__, "recipe": bare.model_dump(), "content": content}
+    fields = {"format": FORMAT, "package": __version__, "recipe": _bare(recipe), "content": content}
     write_text(out / FILE, json.dumps(fields, indent=1) + "\n")
     return digest([dict(_settings(recipe.model_dump(exclude_defaults=True))), content])
+
+
+def _bare(value: Any) -> Any:
+    """As plain data, with no secret in any model's address."""
+    if isinstance(value, ModelSettings):
+        return value.stored().model_dump()
+    if isinstance(value, Record):
+        return {name: _bare(item) for name, item in value}
+    return [_bare(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _settings(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:

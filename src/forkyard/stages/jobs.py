@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forkyard.train.course import Job
-from forkyard.train.recipe import Grpo, Recipe, Sft
+from forkyard.train.methods import Grpo, Supervised, Value
+from forkyard.train.recipe import Recipe
 
-START = "0-start"
+START, SYNTHESIZED = "0-start", "0-synthesize"
 
 
-def jobs(recipe: Recipe, out: Path, identity: str) -> Iterator[tuple[Job, Sft | Grpo]]:
-    """Each starts from the model that the one before left. The last leaves OUT/model."""
-    start = recipe.model.name
-    for name, stage in zip(recipe.stage_names, recipe.stages, strict=True):
-        target = (out if name == recipe.stage_names[-1] else out / name).resolve() / "model"
-        yield Job(start, out / name, target, f"{identity} {name}"), stage.settings
-        start = f"hf/{target}"
+def jobs(recipe: Recipe, out: Path, identity: str) -> Iterator[tuple[Job, Supervised | Grpo]]:
+    """Each starts from the model of the one before, and the last leaves OUT/model. A value model stands apart."""
+    start, stages = recipe.model.name, recipe.named_stages
+    last = [name for name, stage in stages.items() if not isinstance(stage, Value)][-1:] or recipe.stage_names[-1:]
+    for name, stage in stages.items():
+        target = (out if name in last else out / name).resolve() / "model"
+        if isinstance(stage, Value):
+            yield Job((stage.model or recipe.model).name, out / name, target, f"{identity} {name}"), stage
+        else:
+            yield Job(start, out / name, target, f"{identity} {name}"), stage
+            start = f"hf/{target}"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from forkyard.agents.registry import load_agent, missing_programs
 from forkyard.core.errors import BadInput
-from forkyard.models.registry import lacking
+from forkyard.models.registry import lacking, local_files
+from forkyard.train.methods import sources
 from forkyard.train.recipe import Recipe
 from forkyard.wire.addresses import is_address
 from forkyard.worlds.registry import locate
@@ -16,7 +17,10 @@ from forkyard.worlds.registry import locate
 def missing_software(recipe: Recipe) -> list[str]:
     packages = [*recipe.log_with, *[recipe.cluster.engine] * (recipe.backend == "verl")]
     extra = lacking("verl" if recipe.backend == "verl" else "train")
-    programs = [] if recipe.agent.startswith("python:") else missing_programs(load_agent(recipe.agent, [])[0])
+    agents = {recipe.agent, *(stage.distil.agent for stage in recipe.stages if stage.distil and stage.distil.agent)}
+    programs = [
+        p for a in sorted(agents) if not a.startswith("python:") for p in missing_programs(load_agent(a, [])[0])
+    ]
     return [
         *filter(None, [extra]),
         *programs,
@@ -28,13 +32,14 @@ def missing_data(recipe: Recipe) -> list[str]:
     worlds = [recipe.world, *filter(None, [recipe.evaluate.world if recipe.evaluate else None])]
     missing = [f"the world {name}" for name in dict.fromkeys(worlds) if not _has_world(name)]
     missing += [f"the pool {recipe.pool}"] if recipe.pool and not Path(recipe.pool).exists() else []
-    files = [stage.sft.data for stage in recipe.stages if stage.sft and stage.sft.data != "solutions"]
+    files = [name for stage in recipe.stages for name in sources(stage.settings) if name not in recipe.stage_names]
+    files += [recipe.synthesize.conversations] if recipe.synthesize and recipe.synthesize.conversations else []
     return missing + [f"the data {name}" for name in files if not Path(name).exists()]
 
 
 def missing_resources(recipe: Recipe) -> list[str]:
     missing = []
-    for model in filter(None, [recipe.model, recipe.user_model, recipe.judge_model]):
+    for model in recipe.models:
         if model.by_tokens and not local_files(model.model):
             missing.append(f"the files of {model.name}, which are neither a folder nor in the Hugging Face cache")
         if model.key_env and not os.environ.get(model.key_env):
@@ -53,18 +58,3 @@ def _has_world(name: str) -> bool:
             return False
         raise
     return not path or is_address(name) or Path(kind).exists() or Path(path).exists()
-
-
-def local_files(name: str) -> Path | None:
-    """A model's folder, if it is on this machine."""
-    if (folder := Path(name).expanduser()).is_dir():
-        return folder
-    if not find_spec("huggingface_hub"):
-        return None
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        found = try_to_load_from_cache(name, "tokenizer_config.json")
-    except ValueError:  # not a repository's name
-        return None
-    return Path(found).parent if isinstance(found, str) else None

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from forkyard.core.records import Record
 from forkyard.measure.pool import read_pool
-from forkyard.models.registry import lacking
+from forkyard.models.registry import lacking, local_files
 from forkyard.stages import needs
 from forkyard.stages.identity import refuse_another
-from forkyard.stages.jobs import jobs
+from forkyard.stages.jobs import SYNTHESIZED, jobs
 from forkyard.train.course import assemble, tokenise
-from forkyard.train.recipe import Grpo, Recipe, Sft
+from forkyard.train.methods import Distil, Grpo, Imitation, Supervised, Value, sources
+from forkyard.train.recipe import Recipe
 from forkyard.train.verl import commands
 from forkyard.worlds.downloads import NotDownloaded, no_downloads
 from forkyard.worlds.registry import open_world
@@ -42,16 +43,18 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
             with no_downloads():
                 async with open_world(recipe.world, recipe.options) as world:
                     course = await assemble(recipe, world)
-                    if tokens_checked := bool(
-                        (files := needs.local_files(recipe.model.model)) and not lacking("local")
-                    ):
-                        await tokenise(course, f"hf/{files}")
+                    if tokens_checked := bool((files := local_files(recipe.model.model)) and not lacking("local")):
+                        await tokenise(course, f"hf/{files}", downloads=False)
         except NotDownloaded as error:
             absent.append(str(error))
     elif recipe.pool and Path(recipe.pool).exists():
         read_pool(Path(recipe.pool))
     refuse_another(out, recipe, course.content if course else None)
     stages, verl = [], recipe.backend == "verl"
+    if order := recipe.synthesize:
+        stages.append(
+            StagePreview(name=SYNTHESIZED, summary=f"{order.count} ideas for tasks, by {order.designer.name}")
+        )
     for job, stage in jobs(recipe, out, ""):
         started = commands.for_stage(recipe, job, stage)._asdict() if verl else {}
         stages.append(StagePreview(name=job.folder.name, summary=_summary(recipe, stage), **started))
@@ -69,8 +72,16 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
     )
 
 
-def _summary(recipe: Recipe, stage: Sft | Grpo) -> str:
+def _summary(recipe: Recipe, stage: Supervised | Grpo) -> str:
     how = f"{f'LoRA of rank {recipe.lora.rank}' if recipe.lora else 'all parameters'}, rate {recipe.rate(stage):g}"
     if isinstance(stage, Grpo):
-        return f"{stage.steps} steps of {stage.groups} groups of {stage.group_size}; {how}"
-    return f"{stage.data}{f' (at most {stage.limit})' * bool(stage.limit)}, epochs: {stage.epochs}; {how}"
+        extras = "".join(f", {name}" for name in ("balance", "teacher", "rubric", "supply") if getattr(stage, name))
+        return f"{stage.steps} steps of {stage.groups} groups of {stage.group_size}{extras}; {how}"
+    if isinstance(stage, Distil):
+        data = f"{stage.k} attempts a task by {stage.teacher.name if stage.teacher else stage.agent}"
+    else:
+        data = ", ".join(sources(stage)) or (
+            "the earlier stages' episodes" if isinstance(stage, Value) else "solutions"
+        )
+    data += f", with credit from {stage.credit.values}" if isinstance(stage, Imitation) and stage.credit else ""
+    return f"{data}{f' (at most {stage.limit})' * bool(stage.limit)}, epochs: {stage.epochs}; {how}"

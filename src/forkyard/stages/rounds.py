@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.improve.reshape.loop import reshape
 from forkyard.improve.reshape.records import Aim, Reshaped, Reshaping
@@ -14,8 +15,9 @@ from forkyard.models.embeddings import Embedder
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.manifest import Plan
 from forkyard.stages.training import run_recipe
-from forkyard.train.course import Progress
-from forkyard.train.recipe import Recipe, Stage, read_recipe
+from forkyard.train.methods import Stage
+from forkyard.train.recipe import Recipe
+from forkyard.train.recipe_files import read_recipe
 
 
 class Round(Record):

@@ -1,36 +1,36 @@
 """Running a recipe's stages in order, and measuring each on held-out tasks."""
 
-from collections import Counter
-from itertools import pairwise
+import shutil
 from pathlib import Path
 
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import BadInput, CheckFailed
+from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
-from forkyard.measure.comparison import Pairing, compare
+from forkyard.improve.synthesize.loop import RESULT, synthesize
+from forkyard.improve.synthesize.records import FILE as TASKS
+from forkyard.improve.synthesize.records import Synthesis
+from forkyard.measure.comparison import Pairing
 from forkyard.measure.reliability import report
 from forkyard.runs.store import locked
+from forkyard.stages.assessment import StageResult, assess, gain
 from forkyard.stages.identity import claim, refuse_another
-from forkyard.stages.jobs import START, jobs
+from forkyard.stages.jobs import START, SYNTHESIZED, jobs
 from forkyard.stages.needs import missing_software
-from forkyard.train.course import Backend, Course, Progress, assemble, tokenise
-from forkyard.train.journal import COUNTS, read_log
-from forkyard.train.recipe import Recipe, Sft, read_recipe
+from forkyard.train import value
+from forkyard.train.course import Backend, Course, Job, assemble, tokenise
+from forkyard.train.methods import Grpo, Imitation, Supervised, Value
+from forkyard.train.recipe import Recipe
+from forkyard.train.recipe_files import read_recipe
+from forkyard.train.samples import TrainingSample
+from forkyard.worlds import added
+from forkyard.worlds.files import read_text
 from forkyard.worlds.registry import open_world
-
-
-class StageResult(Record):
-    name: str
-    model: str
-    steps: int
-    stopped: str | None  # why it ended before its last step
-    learnt: bool  # that was because it reached its `until`
-    counts: dict[str, int]
-    gain: Pairing | None  # over the model that the stage started from
 
 
 class Training(Record):
     model: str
+    synthesis: Synthesis | None
     stages: tuple[StageResult, ...]
     gain: Pairing | None  # over the recipe's model
     complete: bool  # every held-out attempt has a verdict
@@ -47,19 +47,72 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
             raise BadInput(listed("the recipe needs:", missing))
         samples = await tokenise(course, recipe.model.name)
         with locked(out):
-            identity, backend = claim(out, recipe, course.content), _backend(course, progress)
-            models = {START: recipe.model.name}
-            await _measure(course, backend, models[START], out / START)
+            identity = claim(out, recipe, course.content)
+            if synthesis := await _synthesized(recipe, out / SYNTHESIZED, progress):
+                file = (out / SYNTHESIZED / TASKS).resolve()
+                recipe = recipe.model_copy(update={"options": {**recipe.options, added.OPTION: str(file)}})
+                course = await assemble(recipe, await added.with_tasks(world, added.read_added(file)))
+                samples = await tokenise(course, recipe.model.name)
+            backend, stages, latest = _backend(course, progress), [], out / START
+            await _measure(course, backend, recipe.model.name, latest)
             for job, stage in jobs(recipe, out, identity):
                 if not job.target.exists():
                     job.folder.mkdir(exist_ok=True)
-                    if isinstance(stage, Sft):
-                        await backend.sft(job, stage, samples[job.folder.name])
-                    else:
-                        await backend.grpo(job, stage)
-                models[job.folder.name] = f"hf/{job.target}"
-                await _measure(course, backend, f"hf/{job.target}", job.folder)
-    return _result(course, out, models)
+                    await _train(course, backend, job, stage, samples.get(job.folder.name), progress)
+                if isinstance(stage, Value):
+                    shutil.copy(job.folder / value.FILE, job.target)
+                else:
+                    await _measure(course, backend, f"hf/{job.target}", job.folder)
+                stages.append(await assess(course, job, stage, latest))
+                latest = latest if isinstance(stage, Value) else job.folder
+    measured = [out / START, *(out / name for name, s in recipe.named_stages.items() if not isinstance(s, Value))]
+    return Training(
+        model=f"hf/{out.resolve() / 'model'}",
+        synthesis=synthesis,
+        stages=tuple(stages),
+        gain=gain(course, out / START, latest) if len(measured) > 1 else None,
+        complete=not course.tasks.test or all(_complete(folder / "eval") for folder in measured),
+    )
+
+
+async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synthesis | None:
+    if not (order := recipe.synthesize):
+        return None
+    if (folder / TASKS).exists() and (folder / RESULT).exists():
+        return Synthesis.model_validate_json(read_text(folder / RESULT))
+    plan = recipe.plan(recipe.model.name).model_copy(update={"model": order.model or order.designer})
+    if not (result := await synthesize(plan, folder, order.designer, order, progress)).kept:
+        raise CheckFailed(
+            listed(
+                f"{folder}: no valid task was written:",
+                [c.reason for c in result.candidates] or ["the designer proposed none"],
+            )
+        )
+    return result
+
+
+async def _train(
+    course: Course,
+    backend: Backend,
+    job: Job,
+    stage: Supervised | Grpo,
+    samples: list[list[TrainingSample]] | None,
+    progress: Progress,
+) -> None:
+    """`samples` are those that were at hand before any stage ran."""
+    from forkyard.train import materials
+
+    if isinstance(stage, Grpo):
+        await backend.grpo(job, stage)
+        return
+    if samples is not None:
+        materials.leave(job.folder, course.demonstrations[job.folder.name])
+    elif isinstance(stage, Imitation):
+        samples = await materials.imitated(course, job, stage, progress)
+    else:
+        assert isinstance(stage, Value)
+        samples = materials.valued(course, job, stage)
+    await backend.sft(job, stage, samples)
 
 
 def _backend(course: Course, progress: Progress) -> Backend:
@@ -82,37 +135,3 @@ def _complete(run: Path) -> bool:
         return report(run).complete
     except BadInput:  # it has not begun; anything worse comes up again when it is played
         return False
-
-
-def _result(course: Course, out: Path, models: dict[str, str]) -> Training:
-    def gain(before: str, after: str) -> Pairing | None:
-        runs = [out / name / "eval" for name in (before, after)]
-        if not course.tasks.test or any(report(run).pass_at_1 is None for run in runs):
-            return None
-        return compare(*runs).comparisons[0]
-
-    names, stages = list(models), []
-    for before, name in pairwise(names):
-        entries, counts = read_log(out / name), Counter[str]()
-        if found := course.demonstrations.get(name):
-            counts["conversations"] = len(found.conversations)
-            counts.update({f"left_out_{why}": number for why, number in found.left_out.items()})
-        for entry in entries:
-            counts.update({key: entry[key] for key in COUNTS if key in entry})
-        for measured in [START, name][before != START :] if course.tasks.test else ():
-            held_out = report(out / measured / "eval")
-            counts.update(held_out_replies_cut_short=held_out.truncated)
-            counts.update(held_out_out_of_tokens=held_out.ended_by.get("context", 0))
-        stages.append(
-            StageResult(
-                name=name,
-                model=models[name],
-                steps=sum("step" in entry for entry in entries),
-                stopped=entries[-1].get("stopped") if entries else None,
-                learnt=bool(entries and entries[-1].get("learnt")),
-                counts=counts,
-                gain=gain(before, name),
-            )
-        )
-    complete = not course.tasks.test or all(_complete(out / name / "eval") for name in names)
-    return Training(model=stages[-1].model, stages=tuple(stages), gain=gain(START, names[-1]), complete=complete)

@@ -36,8 +36,9 @@ class _Wrapped(BaseModel):
 
 
 class _Part(BaseModel):
-    type: Literal["text"]
-    text: str
+    type: Literal["text", "image_url"]
+    text: str = ""
+    image_url: dict[str, str] = {}
 
 
 class _Message(BaseModel):
@@ -60,7 +61,10 @@ class _Message(BaseModel):
         content = self.content or self.refusal or ""
         return Message(
             role="system" if self.role == "developer" else self.role,
-            content=content if isinstance(content, str) else "\n".join(part.text for part in content),
+            content=content if isinstance(content, str) else "\n".join(p.text for p in content if p.type == "text"),
+            images=()
+            if isinstance(content, str)
+            else tuple(p.image_url.get("url", "") for p in content if p.image_url),
             tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id or "",
             reasoning=self.reasoning_content or self.reasoning or "",
@@ -98,7 +102,7 @@ def read_conversations(path: Path, left_out: Counter[str] | None = None) -> Iter
         try:
             line = _Line.model_validate(record)
         except ValidationError as error:
-            raise BadInput(f"{place}: not a Chat Completions conversation in text: {explain(error)}") from None
+            raise BadInput(f"{place}: not a Chat Completions conversation: {explain(error)}") from None
         if line.outcome in ("fail", "error"):
             raise BadInput(f"{place}: this attempt did not pass; `forkyard export --format sft` gives those that did")
         taught = [message.role == "assistant" and message.weight != 0 for message in line.messages]

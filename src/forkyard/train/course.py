@@ -1,7 +1,7 @@
 """A recipe with its tasks and data at hand and checked, and what a backend is asked to do with it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,18 +11,25 @@ from forkyard.core.episodes import Briefing
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import World
 from forkyard.core.records import digest
+from forkyard.core.tasks import Task
 from forkyard.core.text import listed
+from forkyard.layers.files import read_layers
+from forkyard.measure.values import refuse_unresumable
+from forkyard.models.registry import local_files
 from forkyard.runs.manifest import Plan
 from forkyard.runs.play import derive
+from forkyard.runs.store import read_run
 from forkyard.train.demonstrations import Demonstrations, encode, gather
 from forkyard.train.lessons import Lesson, lesson_of
-from forkyard.train.recipe import Grpo, Recipe, Sft
+from forkyard.train.methods import Distil, Grpo, Sft, Supervised, sources
+from forkyard.train.recipe import Recipe
 from forkyard.train.round_trip import check_round_trip
 from forkyard.train.samples import TrainingSample
+from forkyard.train.scoring import refuse_another_vocabulary
 from forkyard.train.tasks import Division, divide
 from forkyard.worlds.starts import options_with
 
-Progress = Callable[[str, int, int, str], None]  # what is under way, how much is done, of how much, and a remark
+ROLLOUTS = "rollouts"  # the run in which a stage keeps what it played
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Course:
     recipe: Recipe
     world: World
     tasks: Division
-    demonstrations: dict[str, Demonstrations]  # by stage, as is the next
+    demonstrations: dict[str, Demonstrations]  # by stage, as is the next; only those that need no model
     lessons: dict[str, Lesson]
 
     def rollout_plan(self, job: "Job", k: int, group: int) -> Plan:
@@ -63,11 +70,24 @@ class Course:
         hashes["the starting weights"] = digest([_glimpse(file) for file in files])
         for name, lesson in self.lessons.items():
             hashes[f"the tasks and layers of {name}"] = digest([lesson.tasks, lesson.layers])
+            hashes |= {f"the rubric of {name}": digest(lesson.rubric)} if lesson.rubric else {}
+        for name, stage in self.recipe.named_stages.items():
+            if isinstance(stage, Distil):
+                hashes[f"the layers of {name}"] = digest(read_layers(*stage.layers))
+            elif name not in self.demonstrations and not isinstance(stage, Grpo):
+                hashes[f"the data of {name}"] = digest([_outcomes(self.recipe, run) for run in sources(stage)])
         for name, found in self.demonstrations.items():
-            if self.recipe.stages[self.recipe.stage_names.index(name)].settings.model_dump()["data"] != "solutions":
+            if self.recipe.named_stages[name].model_dump()["data"] != "solutions":
                 said = [digest([message.to_chat() for message in c.messages]) for c in found.conversations]
                 hashes[f"the data of {name}"] = digest(said)
         return hashes
+
+
+def _outcomes(recipe: Recipe, run: str) -> object:
+    if run in recipe.stage_names:
+        return run
+    with read_run(Path(run)) as store:
+        return [(task.digest, store.outcomes(task.id)) for task in store.manifest.tasks]
 
 
 def _glimpse(file: Path) -> str:
@@ -89,7 +109,7 @@ class Job(NamedTuple):
 class Backend(Protocol):
     async def evaluate(self, model: str, out: Path) -> None: ...
 
-    async def sft(self, job: Job, stage: Sft, conversations: list[list[TrainingSample]]) -> None: ...
+    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None: ...
 
     async def grpo(self, job: Job, stage: Grpo) -> None: ...
 
@@ -98,20 +118,46 @@ async def assemble(recipe: Recipe, world: World) -> Course:
     """Everything that can be checked without the model's files."""
     tasks = await divide(recipe, world)
     load_agent(recipe.agent, tasks.train)
-    stages = list(zip(recipe.stage_names, recipe.stages, strict=True))
-    shown = {name: await gather(recipe, s.sft, world, tasks) for name, s in stages if s.sft}
-    lessons = {name: await lesson_of(recipe, s.grpo, world, tasks.train) for name, s in stages if s.grpo}
+    shown, lessons = {}, {}
+    for name, stage in recipe.named_stages.items():
+        if isinstance(stage, Grpo):
+            lessons[name] = await lesson_of(recipe, stage, world, tasks.train)
+        elif isinstance(stage, Distil):
+            _check_teacher(recipe, stage, tasks.train)
+        elif isinstance(stage, Sft) and not stage.credit and stage.data not in recipe.stage_names:
+            shown[name] = await gather(recipe, stage, world, tasks)
     return Course(recipe, world, tasks, shown, lessons)
 
 
-async def tokenise(course: Course, model: str) -> dict[str, list[list[TrainingSample]]]:
+def _check_teacher(recipe: Recipe, stage: Distil, tasks: Sequence[Task]) -> None:
+    agent, _ = load_agent(name := stage.agent or recipe.agent, tasks)
+    if not stage.teacher and getattr(agent, "needs_model", False):
+        raise BadInput(f"distil: the {name} agent needs a model, so give `teacher`")
+    if stage.credit and stage.credit.values == "forks":
+        refuse_unresumable(agent, name)
+
+
+async def briefing_of(course: Course, task: Task) -> Briefing:
+    try:
+        async with course.world.open(task, course.recipe.seed) as instance:
+            return instance.briefing
+    except AttemptError as error:
+        raise BadInput(f"task {task.id} does not open: {error}") from None
+
+
+async def tokenise(course: Course, model: str, downloads: bool = True) -> dict[str, list[list[TrainingSample]]]:
     """Check the codec and the token budget, and give each supervised stage's samples. It loads no weights."""
     from transformers import AutoConfig
 
     from forkyard.models.pretrained import context_of, load, load_codec
 
     recipe = course.recipe
-    check_round_trip(codec := load_codec(model, recipe.model.call_format))
+    check_round_trip(codec := load_codec(recipe.model.model_copy(update={"name": model})))
+    for teacher in (stage.grpo.teacher.model for stage in recipe.stages if stage.grpo and stage.grpo.teacher):
+        if codec.vision and teacher.provider != "hf":
+            raise BadInput(f"the teacher {teacher.name} cannot be shown images; give it as hf/REPO_OR_FOLDER")
+        if downloads or local_files(teacher.model):
+            refuse_another_vocabulary(codec.tokenizer, teacher)
     config = load(AutoConfig, model)
     heads = getattr(config.get_text_config(), "num_attention_heads", 0)
     for name in ("tensor_parallel", "sequence_parallel"):
@@ -120,14 +166,13 @@ async def tokenise(course: Course, model: str) -> dict[str, list[list[TrainingSa
     budget, long = min(recipe.max_sequence, context_of(config)), []
     room = min(recipe.max_prompt or budget, budget - 1)
     for task in course.tasks.train:
-        try:
-            async with course.world.open(task, recipe.seed) as instance:
-                briefing: Briefing = instance.briefing
-        except AttemptError as error:
-            raise BadInput(f"task {task.id} does not open: {error}") from None
+        briefing = await briefing_of(course, task)
         if (length := len(codec.prompt(briefing.messages(), briefing.tools).ids)) > room:
             long.append(f"task {task.id}: {length:,} tokens")
     if long:
         title = f"these prompts are over the budget of {room:,} tokens (max_prompt, max_sequence, the model's context):"
         raise BadInput(listed(title, long))
-    return {name: encode(found, codec, briefing, budget) for name, found in course.demonstrations.items()}
+    return {
+        name: encode(found, codec, briefing, budget, drop_long=getattr(recipe.named_stages[name], "clean", False))
+        for name, found in course.demonstrations.items()
+    }

@@ -7,7 +7,7 @@ from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError, CheckFailed
 from forkyard.train.journal import Entry
 from forkyard.train.lessons import learnt
-from forkyard.train.recipe import Grpo
+from forkyard.train.methods import Grpo
 
 Group = Sequence[Episode]
 
@@ -16,7 +16,9 @@ Group = Sequence[Episode]
 class Harvest:
     """All that one step played."""
 
+    stage: Grpo
     groups: list[Group] = field(default_factory=list)
+    played: list[Episode] = field(default_factory=list)  # by the model, whether or not a group took them
     errors: int = 0  # tries that ended in one
 
     @property
@@ -26,10 +28,11 @@ class Harvest:
 
     @property
     def usable(self) -> list[Group]:
-        return [group for group in self.groups if {episode.outcome for episode in group} == {"pass", "fail"}]
+        fine = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
+        return [group for group in self.groups if {episode.outcome for episode in group} in fine]
 
     def figures(self) -> Entry:
-        graded = [episode for group in self.groups for episode in group if not episode.error]
+        graded = [episode for episode in self.played if not episode.error]
         return {
             "reward": sum(episode.outcome == "pass" for episode in graded) / max(len(graded), 1),
             "groups_drawn": len(self.groups),
@@ -41,19 +44,20 @@ class Harvest:
             "replies_cut_short": sum(episode.truncated for episode in graded),
         }
 
-    def learnt(self, stage: Grpo) -> bool:
-        return stage.until is not None and self.figures()["reward"] >= stage.until
+    @property
+    def learnt(self) -> bool:
+        return self.stage.until is not None and self.figures()["reward"] >= self.stage.until
 
-    def give_up(self, stage: Grpo, step: int, trained: bool) -> Entry:
+    def give_up(self, step: int, trained: bool) -> Entry:
         """The log's last line, when the refills are spent. It raises unless there is a `trained` model to keep."""
-        drawn, usable, broken = len(self.groups), len(self.usable), self.broken
-        if 2 * len(broken) > drawn:
+        stage, drawn, usable, broken = self.stage, len(self.groups), len(self.usable), self.broken
+        if 2 * len(broken) > drawn or not stage.rewarded:
             cause = next(episode.error.message for episode in broken[0] if episode.error)
             raise AttemptError(
                 f"at step {step}, {len(broken)} of {drawn} groups had attempts that stayed in error ({cause}). "
                 "Mend that, and the same command resumes"
             )
-        if trained and self.learnt(stage):
+        if trained and self.learnt:
             return self.figures() | learnt(stage)
         reason = (
             f"the pool has no contrast: at step {step}, {usable} of {drawn} groups had both a pass and a failure, "

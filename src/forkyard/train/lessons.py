@@ -15,7 +15,9 @@ from forkyard.runs.evaluation import refuse_unknown_tasks
 from forkyard.runs.manifest import Plan
 from forkyard.runs.play import play
 from forkyard.train.journal import Entry
-from forkyard.train.recipe import Grpo, Recipe
+from forkyard.train.methods import Grpo
+from forkyard.train.recipe import Recipe
+from forkyard.train.rubric import Criterion, read_rubric
 from forkyard.worlds.starts import with_starts
 
 
@@ -25,6 +27,7 @@ class Lesson:
     tasks: Sequence[str]
     derived: Sequence[str]
     layers: Sequence[Spec]
+    rubric: Sequence[Criterion]
 
 
 async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[Task]) -> Lesson:
@@ -48,7 +51,8 @@ async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[T
     if not recipe.user_model and any("user" in layer for layer in layers):
         raise BadInput("a `user` layer needs a user, who must not change as the model learns: give user_model")
     derived = [id for id in ids if id not in tasks]
-    lesson = Lesson(await with_starts(world, derived), ids, derived, layers)
+    rubric = read_rubric(Path(stage.rubric.file)) if stage.rubric else ()
+    lesson = Lesson(await with_starts(world, derived), ids, derived, layers, rubric)
     if stage.layers:
         await _rehearse(recipe, lesson)
     return lesson

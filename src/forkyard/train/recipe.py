@@ -2,97 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record
 from forkyard.core.text import secret_values
+from forkyard.improve.synthesize.records import Order
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.manifest import Plan
-from forkyard.worlds.typed_yaml import read_yaml, resolve
+from forkyard.train.methods import Agents, Count, Distil, Grpo, Named, Optimised, Stage, Supervised, Value, sources
 
 FORMAT = 1
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Named = Annotated[ModelSettings, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)]
-
-
-def _mixed(value: Any) -> Any:
-    """Several agents, as a list or with their weights, in the form that --agent takes."""
-    if isinstance(value, dict):
-        return ",".join(f"{name}={weight}" for name, weight in value.items())
-    return ",".join(map(str, map(_mixed, value))) if isinstance(value, list) else value
-
-
-class Optimised(Record):
-    """AdamW at a constant rate."""
-
-    learning_rate: Positive | None = None
-    weight_decay: Amount = 0.01
-    max_grad_norm: Positive = 1.0
-
-
-class Sft(Optimised):
-    data: str = "solutions"  # or a run, or a file of conversations
-    limit: Count | None = None
-    epochs: Count = 1
-    batch: Count = 8
-
-
-class Grpo(Optimised):
-    steps: Count = 50
-    groups: Count = 8
-    group_size: int = Field(default=8, ge=2, le=1024)
-    updates: Count = 1
-    clip: float = Field(default=0.2, gt=0, lt=1)
-    clip_high: Positive | None = None
-    dual_clip: float = Field(default=3.0, gt=1, allow_inf_nan=False)
-    kl: Amount = 0
-    max_refills: int | None = Field(default=None, ge=0)
-    tasks: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()
-    layers: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
-    reshaped: str | None = None  # a folder that `reshape` wrote
-    until: float | None = Field(default=None, gt=0, le=1)  # the share of passes that ends the stage
-    window: Count = 3  # the steps that it is measured over
-
-    @property
-    def max_draws(self) -> int:
-        """The groups that one step may play."""
-        return self.groups + (10 * self.groups if self.max_refills is None else self.max_refills)
-
-    @model_validator(mode="after")
-    def _updates_divide(self) -> Self:
-        if self.groups % self.updates:
-            raise ValueError(f"{self.groups} groups cannot be split into {self.updates} equal updates")
-        return self
-
-
-class Stage(Record):
-    sft: Sft | None = None
-    grpo: Grpo | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _one_kind(cls, value: Any) -> Any:
-        value = {value: {}} if isinstance(value, str) else value
-        if isinstance(value, dict):
-            given = {kind: settings for kind, settings in value.items() if settings is not None}
-            given = given if given and value.keys() <= cls.model_fields.keys() else value
-            if len(given) != 1:
-                raise ValueError("a stage is one of `sft:` and `grpo:`, with its settings indented below it")
-            return {kind: {} if settings is None else settings for kind, settings in given.items()}
-        return value
-
-    @property
-    def settings(self) -> Sft | Grpo:
-        settings = self.sft or self.grpo
-        assert settings is not None
-        return settings
 
 
 class Lora(Record):
@@ -110,6 +31,13 @@ class Evaluation(Record):
     k: int = Field(default=8, ge=1, le=1000)
 
 
+class Synthesizing(Order):
+    """New tasks to train on, written before the first stage."""
+
+    designer: Named
+    model: Named | None = None  # makes the trial attempts; by default the designer
+
+
 class Cluster(Record):
     nodes: Count = 1
     gpus_per_node: Count = 8
@@ -117,6 +45,7 @@ class Cluster(Record):
     tensor_parallel: Count = 1
     sequence_parallel: Count = 1
     offload: bool = False
+    teacher_nodes: Count = 1  # besides `nodes`, where a stage has a teacher
     overrides: tuple[str, ...] = ()  # for verl's GRPO trainer, after ours
 
     @property
@@ -129,12 +58,13 @@ class Recipe(Record):
     world: str
     options: dict[str, str] = {}
     model: Named
-    agent: Annotated[str, BeforeValidator(_mixed)] = "tools"
+    agent: Agents = "tools"
     user_model: Named | None = None
     judge_model: Named | None = None
     pool: str | None = None
     split: str | None = None
     tasks: tuple[str, ...] = ()
+    synthesize: Synthesizing | None = None
     stages: tuple[Stage, ...] = Field(max_length=100)
     evaluate: Evaluation | None = Evaluation()
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -153,7 +83,7 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if problems := [*self._contradictions(), *self._topology()]:
+        if problems := [*self._contradictions(), *self._sources(), *self._topology()]:
             raise ValueError("; ".join(problems))
         return self
 
@@ -169,6 +99,21 @@ class Recipe(Record):
         if self.max_prompt and self.max_prompt >= self.max_sequence:
             yield "max_prompt must be below max_sequence, which includes it"
 
+        if self.synthesize and (self.pool or self.tasks or self.split not in (None, "train")):
+            yield "synthesize adds to the train split, so leave out pool, split and tasks"
+
+    def _sources(self) -> Iterator[str]:
+        for name, stage in self.named_stages.items():
+            for source in (data := sources(stage)):
+                if re.fullmatch(r"\d+-(sft|distil|grpo|value)", source) and source not in self.played_before(name):
+                    yield f"{name}: {source} is not an earlier `distil` or `grpo` stage"
+            if isinstance(stage, Value) and not (data or self.played_before(name)):
+                yield f"{name}: no earlier stage plays episodes, so give `data` some runs"
+            if isinstance(stage, Value) and stage.model and stage.model.provider != "hf":
+                yield f"{name}: training needs the weights, so give `model` as hf/REPO_OR_FOLDER"
+            if isinstance(stage, Grpo) and stage.rubric and not self.rubric_judge(stage):
+                yield f"{name}: the rubric needs a judge: give it a `model`, or the recipe a judge_model"
+
     def _topology(self) -> Iterator[str]:
         cluster = self.cluster
         if self.backend == "embedded":
@@ -182,21 +127,47 @@ class Recipe(Record):
             {key.strip(): value for key, _, value in (o.partition("=") for o in cluster.overrides)}
         ):
             yield f"cluster.overrides is stored, and {len(named)} of them look secret; set those on the nodes instead"
-        for model in filter(None, [self.user_model, self.judge_model]):
+        grpo = [stage.grpo for stage in self.stages if stage.grpo]
+        if any(stage.supply for stage in grpo):
+            yield "supply needs the embedded trainer, as verl trains only on what its engine sampled"
+        if any(s.teacher and (s.teacher.loss == "js" or s.teacher.model.provider != "hf") for s in grpo):
+            yield "verl starts the teacher itself, so give it as hf/REPO_OR_FOLDER, with the loss k1, k2 or k3"
+        for model in filter(None, [self.user_model, self.judge_model, *map(self.rubric_judge, grpo)]):
             if model.address != model.stored().address:
                 yield f"verl's workers are not told the password or query in the address of {model.name}; use key_env"
         ranks = cluster.gpus // cluster.sequence_parallel
         for settings in (stage.settings for stage in self.stages):
-            rows = settings.batch if isinstance(settings, Sft) else settings.groups // settings.updates
+            rows = settings.batch if isinstance(settings, Supervised) else settings.groups // settings.updates
             if (rows := rows * getattr(settings, "group_size", 1)) % ranks:
                 yield f"an update's {rows} sequences cannot be shared equally by {ranks} data-parallel ranks"
 
     @property
     def stage_names(self) -> list[str]:
-        return [f"{number}-{'sft' if stage.sft else 'grpo'}" for number, stage in enumerate(self.stages, 1)]
+        return list(self.named_stages)
+
+    @property
+    def named_stages(self) -> dict[str, Supervised | Grpo]:
+        return {f"{number}-{stage.kind}": stage.settings for number, stage in enumerate(self.stages, 1)}
+
+    @property
+    def models(self) -> list[ModelSettings]:
+        """Every one that it names."""
+        return list(_models_in(self))
+
+    def played_before(self, name: str) -> list[str]:
+        earlier = self.stage_names[: self.stage_names.index(name)]
+        return [one for one in earlier if isinstance(self.named_stages[one], Distil | Grpo)]
+
+    def rubric_judge(self, stage: Grpo) -> ModelSettings | None:
+        return stage.rubric.model or self.judge_model if stage.rubric else None
+
+    def start_of(self, stage: Optimised, name: str) -> ModelSettings:
+        """The settings of the weights that a stage starts from."""
+        own = stage.model if isinstance(stage, Value) else None
+        return (own or self.model).model_copy(update={"name": name})
 
     def rate(self, stage: Optimised) -> float:
-        return stage.learning_rate or (1e-4 if self.lora else 1e-5 if isinstance(stage, Sft) else 1e-6)
+        return stage.learning_rate or (1e-4 if self.lora else 1e-5 if isinstance(stage, Supervised) else 1e-6)
 
     def plan(self, model: str, **changes: Any) -> Plan:
         """How the weights named `model` are played."""
@@ -204,35 +175,9 @@ class Recipe(Record):
         return Plan.model_validate(shared | {"model": self.model.model_copy(update={"name": model})} | changes)
 
 
-def read_recipe(path: str | Path, seed: int | None = None) -> Recipe:
-    """A path in it is looked for beside the recipe, and then from the current directory."""
-    schema, value = Recipe.model_json_schema(), read_yaml(path := Path(path))
-    if not isinstance(value := resolve(value, schema, schema), dict):
-        raise BadInput(f"{path}: expected a recipe, with at least world, model and stages")
-    if isinstance(version := value.get("format"), int) and version > FORMAT:
-        raise BadInput(f"{path}: the recipe has format version {version}, and this Forkyard reads up to {FORMAT}")
-    try:
-        fields = Recipe.model_validate(value | ({} if seed is None else {"seed": seed})).model_dump(exclude_unset=True)
-    except ValidationError as error:
-        known = [key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())]
-        raise BadInput(f"{path}: {explain(error, known)}") from None
-    places = [(fields, "world"), (fields, "pool"), (fields.get("evaluate"), "world")]
-    models = [fields.get(name) for name in ("model", "user_model", "judge_model")]
-    places += [(model, "name") for model in models if model and ModelSettings(**model).by_tokens]
-    for holder, key in [*places, *((stage.get("sft"), "data") for stage in fields["stages"])]:
-        if holder and holder.get(key) and holder[key] != "solutions":
-            holder[key] = _beside(path.parent, holder[key], key)
-    for grpo in filter(None, (stage.get("grpo") for stage in fields["stages"])):
-        grpo["layers"] = [_beside(path.parent, file, "layers") for file in grpo.get("layers", ())]
-        grpo["reshaped"] = grpo.get("reshaped") and _beside(path.parent, grpo["reshaped"], "reshaped")
-    own = re.compile(r"[^,=]+\.ya?ml(?=$|[,=:])")
-    fields["agent"] = own.sub(lambda file: _beside(path.parent, file[0], "agent"), fields.get("agent", "tools"))
-    return Recipe.model_validate(fields)
-
-
-def _beside(folder: Path, name: str, key: str) -> str:
-    start = name.find("/") + 1 if key == "name" else name.find(":") + 1 if key == "world" else 0
-    for found in (folder / Path(name[start:]).expanduser(), Path(name[start:])):
-        if found.exists() and (key != "world" or start or any(found.glob("tasks.*"))):
-            return f"{name[:start]}{found.resolve()}"
-    return name
+def _models_in(value: object) -> Iterator[ModelSettings]:
+    if isinstance(value, ModelSettings):
+        yield value
+    elif isinstance(value, Record | tuple):
+        for item in dict(value).values() if isinstance(value, Record) else value:
+            yield from _models_in(item)

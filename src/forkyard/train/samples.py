@@ -16,6 +16,9 @@ class TrainingSample:
     targets: list[int] = field(default_factory=list)  # positions in `ids`
     logprobs: list[float] = field(default_factory=list)  # the sampler's, one for each target
     advantage: float = 1.0
+    images: list[str] = field(default_factory=list)
+    teacher: list[float] = field(default_factory=list)  # its log-probabilities for the targets
+    supplied: bool = False  # the model did not sample it, so `logprobs` means nothing
 
 
 def samples_of(episode: Episode, advantage: float = 1.0) -> list[TrainingSample]:
@@ -40,14 +43,16 @@ def to_samples(messages: Iterable[Message], advantage: float = 1.0) -> list[Trai
     """
     samples: list[TrainingSample] = []
     for tokens in (message.tokens for message in messages if message.tokens):
-        new = list(tokens.prompt)
+        new, images = list(tokens.prompt), list(tokens.images)
         if not tokens.extends:
-            if samples and new[: len(samples[-1].ids)] == samples[-1].ids:
-                del new[: len(samples[-1].ids)]
+            last = samples[-1] if samples else None
+            if last and new[: len(last.ids)] == last.ids and images[: len(last.images)] == last.images:
+                del new[: len(last.ids)], images[: len(last.images)]
             else:
                 samples.append(TrainingSample(advantage=advantage))
         sample = samples[-1]
         sample.ids += new
+        sample.images += images
         sample.targets += range(len(sample.ids), len(sample.ids) + len(tokens.logprobs))
         sample.ids += tokens.sampled
         sample.logprobs += tokens.logprobs

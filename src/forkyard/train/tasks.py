@@ -41,7 +41,7 @@ async def divide(recipe: Recipe, world: World) -> Division:
     held = HeldOut(barred)
     if leaks := [f"task {task.id} {why}" for task in train if (why := held.why(task))]:
         raise BadInput(listed(f"{recipe.pool or recipe.world}: these tasks must not be trained on:", leaks))
-    tasks = [*(train if any(stage.grpo for stage in recipe.stages) else ()), *test]
+    tasks = [*(train if any(stage.grpo or stage.distil for stage in recipe.stages) else ()), *test]
     for role, fixed, needed in (
         ("user", recipe.user_model, any(task.user for task in tasks)),
         ("judge", recipe.judge_model, any(task.needs_judge for task in tasks)),

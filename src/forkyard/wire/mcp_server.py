@@ -26,10 +26,12 @@ def serve_tools(env_of: Callable[[Any], Env], max_body: int) -> StreamableHTTPSe
     async def call_tool(context: Any, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             seen = await env_of(context.request).step(ToolCall(name=call.name, arguments=call.arguments or {}))
-            text, failed = seen.text, seen.rejected
+            text, failed, images = seen.text, seen.rejected, seen.images
         except ForkyardError:  # its cause may speak of the solution
-            text, failed = "The episode cannot go on.", True
-        return types.CallToolResult(content=[types.TextContent(text=encodable(text))], is_error=failed)
+            text, failed, images = "The episode cannot go on.", True, ()
+        parts = (image.removeprefix("data:").partition(";base64,") for image in images)
+        shown = [types.ImageContent(mime_type=kind, data=data) for kind, _, data in parts]
+        return types.CallToolResult(content=[types.TextContent(text=encodable(text)), *shown], is_error=failed)
 
     server = Server("forkyard", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
     return StreamableHTTPSessionManager(server, json_response=True, stateless=True, max_request_body_size=max_body)

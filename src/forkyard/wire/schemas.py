@@ -1,13 +1,14 @@
 """What the service and its client say to each other."""
 
 import re
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Step, Verdict
 from forkyard.core.messages import Message
-from forkyard.core.tasks import Problem, Task, Traits
+from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.sandbox.spec import Limits, Spec, Text, Variables
 
 KEY_VARIABLE = "FORKYARD_API_KEY"
@@ -79,11 +80,16 @@ class ServedTask(Task):
     can_end: bool
     hears_asides: bool
 
+    _solve: Callable[[], Awaitable[Sequence[SolutionCall] | None]]
+
     @classmethod
     def of(cls, task: Task) -> Self:
         worked_out = {"content": task.digest, "givens": task.situation, "judged": task.needs_judge}
         rules = {"can_end": task.user_can_end, "hears_asides": task.user_hears_asides}
         return cls.model_validate(task.model_dump(include=set(Task.model_fields)) | worked_out | rules)
+
+    async def reference(self) -> Sequence[SolutionCall] | None:
+        return await self._solve() if self.solution is None else self.solution
 
     @property
     def digest(self) -> str:
@@ -114,6 +120,14 @@ class WorldRecord(BaseModel):
     traits: Traits
 
 
+class NewTasks(BaseModel):
+    tasks: list[Task]
+
+
+class Solution(BaseModel):
+    calls: list[SolutionCall] | None
+
+
 class NewFork(BaseModel):
     lease_seconds: Lease = None
 
@@ -122,6 +136,7 @@ class NewEpisode(NewFork):
     task: str
     seed: int = 0
     digest: str | None = None  # refused if the task's has changed
+    definition: Task | None = None  # of a task that the world does not have
 
 
 class EpisodeRecord(BaseModel):

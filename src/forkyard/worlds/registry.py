@@ -9,10 +9,10 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.records import suggest
 from forkyard.wire.addresses import check_address, is_address
-from forkyard.worlds import starts
+from forkyard.worlds import added, starts
 
 BUNDLED = Path(__file__).parent / "bundled"
-_NAMED = ("gym", "scienceworld")  # what follows their colon is no path
+_NAMED = ("gym", "scienceworld", "miniwob")  # what follows their colon is no path
 
 
 def _split(name: str) -> tuple[str, Path]:
@@ -63,7 +63,9 @@ async def open_world(name: str | Path, options: Mapping[str, str] | None = None)
     """Load a folder, a bundled world, `KIND:PATH` or a service's address. Leaving the block stops its processes."""
     own = dict(options or {})
     ids = [id.strip() for id in own.pop(starts.OPTION, "").split(",") if id.strip()]
+    extra = added.read_added(Path(file).expanduser()) if (file := own.pop(added.OPTION, None)) else []
     async with _opening(name, own) as world:
+        world = await added.with_tasks(world, extra) if extra else world
         yield await starts.with_starts(world, ids)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from forkyard.core.episodes import Action, Observation, Step, Verdict
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Judge
-from forkyard.core.tasks import Task
+from forkyard.core.tasks import Problem, SolutionCall, Task
 from forkyard.wire import schemas
 from forkyard.wire.client import LEASE, Client, Gone
 
@@ -42,10 +43,28 @@ class RemoteWorld:
             record.problems,
             record.traits,
         )
+        self.path, self.adopted = f"/worlds/{quote(self.name)}", set[str]()
+        for task in self.tasks:
+            task._solve = partial(self._solve, task.id)
+
+    async def _solve(self, task: str) -> Sequence[SolutionCall] | None:
+        reply = await self.client.call("GET", f"{self.path}/solution?task={quote(task, safe='')}")
+        return schemas.Solution.model_validate(reply).calls
+
+    async def adopt(self, tasks: Sequence[Task]) -> tuple[Sequence[Task], Sequence[Problem]]:
+        """The service keeps none of them, so each goes with every episode of it."""
+        reply = await self.client.call("POST", f"{self.path}/tasks", schemas.NewTasks(tasks=list(tasks)))
+        record = schemas.WorldRecord.model_validate(reply)
+        for task in record.tasks:
+            task._solve = Task(id=task.id, query=task.query).reference
+            self.adopted.add(task.digest)
+        return record.tasks, record.problems
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager["RemoteInstance"]:
         body = schemas.NewEpisode(task=task.id, seed=seed, digest=task.digest, lease_seconds=LEASE)
-        return self.opened(f"/worlds/{quote(self.name)}/episodes", body, 0)
+        if task.digest in self.adopted:
+            body.definition = Task(**task.model_dump(include=set(Task.model_fields)))
+        return self.opened(f"{self.path}/episodes", body, 0)
 
     @asynccontextmanager
     async def opened(self, path: str, body: BaseModel, position: int) -> AsyncIterator["RemoteInstance"]:

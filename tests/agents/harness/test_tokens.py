@@ -15,7 +15,8 @@ from forkyard.models.registry import Models
 from forkyard.runs.play import Cast, play
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.trainer import update
-from forkyard.train.recipe import Grpo, Recipe
+from forkyard.train.methods import Grpo
+from forkyard.train.recipe import Recipe
 from forkyard.train.samples import samples_of
 
 MODEL = {"name": "hf/HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 6}

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
 from forkyard.improve.align.analyzer import hypothesise
 from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.induction import analyse, grammar_of
-from forkyard.improve.align.measuring import Bench, Progress, episodes
+from forkyard.improve.align.measuring import Bench, episodes
 from forkyard.improve.align.optimizer import optimise
 from forkyard.improve.align.records import FILE, Alignment, Effort, Version, spec_of
 from forkyard.improve.align.states import Trace
@@ -48,7 +49,7 @@ async def align(
         for changes in others:
             prepare(arena.plan.model_copy(update=changes), arena.world)
         gate, bench = await Gate.of(arena.world, [*learning, *aside]), Bench(arena, progress)
-        rounds = _Rounds(bench, gate, learning, aside, effort, Designer(designer, arena) if designer else None)
+        rounds = _Rounds(bench, gate, learning, aside, effort, Designer.at(arena, designer) if designer else None)
         result = Alignment(set_aside=tuple(task.id for task in aside))
         try:
             result = result.model_copy(update={"stopped": await rounds.run()})

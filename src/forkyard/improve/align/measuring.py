@@ -1,7 +1,7 @@
 """Playing tasks with an interface and without, under the same seeds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -9,6 +9,7 @@ from typing import Any
 
 from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.errors import AttemptError
+from forkyard.core.protocols import Progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
 from forkyard.improve.align.gate import Gate
@@ -21,8 +22,6 @@ from forkyard.runs.arena import Arena
 from forkyard.runs.export import agents_own
 from forkyard.runs.play import derive
 from forkyard.runs.store import read_run
-
-Progress = Callable[[str, int, int, str], None]  # a label, how many are done and planned, and a remark
 
 
 @dataclass

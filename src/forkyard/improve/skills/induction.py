@@ -6,10 +6,11 @@ from forkyard import prompts
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Message
+from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.improve.designer import Designer, read_object, trajectory
-from forkyard.improve.skills.records import Bank, Induced, Origin, Progress
+from forkyard.improve.skills.records import Bank, Induced, Origin
 from forkyard.improve.skills.sources import Source
 from forkyard.layers.skills import Skill
 from forkyard.measure.fairness import find_answer

@@ -1,6 +1,6 @@
 """How skills are sought, and what came of each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,6 @@ from forkyard.models.embeddings import DEFAULT, EmbedderName
 
 Origin = Literal["bare", "reshaped"]
 Fate = Literal["leaked", "merged", "untried", "no_gain", "kept"]
-Progress = Callable[[str, int, int, str], None]  # a label, how many are done and planned, and a remark
 
 
 class Method(Record):

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Progress
 from forkyard.core.text import listed
 from forkyard.improve.designer import Designer
 from forkyard.improve.skills.induction import induce, merge
-from forkyard.improve.skills.records import Bank, Method, Origin, Progress, Study
+from forkyard.improve.skills.records import Bank, Method, Origin, Study
 from forkyard.improve.skills.sources import Place, accepted_trials, gather
 from forkyard.improve.skills.trials import Trials
 from forkyard.improve.splits import FEWEST, divide, held_out_split
@@ -75,7 +76,7 @@ async def _study(
     if not teaching:
         stopped = f"{FEWEST} training tasks must be set aside and another must teach, and there are only {len(aside)}"
         return Study(stopped=stopped)
-    designer = Designer(settings, arena)
+    designer = Designer.at(arena, settings)
     tests = held_out_split(arena.world)
     try:
         async with Embedder(trials.method.embedder) as embedder:

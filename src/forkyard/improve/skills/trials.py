@@ -7,9 +7,10 @@ from pathlib import Path
 
 from forkyard.core.episodes import Outcome
 from forkyard.core.errors import AttemptError
+from forkyard.core.protocols import Progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.improve.skills.records import Bank, Method, Progress
+from forkyard.improve.skills.records import Bank, Method
 from forkyard.improve.splits import FEWEST
 from forkyard.layers.skills import Skill
 from forkyard.measure.comparison import Shift, shift_between

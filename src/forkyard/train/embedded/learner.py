@@ -2,6 +2,8 @@
 
 import copy
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,27 +16,35 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from forkyard.core.errors import CheckFailed
 from forkyard.models.local import load_network, revision_of
 from forkyard.models.pretrained import load
-from forkyard.train.embedded.objective import clipped_loss, divergence
+from forkyard.models.settings import ModelSettings
+from forkyard.train.embedded.objective import clipped_loss, distillation_loss, divergence
 from forkyard.train.embedded.packing import Pack, packs
-from forkyard.train.recipe import Grpo, Recipe, Sft
+from forkyard.train.methods import Grpo, Optimised
+from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample
 from forkyard.worlds.files import replacing
+
+_EYES = r"(.*\.)?(vision_\w+|visual)\..*"  # a vision encoder's layers, which stay frozen
 
 
 class Learner:
     """Dropout stays off, so that the sampler and the trainer are one policy. What is trained is held in float32."""
 
-    def __init__(self, name: str, recipe: Recipe, stage: Sft | Grpo) -> None:
-        self.name, self.recipe, self.stage = name, recipe, stage
+    def __init__(self, start: ModelSettings, recipe: Recipe, stage: Optimised) -> None:
+        self.name, self.recipe, self.stage = start.name, recipe, stage
         capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
         bf16 = capable if recipe.bf16 is None else recipe.bf16
-        self.network = network = load_network(name, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
+        self.network = network = load_network(start, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
         self.origin = revision_of(network)
         self.adapted: Any = None
         self.frozen: Any = None
+        for name, weight in network.named_parameters():
+            weight.requires_grad_(weight.requires_grad and not re.fullmatch(_EYES, name))
         if lora := recipe.lora:
             torch.manual_seed(recipe.seed)
-            config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear")
+            config = peft.LoraConfig(
+                r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", exclude_modules=_EYES
+            )
             self.adapted = peft.get_peft_model(network, config).eval()  # it changes `network` in place
         elif isinstance(stage, Grpo) and stage.kl:
             self.frozen = copy.deepcopy(network).requires_grad_(False)
@@ -61,20 +71,26 @@ class Learner:
     def reinforce(self, samples: Sequence[TrainingSample], stage: Grpo) -> dict[str, float]:
         """Add the gradient of GRPO's loss, as a mean over all the targets."""
         tokens, temperature = sum(len(sample.targets) for sample in samples), self.recipe.model.temperature or 1.0
-        totals = dict.fromkeys(["loss", "ratio_error", "surprisal", *["kl"] * bool(stage.kl)], 0.0)
+        totals = defaultdict[str, float](float)
         for pack in packs(samples, self.network):
             reference = self._reference(pack, temperature) if stage.kl else None
             new = pack.logprobs(self.network, temperature)
             old, advantage = new.new_tensor([(p, s.advantage) for s in pack.samples for p in s.logprobs]).T
+            supplied = new.new_tensor([s.supplied for s in pack.samples for _ in s.targets], dtype=torch.bool)
+            old = torch.where(supplied, new.detach(), old)
             figures = {"loss": clipped_loss(new, old, advantage, stage), "surprisal": -old}
             figures["ratio_error"] = ((new - old).exp() - 1).abs()
             if reference is not None:
                 figures["kl"] = divergence(new, reference)
                 figures["loss"] = figures["loss"] + stage.kl * figures["kl"]
+            if teacher := stage.teacher:
+                theirs = new.new_tensor([p for s in pack.samples for p in s.teacher])
+                figures["divergence"] = old - theirs
+                figures["loss"] = figures["loss"] + teacher.weight * distillation_loss(new, old, theirs, teacher)
             (figures["loss"].sum() / tokens).backward()
             for name, values in figures.items():
                 totals[name] += values.sum().item() / tokens
-        return totals
+        return dict(totals)
 
     def step(self) -> dict[str, float]:
         norm = torch.nn.utils.clip_grad_norm_(self.trained.values(), self.stage.max_grad_norm).item()
@@ -90,6 +106,8 @@ class Learner:
         with replacing(folder) as partial:
             network.save_pretrained(partial)
             load(transformers.AutoTokenizer, self.name).save_pretrained(partial)
+            if self.network.vision:
+                self.network.vision.processor.save_pretrained(partial)
 
     @torch.no_grad()
     def _reference(self, pack: Pack, temperature: float) -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from forkyard.models.token_tree import Branch, reads_trees, tree_inputs
+from forkyard.models.token_tree import Branch, image_inputs, reads_trees, tree_inputs
 from forkyard.train.samples import TrainingSample
 
 # Attention within a pack is dense, so its cost grows with the square of the size.
@@ -22,10 +22,11 @@ class Pack:
 
     def add(self, sample: TrainingSample, shared: int) -> None:
         """`shared` counts the ids that it has in common with the last sample."""
-        ids = sample.ids[: sample.targets[-1]]  # the last target is predicted, never read
+        # The last target is predicted and never read, but every image needs its ids.
+        ids = sample.ids[: -1 if sample.images else sample.targets[-1]]
         path = self.tips[-1][0].path[: min(shared, len(ids))] if self.tips else []
         new = len(ids) - len(path)
-        self.tips.append((Branch(ids, [*path, *range(self.size, self.size + new)]), new))
+        self.tips.append((Branch(ids, [*path, *range(self.size, self.size + new)], images=sample.images), new))
         self.samples.append(sample)
         self.size += new
 
@@ -42,6 +43,7 @@ class Pack:
             inputs = tree_inputs(network, self.tips, range(self.size))
         else:
             inputs = {"input_ids": torch.tensor([self.tips[0][0].ids], device=network.device)}
+            inputs |= image_inputs(network, self.tips[0][0])
         logits: torch.Tensor = network(**inputs, use_cache=False, logits_to_keep=wanted).logits[0].float() / temperature
         return logits[rows, ids] - logits.logsumexp(1)[rows]
 

@@ -6,23 +6,24 @@ import random
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
-from forkyard.core.errors import BadInput, CheckFailed
+from forkyard.core.protocols import Progress
+from forkyard.models.local import Weights
 from forkyard.models.registry import Models
-from forkyard.runs.evaluation import evaluate, open_run
+from forkyard.runs.evaluation import Run, evaluate, open_run
 from forkyard.runs.play import derive
 from forkyard.runs.store import FILE, read_run
-from forkyard.train.course import Course, Job, Progress
-from forkyard.train.embedded.checkpoints import recording
+from forkyard.train.course import ROLLOUTS, Course, Job
+from forkyard.train.embedded.checkpoints import Recorder, recording
 from forkyard.train.embedded.learner import Learner
-from forkyard.train.embedded.objective import advantages
 from forkyard.train.embedded.rollouts import harvest
-from forkyard.train.groups import Group
-from forkyard.train.journal import MAX_RATIO_ERROR, Entry, append_log, wrong_ratio
+from forkyard.train.embedded.updates import Updater
+from forkyard.train.journal import Entry, append_log
 from forkyard.train.lessons import learnt, learnt_at
-from forkyard.train.recipe import Grpo, Sft
-from forkyard.train.samples import TrainingSample, samples_of
+from forkyard.train.methods import Grpo, Supervised
+from forkyard.train.rubric import ProcessJudge
+from forkyard.train.samples import TrainingSample
+from forkyard.train.scoring import open_scorer
 
 
 @dataclass
@@ -35,8 +36,8 @@ class Embedded:
         plan = self.course.test_plan(model)
         await evaluate(plan, out, lambda done, all: self.progress(label, done.total(), all, f"{done['pass']} passed"))
 
-    async def sft(self, job: Job, stage: Sft, conversations: list[list[TrainingSample]]) -> None:
-        learner = Learner(job.start, self.course.recipe, stage)
+    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
+        learner = Learner(self.course.recipe.start_of(stage, job.start), self.course.recipe, stage)
         per_epoch = math.ceil(len(conversations) / stage.batch)
         with recording(job, learner) as recorder:
             for step in range(len(recorder.entries), steps := stage.epochs * per_epoch):
@@ -49,60 +50,42 @@ class Embedded:
                 await asyncio.sleep(0)  # for Ctrl-C
 
     async def grpo(self, job: Job, stage: Grpo) -> None:
-        course, recipe, out = self.course, self.course.recipe, job.folder / "rollouts"
-        learner = Learner(job.start, recipe, stage)
-        plan = course.rollout_plan(job, max(stage.group_size, _attempts_in(out)), stage.group_size)
+        recipe, lesson, out = self.course.recipe, self.course.lessons[job.folder.name], job.folder / ROLLOUTS
+        learner = Learner(recipe.start_of(stage, job.start), recipe, stage)
+        plan = self.course.rollout_plan(job, max(stage.pool_size, _attempts_in(out)), stage.pool_size)
         async with Models(recipe.retries) as models:
             weights = models.serve(learner.network)
             policy = weights.model(plan.models["agent"])
             policy = replace(policy, context=min(policy.context, recipe.max_sequence))
+            updater = Updater(learner, stage, policy.codec)
+            if judge := recipe.rubric_judge(stage):
+                updater.judge = ProcessJudge(models.open(judge), lesson.rubric, lesson.world.tasks, recipe.concurrency)
+            if stage.teacher:
+                updater.teacher = open_scorer(stage.teacher.model, models)
             with recording(job, learner) as recorder:
-                async with open_run(
-                    plan, out, course.lessons[job.folder.name].world, models, lambda *_: None, policy
-                ) as run:
-                    self.progress(job.folder.name, len(recorder.entries), stage.steps, "")
-                    for step in range(first := len(recorder.entries) + 1, stage.steps + 1):
-                        if learnt_at(stage, recorder.entries):
-                            recorder.checkpoint()
-                            append_log(job.folder, learnt(stage))
-                            break
-                        started = time.monotonic()
-                        found = await harvest(run, stage, recorder.entries)
-                        figures = found.figures() | {"rollout_seconds": time.monotonic() - started}
-                        if len(found.usable) < stage.groups:
-                            recorder.checkpoint()
-                            append_log(
-                                job.folder,
-                                figures | found.give_up(stage, step, trained=step > 1 or found.learnt(stage)),
-                            )
-                            break
-                        figures |= update(learner, found.usable[: stage.groups], stage, check=step == first)
-                        weights.batcher.forget()
-                        recorder.record(figures)
-                        self.progress(job.folder.name, step, stage.steps, f"reward {figures['reward']:.2f}")
+                async with open_run(plan, out, lesson.world, models, lambda *_: None, policy) as run:
+                    if last := await self._steps(run, updater, recorder, weights):
+                        recorder.checkpoint()
+                        append_log(job.folder, last)
 
-
-def update(learner: Learner, groups: list[Group], stage: Grpo, check: bool = False) -> Entry:
-    """Learn from groups that the present weights played."""
-    results, tokens, breaks = list[Entry](), 0, 0
-    for part in (groups[n :: stage.updates] for n in range(stage.updates)):
-        samples: list[TrainingSample] = []
-        for group in part:
-            rewards = [float(episode.outcome == "pass") for episode in group]
-            for episode, advantage in zip(group, advantages(rewards), strict=True):
-                samples += (own := samples_of(episode, advantage))
-                breaks += max(len(own) - 1, 0)
-        if not samples:
-            raise BadInput(
-                f"the {learner.recipe.agent} agent acts without its model's replies, so it cannot be trained"
-            )
-        tokens += sum(len(sample.targets) for sample in samples)
-        figures = learner.reinforce(samples, stage)
-        if check and not results and not figures["ratio_error"] <= MAX_RATIO_ERROR:
-            raise CheckFailed(wrong_ratio(figures["ratio_error"]))
-        results.append(figures | learner.step())
-    means = {name: fmean(figures[name] for figures in results) for name in results[0]}
-    return means | {"tokens": tokens, "prefix_breaks": breaks}
+    async def _steps(self, run: Run, updater: Updater, recorder: Recorder, weights: Weights) -> Entry | None:
+        """The log's last line, if the stage ends early."""
+        stage, name = updater.stage, recorder.job.folder.name
+        self.progress(name, len(recorder.entries), stage.steps, "")
+        for step in range(first := len(recorder.entries) + 1, stage.steps + 1):
+            if learnt_at(stage, recorder.entries):
+                return learnt(stage)
+            started = time.monotonic()
+            found = await harvest(run, stage, recorder.entries)
+            figures = found.figures() | {"rollout_seconds": time.monotonic() - started}
+            if len(found.usable) < stage.groups:
+                recorder.checkpoint()
+                return figures | found.give_up(step, trained=step > 1 or found.learnt)
+            figures |= await updater.update(found.usable[: stage.groups], check=step == first)
+            weights.batcher.forget()
+            recorder.record(figures)
+            self.progress(name, step, stage.steps, f"reward {figures['reward']:.2f}")
+        return None
 
 
 def _attempts_in(run: Path) -> int:

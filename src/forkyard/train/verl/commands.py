@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forkyard.train.course import Job
-from forkyard.train.recipe import Grpo, Recipe, Sft
+from forkyard.train.methods import Grpo, Supervised
+from forkyard.train.recipe import Recipe
 
 ROWS, LOOP, CHECKPOINTS, METRICS = "rows.jsonl", "agent_loop.yaml", "checkpoints", "metrics.jsonl"
+MODEL = "model.json"  # beside the rows: the settings that turn their images into tensors
 _PPO = ("python", "-m", "verl.trainer.main_ppo")
 
 
@@ -16,8 +18,8 @@ class Command(NamedTuple):
     overrides: tuple[str, ...]
 
 
-def for_stage(recipe: Recipe, job: Job, stage: Sft | Grpo) -> Command:
-    return _sft(recipe, job, stage) if isinstance(stage, Sft) else _grpo(recipe, job, stage)
+def for_stage(recipe: Recipe, job: Job, stage: Supervised | Grpo) -> Command:
+    return _sft(recipe, job, stage) if isinstance(stage, Supervised) else _grpo(recipe, job, stage)
 
 
 def for_evaluation(recipe: Recipe, model: str, folder: Path) -> Command:
@@ -60,20 +62,32 @@ def _grpo(recipe: Recipe, job: Job, stage: Grpo) -> Command:
         "agent": {"agent_loop_config_path": folder / LOOP, "default_agent_loop": "forkyard"},
         **({"load_format": "safetensors"} if recipe.lora else {}),
     }
-    settings = {
+    settings: dict[str, Any] = {
         # Both lengths are ceilings that the loop never reaches, since verl would cut a sequence at either.
         "data": data | {"max_prompt_length": recipe.max_sequence, "max_response_length": recipe.max_sequence},
-        "algorithm": {"adv_estimator": "grpo", "filter_groups": {"enable": True, "metric": "reward"}},
+        "algorithm": {"adv_estimator": "grpo", "filter_groups": {"enable": stage.rewarded, "metric": "acc"}},
         "actor_rollout_ref": {"model": _model(recipe, job), "actor": actor, "rollout": rollout},
         "trainer": _trainer(recipe, job)
         | {"total_training_steps": stage.steps, "total_epochs": stage.steps * stage.max_draws}
         | {"val_before_train": False, "max_actor_ckpt_to_keep": 2, "v1.sampler.sync_refill_failed_groups": True},
     }
+    if teacher := stage.teacher:
+        loss: dict[str, Any] = {"loss_mode": teacher.loss, "use_policy_gradient": teacher.loss == "k1"}
+        loss |= {"use_task_rewards": not teacher.alone, "distillation_loss_coef": teacher.weight}
+        engine = {"tensor_model_parallel_size": cluster.gpus_per_node, "max_model_len": 2 * recipe.max_sequence + 1}
+        settings["distillation"] = {
+            "enabled": True,
+            "nnodes": cluster.teacher_nodes,
+            "n_gpus_per_node": cluster.gpus_per_node,
+            "distillation_loss": loss,
+            "teacher_models.teacher_model": {"model_path": teacher.model.model, "inference": engine},
+        }
+    settings["++data.mm_processor_kwargs"] = model.vision or {}
     variables = {"+ray_kwargs.ray_init.runtime_env.env_vars.VERL_FILE_LOGGER_PATH": folder / METRICS}
     return Command(_PPO, (*_spell(settings | variables), *cluster.overrides))
 
 
-def _sft(recipe: Recipe, job: Job, stage: Sft) -> Command:
+def _sft(recipe: Recipe, job: Job, stage: Supervised) -> Command:
     cluster = recipe.cluster
     settings = {
         "data": {

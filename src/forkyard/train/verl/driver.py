@@ -10,11 +10,12 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from forkyard.core.protocols import Progress
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.store import Store, write_run
-from forkyard.train.course import Course, Job, Progress
-from forkyard.train.recipe import Grpo, Sft
+from forkyard.train.course import ROLLOUTS, Course, Job
+from forkyard.train.methods import Grpo, Supervised
 from forkyard.train.samples import TrainingSample
 from forkyard.train.verl import commands
 from forkyard.train.verl.following import Follower, GroupFollower
@@ -47,31 +48,40 @@ class Verl:
 
             await run_verl(_words(commands.for_evaluation(self.course.recipe, model, folder)), folder, watch)
 
-    async def sft(self, job: Job, stage: Sft, conversations: list[list[TrainingSample]]) -> None:
+    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
         # verl drops a last batch that is not full, so the first samples fill it.
-        samples = [{"ids": sample.ids, "targets": sample.targets} for one in conversations for sample in one]
+        samples = [{"ids": s.ids, "targets": s.targets, "images": s.images} for one in conversations for s in one]
+        write_text(job.folder / commands.MODEL, self.course.recipe.start_of(stage, job.start).model_dump_json())
         batches = math.ceil(len(samples) / stage.batch)
         _write_rows(job.folder, islice(cycle(samples), batches * stage.batch))
         await self._train(job, stage, Follower(job, self.progress, batches * stage.epochs))
 
     async def grpo(self, job: Job, stage: Grpo) -> None:
-        plan = self.course.rollout_plan(job, stage.group_size, stage.group_size)
+        plan = self.course.rollout_plan(job, stage.pool_size, stage.pool_size)
         manifest = prepare(plan, self.course.lessons[job.folder.name].world)[3]
         tasks = [task.id for task in manifest.tasks]
         tasks *= math.ceil(stage.groups / len(tasks))  # verl needs a whole step in an epoch
         _write_rows(job.folder, (_row({"task": task, "index": index}) for index, task in enumerate(tasks)))
-        with self._ordered(manifest, job.folder / "rollouts", job.folder) as store:
+        with self._ordered(manifest, job.folder / ROLLOUTS, job.folder, stage) as store:
             await self._train(job, stage, GroupFollower(job, self.progress, stage.steps, stage, store))
 
-    async def _train(self, job: Job, stage: Sft | Grpo, follower: Follower) -> None:
+    async def _train(self, job: Job, stage: Supervised | Grpo, follower: Follower) -> None:
         if follower.step <= follower.steps:
             await run_verl(_words(commands.for_stage(self.course.recipe, job, stage)), job.folder, follower.watch)
         await export_model(job.folder, job.target)
 
     @contextmanager
-    def _ordered(self, manifest: Manifest, run: Path, folder: Path) -> Iterator[Store]:
+    def _ordered(self, manifest: Manifest, run: Path, folder: Path, stage: Grpo | None = None) -> Iterator[Store]:
         """Tell the loops what to play, and open the run that their episodes go to."""
-        order = Order(plan=manifest.plan, max_sequence=self.course.recipe.max_sequence)
+        recipe = self.course.recipe
+        judge = recipe.rubric_judge(stage) if stage else None
+        order = Order(
+            plan=manifest.plan,
+            max_sequence=recipe.max_sequence,
+            stage=stage
+            and stage.model_copy(update={"rubric": stage.rubric and stage.rubric.model_copy(update={"model": judge})}),
+            rubric=tuple(self.course.lessons[folder.name].rubric) if stage else (),
+        )
         write_text(folder / ORDER, order.model_dump_json())
         loop = {
             "name": "forkyard",

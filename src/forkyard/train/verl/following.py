@@ -3,19 +3,20 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import fmean
 
-from forkyard.core.episodes import Episode
 from forkyard.core.errors import CheckFailed
+from forkyard.core.protocols import Progress
 from forkyard.runs.store import Store
-from forkyard.train.course import Job, Progress
-from forkyard.train.groups import Harvest
+from forkyard.train.course import Job
+from forkyard.train.groups import Group, Harvest
 from forkyard.train.journal import MAX_RATIO_ERROR, Entry, append_log, read_log, write_log, wrong_ratio
 from forkyard.train.lessons import learnt, learnt_at
-from forkyard.train.recipe import Grpo
+from forkyard.train.methods import Grpo
 from forkyard.train.samples import samples_of
 from forkyard.train.verl import commands
 from forkyard.train.verl.processes import saved_step
-from forkyard.train.verl.spool import collect
+from forkyard.train.verl.spool import Played, collect
 from forkyard.worlds.files import write_text
 
 _FIGURES = {
@@ -69,7 +70,7 @@ class GroupFollower(Follower):
 
     stage: Grpo
     store: Store
-    groups: dict[int, dict[str, list[Episode]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    groups: dict[int, dict[str, list[Played]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     errors: dict[int, int] = field(default_factory=lambda: defaultdict(int))
 
     def gather(self) -> None:
@@ -78,14 +79,17 @@ class GroupFollower(Follower):
             self.store.grow(attempt + 1)
             self.store.put(played.episode.model_copy(update={"attempt": attempt}))
             if played.step >= self.step:
-                self.groups[played.step][played.group].append(played.episode)
+                self.groups[played.step][played.group].append(played)
                 self.errors[played.step] += played.errors
 
     def finish(self, figures: Entry) -> Entry:
         if self.step == self.first and figures.get("ratio_error", 0) > MAX_RATIO_ERROR:
             raise CheckFailed(wrong_ratio(figures["ratio_error"]))
         found = self._harvest()
-        del self.groups[self.step]
+        scores = [one.score for pool in self.groups.pop(self.step, {}).values() for one in pool if one.taken]
+        if self.stage.rubric:
+            marks = [score for score in scores if score is not None]
+            figures |= {"rubric_failures": len(scores) - len(marks)} | ({"rubric": fmean(marks)} if marks else {})
         breaks = sum(max(len(samples_of(e)) - 1, 0) for group in found.usable for e in group)
         return found.figures() | figures | {"prefix_breaks": breaks}
 
@@ -97,10 +101,15 @@ class GroupFollower(Follower):
         if len(found.groups) < self.stage.max_draws or len(found.usable) >= self.stage.groups:
             return True
         saved = saved_step(self.job.folder)
-        last = found.give_up(self.stage, self.step, trained=saved > 0)
+        last = found.give_up(self.step, trained=saved > 0)
         append_log(self.job.folder, last | {"stopped": f"{last['stopped']}. The model is that of step {saved}"})
         return False
 
     def _harvest(self) -> Harvest:
-        whole = [group for group in self.groups[self.step].values() if len(group) == self.stage.group_size]
-        return Harvest(list(whole), self.errors[self.step])
+        whole = [
+            pool for pool in self.groups[self.step].values() if sum(p.taken for p in pool) == self.stage.group_size
+        ]
+        groups: list[Group] = [[played.episode for played in pool if played.taken] for pool in whole]
+        return Harvest(
+            self.stage, groups, [played.episode for pool in whole for played in pool], self.errors[self.step]
+        )

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,13 @@ from forkyard.models.codec import Codec, Sample
 from forkyard.models.pretrained import load_codec
 from forkyard.models.registry import Models
 from forkyard.models.token_model import Request, TokenModel
+from forkyard.models.vision import picture
 from forkyard.runs.casting import open_cast
 from forkyard.runs.play import Cast, play
 from forkyard.runs.replay import grade_again
+from forkyard.train.balance import play_group
+from forkyard.train.methods import Grpo
+from forkyard.train.rubric import ProcessJudge, reward
 from forkyard.train.samples import TrainingSample, samples_of
 from forkyard.train.verl.spool import FAULT, ORDER, SPOOL, Order, Played, hand_in
 from forkyard.worlds.registry import open_world
@@ -37,6 +43,8 @@ class _Shared:
     tasks: dict[str, Task]
     cast: Cast
     codec: Codec
+    judge: ProcessJudge | None
+    groups: dict[str, asyncio.Task[list[Played]]] = field(default_factory=dict)  # balanced ones, while in play
 
 
 _shared: dict[Path, asyncio.Task[_Shared]] = {}
@@ -51,14 +59,15 @@ async def _open(folder: Path) -> _Shared:
     others: dict[Role, Model] = {role: models.open(s) for role, s in plan.models.items() if role != "agent"}
     agent, _ = load_agent(plan.agent, world.tasks)
     cast = await opened.enter_async_context(open_cast(plan, agent, others))
-    return _Shared(order, world, {task.id: task for task in world.tasks}, cast, load_codec(own.name, own.call_format))
+    marker = order.stage.rubric.model if order.stage and order.stage.rubric else None
+    judge = ProcessJudge(models.open(marker), order.rubric, world.tasks, plan.concurrency) if marker else None
+    return _Shared(order, world, {task.id: task for task in world.tasks}, cast, load_codec(own), judge)
 
 
 class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
     def __init__(self, *args: Any, folder: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.folder = Path(folder)
-        self.request_id = uuid.uuid4().hex  # one for the episode, so that its turns reach the server with its cache
         self.versions: dict[str, int] = {}  # of the weights that sampled
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
@@ -71,30 +80,61 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             (self.folder / SPOOL).mkdir(exist_ok=True)
             (self.folder / FAULT).write_text(redact(str(error), os.environ), encoding="utf-8")
             raise
-        settings, task = shared.order.plan.models["agent"], shared.tasks[info["task"]]
-        policy = TokenModel(
-            shared.codec, lambda r: self._sample(r, sampling_params), settings, shared.order.max_sequence
-        )
+        stage, group, place = shared.order.stage, str(row.get("uid", info["task"])), int(row.get("session_id", 0))
+        attempt = partial(self._attempt, shared, shared.tasks[info["task"]], sampling_params, step, group)
+        if stage and stage.balance:  # verl runs a group's loops in one worker, so the first plays for all
+            if group not in shared.groups:
+                shared.groups[group] = asyncio.create_task(self._balanced(attempt, step, stage))
+            played = (await asyncio.shield(shared.groups[group]))[place]
+            shared.groups.pop(group, None)
+        else:
+            played = await attempt(int(info.get("attempt", step * self.rollout_config.n + place)))
+        episode = played.episode
+        score = await shared.judge.score(episode) if shared.judge and not episode.error else None
+        hand_in(self.folder, played.model_copy(update={"score": score}))
+        if episode.error:
+            raise AttemptError(f"task {episode.task}: {episode.error.message}")
+        silence = TrainingSample([min(shared.codec.stops)] * 2)  # a reward for its group, and no gradient
+        earned = reward(episode, score, stage) if stage else float(episode.outcome == "pass")
+        self.versions = played.versions
+        outputs = [self._output(sample, episode, earned) for sample in samples_of(episode) or [silence]]
+        # verl's teacher scores only an episode's last output.
+        return outputs if len(outputs) > 1 and not (stage and stage.teacher) else outputs[-1]
+
+    async def _balanced(self, attempt: Callable[[int], Awaitable[Played]], step: int, stage: Grpo) -> list[Played]:
+        pool: dict[int, Played] = {}
+
+        async def draw(numbers: range) -> list[Episode]:
+            new = await asyncio.gather(*(attempt(step * stage.pool_size + number) for number in numbers))
+            pool.update({played.episode.attempt: played for played in new})
+            return [played.episode for played in new]
+
+        taken = [pool.pop(episode.attempt) for episode in (await play_group(draw, stage))[0]]
+        for spare in pool.values():
+            hand_in(self.folder, spare.model_copy(update={"taken": False}))
+        return taken
+
+    async def _attempt(
+        self, shared: _Shared, task: Task, sampling_params: dict[str, Any], step: int, group: str, number: int
+    ) -> Played:
+        # One id for the episode, so that its turns reach the server that has its cache.
+        sample = partial(self._sample, uuid.uuid4().hex, sampling_params)
+        policy = TokenModel(shared.codec, sample, shared.order.plan.models["agent"], shared.order.max_sequence)
         cast = replace(shared.cast, models={**shared.cast.models, "agent": policy})
-        attempt = int(info.get("attempt", step * self.rollout_config.n + int(row.get("session_id", 0))))
-        episode, errors = await play(shared.world, task, attempt, cast), 0
+        episode, errors = await play(shared.world, task, number, cast), 0
         while episode.error and (errors := errors + 1) <= cast.retries and not episode.error.permanent:
             if episode.ended_by and not episode.unrecorded:  # only the grading failed
                 episode, _ = await grade_again(shared.world, task, episode, cast)
             else:
-                episode = await play(shared.world, task, attempt, cast)
-        hand_in(self.folder, Played(step=step, group=str(row.get("uid", task.id)), errors=errors, episode=episode))
-        if episode.error:
-            raise AttemptError(f"task {task.id}: {episode.error.message}")
-        silence = TrainingSample([min(shared.codec.stops)] * 2)  # a reward for its group, and no gradient
-        outputs = [self._output(sample, episode) for sample in samples_of(episode) or [silence]]
-        return outputs if len(outputs) > 1 else outputs[0]
+                episode = await play(shared.world, task, number, cast)
+        return Played(step=step, group=group, errors=errors, episode=episode, versions=self.versions)
 
-    async def _sample(self, request: Request, sampling_params: dict[str, Any]) -> Sample:
+    async def _sample(self, id: str, sampling_params: dict[str, Any], request: Request) -> Sample:
         limits = {"max_tokens": request.max_tokens, "stop_token_ids": sorted(request.stops), "logprobs": True}
+        shown = {"image_data": list(map(picture, request.images)), **self._processing()} if request.images else {}
         try:
             made = await self.server_manager.generate(
-                self.request_id, prompt_ids=request.prompt, sampling_params=sampling_params | limits
+                id, prompt_ids=request.prompt, sampling_params=sampling_params | limits, **shown
             )
         except Exception as error:
             raise AttemptError(redact(f"verl's token server failed: {error!r}", os.environ)) from error
@@ -105,9 +145,13 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
                 self.versions[key] = pick(version, self.versions.get(key, version))
         return Sample(list(made.token_ids), list(made.log_probs or ()))
 
-    def _output(self, sample: TrainingSample, episode: Episode) -> Any:
+    def _processing(self) -> dict[str, Any]:
+        return {"mm_processor_kwargs": _shared[self.folder].result().order.plan.models["agent"].vision or {}}
+
+    def _output(self, sample: TrainingSample, episode: Episode, reward: float) -> Any:
         start, logprobs = min(sample.targets, default=1), dict(zip(sample.targets, sample.logprobs, strict=True))
-        response, reward = range(start, len(sample.ids)), float(episode.outcome == "pass")
+        response = range(start, len(sample.ids))
+        shown = {"multi_modal_data": {"images": list(map(picture, sample.images))}, **self._processing()}
         return AgentLoopOutput(
             prompt_ids=sample.ids[:start],
             response_ids=sample.ids[start:],
@@ -116,5 +160,6 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             reward_score=reward,
             num_turns=len(episode.messages),
             metrics=AgentLoopMetrics(),
-            extra_fields={"reward_extra_info": {"acc": reward}, **self.versions},
+            extra_fields={"reward_extra_info": {"acc": float(episode.outcome == "pass")}, **self.versions},
+            **(shown if sample.images else {}),
         )

@@ -9,6 +9,8 @@ from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError
 from forkyard.core.records import Record
 from forkyard.runs.manifest import Plan
+from forkyard.train.methods import Grpo
+from forkyard.train.rubric import Criterion
 from forkyard.worlds.files import write_text
 
 ORDER, SPOOL, FAULT = "order.json", "spool", "spool/fault.txt"
@@ -17,6 +19,8 @@ ORDER, SPOOL, FAULT = "order.json", "spool", "spool/fault.txt"
 class Order(Record):
     plan: Plan
     max_sequence: int
+    stage: Grpo | None = None  # none in an evaluation
+    rubric: tuple[Criterion, ...] = ()
 
 
 class Played(Record):
@@ -24,6 +28,9 @@ class Played(Record):
     group: str
     errors: int  # tries that ended in one
     episode: Episode
+    versions: dict[str, int] = {}  # of the weights that sampled it
+    taken: bool = True  # into its group
+    score: float | None = None  # by the rubric
 
 
 def hand_in(folder: Path, played: Played) -> None:

@@ -12,7 +12,7 @@ from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest, suggest
-from forkyard.core.tasks import Task, Traits
+from forkyard.core.tasks import Problem, Task, Traits
 from forkyard.core.text import shorten
 from forkyard.worlds import conduct
 from forkyard.worlds.database import keys
@@ -95,6 +95,10 @@ class DatabaseWorld:
             raise
         async with self.instance(task, start) as instance:
             yield instance
+
+    async def adopt(self, tasks: Sequence[Task]) -> tuple[Sequence[Task], Sequence[Problem]]:
+        own = [DatabaseTask(**task.model_dump(include=set(Task.model_fields), exclude_defaults=True)) for task in tasks]
+        return own, list(task_problems(own, self.briefing.tools, self.host.backend.tables))
 
     @asynccontextmanager
     async def instance(self, task: DatabaseTask, start: Start) -> AsyncIterator["DatabaseInstance"]:

@@ -1,0 +1,62 @@
+"""synthesize and accept."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from forkyard.cli import options
+
+
+@options.designing
+def synthesize(
+    context: typer.Context,
+    world: options.World,
+    out: options.Folder = None,
+    count: Annotated[int, Option(min=1, help="Ideas to build tasks from.")] = 20,
+    conversations: Annotated[
+        str | None, Option(metavar="FILE", help="Take the ideas from these real conversations, in JSONL.")
+    ] = None,
+    revisions: Annotated[int, Option(min=0, help="The most for a task, after `check` and trial attempts.")] = 2,
+    k: Annotated[int, Option("-k", "--attempts", min=1, help="Trial attempts at each, by --model.")] = 4,
+    json: options.Json = False,
+    markdown: options.Markdown = None,
+) -> None:
+    """Have a model write new tasks, each with its solution."""
+    import asyncio
+
+    from forkyard.cli import output, plans, training_sheets
+    from forkyard.core.errors import BadInput, CheckFailed
+    from forkyard.improve.synthesize import loop
+    from forkyard.improve.synthesize.records import Order
+
+    plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
+    if not (designer := plans.designer(context.params) or plan.model):
+        raise BadInput("synthesize needs a model to write the tasks: give --designer-model or --model")
+    with output.validating():
+        order = Order(count=count, conversations=conversations, revisions=revisions, attempts=k)
+    with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
+        result = asyncio.run(loop.synthesize(plan, out, designer, order, bar))
+    output.show(result, training_sheets.synthesis(result), json, markdown)
+    if result.complete and not result.kept:
+        raise CheckFailed(f"no valid task was written; the designer's replies are in {out / 'designer'}")
+    raise typer.Exit(0 if result.complete else 3)
+
+
+def accept(
+    run: options.Run,
+    task: Annotated[str, Option(metavar="ID", help="The task.")],
+    attempt: Annotated[int, Option(min=0, help="The attempt that did it right, counted from 0.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Make a stored episode's calls the solution of its task, in the world's own file."""
+    import asyncio
+
+    from forkyard.cli import output
+    from forkyard.improve.synthesize import accepting
+
+    with output.warnings():
+        result = asyncio.run(accepting.accept(run, task, attempt))
+    calls = "\n".join(call.model_dump_json() for call in result.solution) or "(no call)"
+    told: list[output.Block] = [f"The solution of {task} in {result.file} is now:", output.Code(calls)]
+    output.show(result, [*told, "`forkyard regrade` grades the run by it."], json, None)

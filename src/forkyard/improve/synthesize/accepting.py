@@ -1,0 +1,92 @@
+"""`accept`: making a stored episode's calls the solution of its task."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from forkyard.core.errors import BadInput, CheckFailed
+from forkyard.core.messages import ToolCall
+from forkyard.core.records import Record
+from forkyard.core.tasks import SolutionCall, choose
+from forkyard.core.text import listed
+from forkyard.measure.checks import check
+from forkyard.runs.store import read_run
+from forkyard.worlds import added
+from forkyard.worlds.database.settings import find_file
+from forkyard.worlds.files import read_text, write_text
+from forkyard.worlds.registry import BUNDLED, folders_of, open_world
+
+
+class Accepted(Record):
+    task: str
+    file: str
+    solution: tuple[SolutionCall, ...]
+    replaced: tuple[SolutionCall, ...] | None
+
+
+async def accept(run: str | Path, task: str, attempt: int) -> Accepted:
+    """The file is changed only if the task passes `check` with the new solution, and only at that solution."""
+    with read_run(Path(run)) as store:
+        plan, episode = store.manifest.plan, store.get(task, attempt)
+    if episode.error:
+        raise BadInput(f"attempt {attempt} at {task} is in error, so it is not a whole episode")
+    made = (e.action for e in episode.exchanges if isinstance(e.action, ToolCall) and not e.observation.rejected)
+    calls = tuple(SolutionCall(tool=call.name, arguments=call.arguments) for call in made)
+    async with open_world(plan.world, plan.options) as world:
+        await added.adopt(world, [])
+        [old], path = choose(world.tasks, None, [task]), _file_of(plan.world, plan.options, task)
+        if problems := await check(added.Retasked(world, [old.model_copy(update={"solution": calls})], ())):
+            raise CheckFailed(
+                listed("with that solution the task has problems, so nothing is changed:", list(map(str, problems)))
+            )
+    edit = _in_lines if path.suffix.lower() == ".jsonl" else _in_yaml
+    write_text(path, edit(read_text(path), task, [call.model_dump() for call in calls]))
+    return Accepted(task=task, file=str(path), solution=calls, replaced=old.solution)
+
+
+def _file_of(world: str, options: dict[str, str], task: str) -> Path:
+    if (extra := options.get(added.OPTION)) and any(one.id == task for one in added.read_added(Path(extra))):
+        return Path(extra)
+    folder = next(map(Path, folders_of(world)), None)
+    if (
+        not folder
+        or folder.parent == BUNDLED
+        or not (path := find_file(folder, "tasks.yaml", "tasks.yml", "tasks.jsonl"))
+    ):
+        raise BadInput(f"{world} is not a folder of yours, so its tasks cannot be edited")
+    return path
+
+
+def _in_lines(text: str, task: str, calls: Sequence[object]) -> str:
+    if whole := text.lstrip().startswith("["):
+        text = "\n".join(json.dumps(record, ensure_ascii=False) for record in json.loads(text)) + "\n" * whole
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if line.strip() and str((record := json.loads(line)).get("id")) == task:
+            lines[number] = json.dumps(record | {"solution": calls}, ensure_ascii=False)
+    return "\n".join(lines)
+
+
+def _in_yaml(text: str, task: str, calls: Sequence[object]) -> str:
+    """JSON is YAML too, so the calls go in as one value and the comments around it stay."""
+    tasks: Any = next(node for node in yaml.compose_all(text) if isinstance(node, yaml.SequenceNode))
+    node = next(n for n in tasks.value if any((k.value, v.value) == ("id", task) for k, v in n.value))
+    keys = {key.value: (key, value) for key, value in node.value}
+    indent = " " * keys["id"][0].start_mark.column
+    items = "".join(f"\n{indent}  {json.dumps(call, ensure_ascii=False)}," for call in calls)
+    new = f"solution: [{items}\n{indent} ]" if calls else "solution: []"
+    if "solution" not in keys:
+        start = keys["id"][0].start_mark.index
+        return text[:start] + new + (", " if node.flow_style else f"\n{indent}") + text[start:]
+    key, last = keys["solution"]
+    while isinstance(last, yaml.CollectionNode) and not last.flow_style:  # a block runs on to the next key
+        last = last.value[-1][1] if isinstance(last, yaml.MappingNode) else last.value[-1]
+    old = text[key.start_mark.index : last.end_mark.index]
+    if not old or any(
+        isinstance(token, yaml.AnchorToken | yaml.AliasToken) for token in yaml.scan(" " * key.start_mark.column + old)
+    ):
+        raise BadInput(f"the solution of {task} has an anchor or an alias, so edit it by hand: {json.dumps(calls)}")
+    return text[: key.start_mark.index] + new + text[key.start_mark.index + len(old.rstrip()) :]

@@ -1,0 +1,83 @@
+"""Proposing, building and sifting."""
+
+import json
+from pathlib import Path
+
+from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.protocols import Progress, World
+from forkyard.improve.designer import Designer
+from forkyard.improve.synthesize import ideas
+from forkyard.improve.synthesize.building import Workshop, as_line
+from forkyard.improve.synthesize.novelty import prints
+from forkyard.improve.synthesize.records import FILE, Candidate, Order, Synthesis
+from forkyard.measure.held_out import HeldOut, for_evaluation
+from forkyard.models.settings import ModelSettings
+from forkyard.runs.arena import OutOfMoney, open_arena
+from forkyard.runs.manifest import Plan
+from forkyard.runs.schedule import each
+from forkyard.worlds import added
+from forkyard.worlds.files import write_text
+
+RESULT = "synthesis.json"
+
+
+async def synthesize(
+    plan: Plan, out: str | Path, designer: ModelSettings, order: Order, progress: Progress = lambda *_: None
+) -> Synthesis:
+    """The plan's model, if it has one, makes the trial attempts. The designer never sees an evaluation task."""
+    real = ideas.read_conversations(Path(order.conversations)) if order.conversations else []
+    proposed, built, complete, out = list[str](), dict[str, Candidate](), True, Path(out)
+    if (out / "schema.sql").exists() or (out / "world.yaml").exists() or (out / "tools.py").exists():
+        raise BadInput(f"{out} holds a world, whose tasks would be overwritten; choose another --out")
+    async with open_arena(plan if plan.model else plan.model_copy(update={"agent": "idle"}), out) as arena:
+        await added.adopt(arena.world, [])
+        held = HeldOut(filter(for_evaluation, arena.world.tasks))
+        plain = (task for task in arena.tasks if not (held.why(task) or task.user or getattr(task, "setup", None)))
+        asked, told = Designer.at(arena, designer), await _describe(arena.world)
+        workshop = Workshop(arena, asked, order, told, [t for t in plain if t.solution is not None])
+
+        async def build(idea: str) -> None:
+            built[idea] = await workshop.build(idea)
+            progress("tasks", len(built), len(proposed), f"{sum(c.fate == 'kept' for c in built.values())} valid")
+
+        try:
+            if real:
+                proposed = await ideas.from_conversations(asked, told, real[: order.count], plan.concurrency)
+            else:
+                proposed = await ideas.from_tools(asked, told, workshop.examples, order.count)
+            await each(proposed, build, max(1, plan.concurrency // max(order.attempts, 1)))
+        except OutOfMoney:
+            complete = False
+        candidates = await _sift(arena.world, [built[idea] for idea in proposed if idea in built])
+        result = Synthesis(file=None, candidates=tuple(candidates), cost=arena.cost, complete=complete)
+        if result.kept:
+            write_text(out / FILE, "".join(map(as_line, result.kept)))
+            result = result.model_copy(update={"file": str(out / FILE)})
+        write_text(out / RESULT, result.model_dump_json(indent=1))
+    return result
+
+
+async def _describe(world: World) -> str:
+    try:
+        async with world.open(world.tasks[0], 0) as instance:
+            briefing = instance.briefing
+    except AttemptError as error:
+        raise BadInput(f"task {world.tasks[0].id} does not open: {error}") from None
+    tools = "\n".join(json.dumps(tool.model_dump(), ensure_ascii=False) for tool in briefing.tools)
+    return f"<instructions>\n{briefing.instructions}\n</instructions>\n\n<tools>\n{tools}\n</tools>"
+
+
+async def _sift(world: World, candidates: list[Candidate]) -> list[Candidate]:
+    whole = await added.with_tasks(world, [candidate.task for candidate in candidates if candidate.task])
+    known = await prints(whole, whole.tasks)
+    new = {one.task.id: one for one in known[len(world.tasks) :]}
+    known, sifted = sorted(known[: len(world.tasks)], key=lambda one: not for_evaluation(one.task)), []
+    for candidate in candidates:
+        own = new.get(candidate.task.id) if candidate.task else None
+        if own and (twin := next((other.task for other in known if own.repeats(other)), None)):
+            fate = "overlap" if for_evaluation(twin) else "duplicate"
+            candidate = candidate.model_copy(update={"fate": fate, "reason": f"it repeats {twin.id}"})
+        elif own:
+            known.append(own)
+        sifted.append(candidate)
+    return sifted

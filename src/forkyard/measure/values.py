@@ -1,0 +1,123 @@
+"""The chance of passing from the middle of a stored episode, measured by rolling the agent forward from forks."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkyard.agents.mixture import Mixture
+from forkyard.core.episodes import Episode
+from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.protocols import World
+from forkyard.core.tasks import Task
+from forkyard.core.text import listed
+from forkyard.measure.collapse import Count
+from forkyard.models.registry import Models
+from forkyard.runs.casting import open_cast
+from forkyard.runs.causes import failure
+from forkyard.runs.evaluation import prepare
+from forkyard.runs.manifest import Manifest, Plan
+from forkyard.runs.play import Cast, Play, derive
+from forkyard.runs.purse import Purse
+from forkyard.runs.retrace import Diverged, replies, retrace
+from forkyard.runs.schedule import each
+from forkyard.runs.store import Store, read_run, write_run
+from forkyard.worlds.registry import open_world
+
+log = logging.getLogger("forkyard")
+
+
+class AtLimit(Exception):
+    pass
+
+
+@dataclass
+class Rollouts:
+    """What they find is kept in the run, so none is played twice."""
+
+    plan: Plan
+    world: World
+    cast: Cast
+    store: Store
+    purse: Purse
+    most: int | None = None
+    played: int = 0
+
+    def counts(self, episode: Episode) -> dict[int, Count]:
+        return {point: Count(*pair) for point, pair in self.store.values(episode.task, episode.attempt).items()}
+
+    async def measure(self, task: Task, episode: Episode, point: int, total: int) -> None:
+        """Until `total` have been played from after `point` replies."""
+
+        async def one(number: int) -> None:
+            seed = derive(self.cast.seed, task.id, episode.attempt, "blame", point, number)
+            self.store.add_value(task.id, episode.attempt, point, await self._roll(game, seed))
+
+        if missing := range(self.counts(episode).get(point, Count()).total, total):
+            self._afford()
+            async with retrace(self.world, task, episode, self.cast, point) as game:
+                await each(missing, one, self.plan.concurrency)
+
+    async def _roll(self, game: Play, seed: int, tries: int = 0) -> bool:
+        self._afford()
+        self.played += 1
+        try:
+            async with game.fork(seed, self.cast) as fork:
+                try:
+                    await fork.run()
+                    return (await fork.grade()).passed
+                finally:
+                    self.purse.pay(self.plan, fork.log.usage)
+        except AttemptError as error:
+            if failure(error).permanent or tries >= self.cast.retries:
+                raise
+        return await self._roll(game, seed, tries + 1)
+
+    def _afford(self) -> None:
+        if self.purse.empty or (self.most is not None and self.played >= self.most):
+            raise AtLimit
+
+
+def refuse_unresumable(agent: object, name: str) -> None:
+    if isinstance(agent, Mixture) or not getattr(agent, "resumable", False):
+        raise BadInput(f"the {name} agent cannot go on from the middle of an episode, which forks need")
+
+
+@asynccontextmanager
+async def open_rollouts(folder: Path, plan: Plan, stored: Manifest) -> AsyncIterator[Rollouts]:
+    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
+        plan, _, agent, manifest = prepare(plan, world)
+        refuse_unresumable(agent, plan.agent)
+        opened = {role: models.open(settings) for role, settings in plan.models.items()}
+        revisions = manifest.revisions | {name: weights.revision for name, weights in models.weights.items()}
+        if changes := list(manifest.model_copy(update={"revisions": revisions}).changes_from(stored)):
+            raise BadInput(listed("forks need the world and the agent as they were in the run:", changes))
+        async with open_cast(plan, agent, opened) as cast:
+            with write_run(folder) as store:
+                yield Rollouts(plan, world, cast, store, Purse(plan.max_cost))
+
+
+async def curves(
+    run: Path, failed: Sequence[tuple[str, int]], rollouts: int, progress: Callable[[int], None]
+) -> dict[tuple[str, int], list[float]]:
+    """For failed episodes: the chance before each reply, and then 0. One that does not replay is left out."""
+    with read_run(run) as store:
+        folder, manifest, found = store.folder, store.manifest, {}
+    async with open_rollouts(folder, manifest.plan.model_copy(update={"max_cost": None}), manifest) as forks:
+        tasks = {task.id: task for task in forks.world.tasks}
+
+        async def one(key: tuple[str, int]) -> None:
+            points = range(len(replies(episode := forks.store.get(*key))))
+            try:
+                for point in points:
+                    await forks.measure(tasks[episode.task], episode, point, rollouts)
+            except Diverged as error:
+                log.warning("task %s, attempt %d, has no values: %s", *key, error)
+                return
+            counts = forks.counts(episode)
+            found[key] = [*(counts[point].rate for point in points), 0.0]
+            progress(len(found))
+
+        await each(failed, one, max(1, forks.plan.concurrency // rollouts))
+    return found
