@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from common import FORKYARD
+
 from forkyard.runs.store import read_run
 from forkyard.train.balance import play_group
 from forkyard.train.methods import Grpo
@@ -20,7 +22,7 @@ RECIPE |= {"concurrency": 128, "lora": {"rank": 16}}
 
 
 def forkyard(*arguments):
-    command = [sys.executable, "-m", "forkyard", *map(str, arguments), "--json"]
+    command = [FORKYARD, *map(str, arguments), "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 

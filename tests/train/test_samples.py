@@ -83,7 +83,7 @@ def test_conversations_are_read_in_their_usual_variants(tmp_path):
         ({"prompt": "a"}, "messages is missing"),
         ({"messages": [{"role": "user", "content": "a"}]}, "no assistant message"),
         ({"messages": [{"role": "assistant", "content": "a"}]}, "must be the user's"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "in text"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "not a Chat Completions"),
         ({"messages": [{"role": "user"}, {"role": "assistant", "tool_call": {}}]}, "message 2 is empty"),
         ({"messages": [], "outcome": "fail"}, "did not pass"),
     ],

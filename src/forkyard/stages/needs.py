@@ -11,7 +11,7 @@ from forkyard.models.registry import lacking, local_files
 from forkyard.train.methods import sources
 from forkyard.train.recipe import Recipe
 from forkyard.wire.addresses import is_address
-from forkyard.worlds.registry import locate
+from forkyard.worlds.registry import NAMED, locate
 
 
 def missing_software(recipe: Recipe) -> list[str]:
@@ -45,7 +45,7 @@ def missing_resources(recipe: Recipe) -> list[str]:
         if model.key_env and not os.environ.get(model.key_env):
             missing.append(f"the variable {model.key_env}")
     if recipe.backend == "verl" and not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
-        missing.append(f"GPUs: this machine shows none, and the cluster needs {recipe.cluster.gpus}")
+        missing.append(f"GPUs: this machine shows none, and the cluster needs {recipe.gpus}")
     return list(dict.fromkeys(missing))
 
 
@@ -57,4 +57,4 @@ def _has_world(name: str) -> bool:
         if "/" in name and ":" not in name:
             return False
         raise
-    return not path or is_address(name) or Path(kind).exists() or Path(path).exists()
+    return not path or is_address(name) or kind in NAMED or Path(kind).exists() or Path(path).exists()

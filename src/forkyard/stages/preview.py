@@ -62,7 +62,7 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
         model=recipe.model.name,
         world=recipe.world,
         backend=recipe.backend,
-        gpus=recipe.cluster.gpus if verl else 0,
+        gpus=recipe.gpus if verl else 0,
         out=str(out),
         train_tasks=len(course.tasks.train) if course else None,
         test_tasks=len(course.tasks.test) if course else None,
@@ -76,7 +76,7 @@ def _summary(recipe: Recipe, stage: Supervised | Grpo) -> str:
     how = f"{f'LoRA of rank {recipe.lora.rank}' if recipe.lora else 'all parameters'}, rate {recipe.rate(stage):g}"
     if isinstance(stage, Grpo):
         extras = "".join(f", {name}" for name in ("balance", "teacher", "rubric", "supply") if getattr(stage, name))
-        return f"{stage.steps} steps of {stage.groups} groups of {stage.group_size}{extras}; {how}"
+        return f"steps: {stage.steps}, groups: {stage.groups} of {stage.group_size}{extras}; {how}"
     if isinstance(stage, Distil):
         data = f"{stage.k} attempts a task by {stage.teacher.name if stage.teacher else stage.agent}"
     else:

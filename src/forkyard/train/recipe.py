@@ -150,6 +150,12 @@ class Recipe(Record):
         return {f"{number}-{stage.kind}": stage.settings for number, stage in enumerate(self.stages, 1)}
 
     @property
+    def gpus(self) -> int:
+        """With a teacher's."""
+        taught = any(stage.grpo and stage.grpo.teacher for stage in self.stages)
+        return self.cluster.gpus + taught * self.cluster.teacher_nodes * self.cluster.gpus_per_node
+
+    @property
     def models(self) -> list[ModelSettings]:
         """Every one that it names."""
         return list(_models_in(self))

@@ -43,6 +43,7 @@ def mentions(text: str, fact: str) -> bool:
 
 def checks(task: Task, history: Sequence[Exchange]) -> Iterator[Check]:
     replies = [exchange.action.text for exchange in history if isinstance(exchange.action, Reply)]
+    replies += [exchange.observation.direct for exchange in history if exchange.observation.direct]
     calls = [(e.action.name, e.observation.rejected) for e in history if isinstance(e.action, ToolCall)]
     for fact in task.says:
         yield Check(kind="says", subject=fact, passed=any(mentions(reply, fact) for reply in replies))

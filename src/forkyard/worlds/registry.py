@@ -12,7 +12,7 @@ from forkyard.wire.addresses import check_address, is_address
 from forkyard.worlds import added, starts
 
 BUNDLED = Path(__file__).parent / "bundled"
-_NAMED = ("gym", "scienceworld", "miniwob")  # what follows their colon is no path
+NAMED = ("gym", "scienceworld", "miniwob")  # what follows their colon is no path
 
 
 def _split(name: str) -> tuple[str, Path]:
@@ -44,7 +44,7 @@ def locate(name: str) -> str:
     if is_address(name):
         return check_address(name)
     kind, path = _split(name)
-    if kind in _NAMED:
+    if kind in NAMED:
         return name
     if path.parent == BUNDLED:
         return path.name
@@ -53,7 +53,7 @@ def locate(name: str) -> str:
 
 def folders_of(name: str) -> list[str]:
     """Where a world keeps its solutions on this machine."""
-    if is_address(name) or (found := _split(name))[0] in _NAMED:
+    if is_address(name) or (found := _split(name))[0] in NAMED:
         return []
     return [str(path if (path := found[1].resolve()).is_dir() else path.parent)]
 

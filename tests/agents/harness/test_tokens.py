@@ -14,7 +14,7 @@ from forkyard.core.messages import Completion
 from forkyard.models.registry import Models
 from forkyard.runs.play import Cast, play
 from forkyard.train.embedded.learner import Learner
-from forkyard.train.embedded.trainer import update
+from forkyard.train.embedded.updates import Updater
 from forkyard.train.methods import Grpo
 from forkyard.train.recipe import Recipe
 from forkyard.train.samples import samples_of
@@ -36,7 +36,8 @@ async def test_ids_and_probabilities_are_exact_and_one_step_learns_from_both(tmp
         tmp_path, tasks=[{"id": "a", "query": "Name a colour.", "user": "Ask for more.", "solution": []}]
     )
     stage, sampled = Grpo(groups=2, group_size=2), []
-    learner = Learner(MODEL["name"], recipe := Recipe(world="w", model=MODEL, stages=["grpo"], lora={}), stage)
+    recipe = Recipe(world="w", model=MODEL, stages=["grpo"], lora={})
+    learner = Learner(recipe.model, recipe, stage)
     async with open_world(folder) as world, Models(0) as models:
         policy = models.serve(learner.network).model(recipe.model)
 
@@ -72,6 +73,6 @@ async def test_ids_and_probabilities_are_exact_and_one_step_learns_from_both(tmp
 
     groups = [list(map(made_up, episodes[:2])), list(map(made_up, episodes[2:]))]
     assert {tuple({episode.agent for episode in group}) for group in groups} == {("codex:small",), ("pi:small",)}
-    figures = update(learner, groups, stage, check=True)
+    figures = await Updater(learner, stage, policy.codec).update(groups, check=True)
     assert (figures["prefix_breaks"], figures["tokens"]) == (0, sum(len(samples_of(e)[0].targets) for e in episodes))
     assert figures["ratio_error"] < 1e-3 < figures["grad_norm"]

@@ -83,7 +83,7 @@ class Search:
             for changed in dict.fromkeys(change(value) for change in CHANGES.values() if isinstance(value, str)):
                 yield from [Call(tool=call.tool, arguments=call.arguments | {name: changed})] * (changed != value)
         for tool in (tool for tool in self.instance.briefing.tools if tool.name == call.tool):
-            for name in tool.parameters.get("properties", {}).keys() - call.arguments.keys():
+            for name in sorted(tool.parameters.get("properties", {}).keys() - call.arguments.keys()):
                 if "boolean" in schemas.types(schemas.member(tool.parameters, name, tool.parameters), tool.parameters):
                     yield Call(tool=call.tool, arguments=call.arguments | {name: True})
 

@@ -43,7 +43,10 @@ class Learner:
         if lora := recipe.lora:
             torch.manual_seed(recipe.seed)
             config = peft.LoraConfig(
-                r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", exclude_modules=_EYES
+                r=lora.rank,
+                lora_alpha=lora.alpha,
+                target_modules="all-linear",
+                exclude_modules=network.vision and _EYES,
             )
             self.adapted = peft.get_peft_model(network, config).eval()  # it changes `network` in place
         elif isinstance(stage, Grpo) and stage.kl:

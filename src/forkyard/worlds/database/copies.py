@@ -60,14 +60,19 @@ class Host:
             raise BadInput(f"{self.code or f'{self.folder}: server'}: {error}") from None
         if not tools:
             raise BadInput(f"{self.folder}: the server offers no tools")
+        return tools, self.server_hashes(tools)
+
+    def server_hashes(self, tools: Sequence[ToolSpec]) -> dict[str, str]:
         named = {part: self.folder / part for part in self.settings.server if len(part) < 200 and part[:1] != "/"}
         scripts = {part: p for part, p in named.items() if p.is_file() and p.stat().st_size < MAX_TEXT_BYTES}
         hashes = {part: digest(path.read_bytes()) for part, path in scripts.items()}
-        return tools, hashes | {"server": digest([self.settings.server, [tool.model_dump() for tool in tools]])}
+        return hashes | {"server": digest([self.settings.server, [tool.model_dump() for tool in tools]])}
 
 
 class Copy(AsyncExitStack):
     """Nothing is cloned or started until it is needed, so an attempt that calls no tool costs nothing."""
+
+    rows_suffice = True  # for a fork, where a replay comes out differently
 
     def __init__(self, host: Host, origin: State, setup: str | None = None) -> None:
         super().__init__()

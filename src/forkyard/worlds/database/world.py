@@ -169,12 +169,14 @@ class DatabaseInstance:
         if self.world.host.server:
             async with self.world.instance(self.task, self.start) as child:
                 for exchange in self.history:
-                    if await child.step(exchange.action) != exchange.observation:
+                    if not (await child.step(exchange.action)).same_as(exchange.observation):
                         break
                 else:
                     if not differences(changes, await child.net_changes(), self.world.columns, self.start.varying):
                         yield child
                         return
+            if not self.copy.rows_suffice:
+                raise AttemptError("the attempt cannot be forked, as it does not replay the same way")
             log.warning(
                 "task %s: a replay came out differently, so the fork has the rows but not the server's memory",
                 self.task.id,

@@ -4,17 +4,17 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import Field, Json, ValidationError
+from pydantic import Field, Json
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record
 from forkyard.core.tasks import Traits
 from forkyard.worlds.games.processes import Loaded, Reused
 from forkyard.worlds.games.world import GameWorld, open_games
+from forkyard.worlds.options import need, read_options
 
 
 class Options(Record):
@@ -37,14 +37,11 @@ class GymOptions(Options):
     env: str = ""
 
 
-_Options = TypeVar("_Options", bound=Options)
-
-
 def open_alfworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
-    options = _read("alfworld", Options, given)
+    options = read_options("alfworld", Options, given)
     if not path.is_dir():
         raise BadInput(f"{path}: no such folder. Give alfworld:PATH the folder that `alfworld-download` fills")
-    _need("alfworld", "alfworld")
+    need("alfworld", "alfworld")
     return open_games(
         "alfworld:Alfworld",
         {"folder": str(path.resolve())},
@@ -57,8 +54,8 @@ def open_alfworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextM
 
 
 def open_scienceworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
-    options = _read("scienceworld", ScienceOptions, given)
-    _need("scienceworld", "scienceworld")
+    options = read_options("scienceworld", ScienceOptions, given)
+    need("scienceworld", "scienceworld")
     if not shutil.which("java"):
         raise BadInput("ScienceWorld needs Java, and there is no `java` on the PATH")
     return open_games(
@@ -75,10 +72,10 @@ def open_scienceworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncCont
 
 
 def open_gym(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
-    options = _read("gym", GymOptions, given)
+    options = read_options("gym", GymOptions, given)
     if not path.parts:
         raise BadInput("gym: needs an environment, as in gym:ID or gym:MODULE:ID")
-    _need("gym", "gymnasium")
+    need("gym", "gymnasium")
     return open_games(
         "gym:Gym",
         {"id": str(path)} | options.model_dump(mode="json", include={"tasks", "threshold", "rejected", "arguments"}),
@@ -89,19 +86,6 @@ def open_gym(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManage
         traits=Traits(notes={name: given[name] for name in ("threshold", "rejected") if name in given}),
         variables=_words(options.env),
     )
-
-
-def _read(kind: str, model: type[_Options], given: Mapping[str, str]) -> _Options:
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        known = model.model_fields
-        raise BadInput(f"--option: {explain(error, known)}. The {kind} world takes {', '.join(known)}") from None
-
-
-def _need(extra: str, package: str) -> None:
-    if not find_spec(package):
-        raise BadInput(f"{extra}: needs the `{extra}` extra. In Forkyard's folder: pip install '.[{extra}]'")
 
 
 def _instructions(kind: str) -> str:

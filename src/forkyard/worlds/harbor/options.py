@@ -1,13 +1,11 @@
 """What `--option` can set."""
 
 import os
-from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record
 from forkyard.sandbox.spec import HOST
 
 
@@ -23,11 +21,3 @@ class Options(Record):
     def passed_on(self) -> dict[str, str]:
         """The variables of this machine that a task may ask for."""
         return {name: os.environ[name] for name in self.env.replace(",", " ").split() if name in os.environ}
-
-
-def read_options(given: Mapping[str, str]) -> Options:
-    try:
-        return Options.model_validate(given)
-    except ValidationError as error:
-        known = Options.model_fields
-        raise BadInput(f"--option: {explain(error, known)}. A harbor world takes {', '.join(known)}") from None

@@ -15,16 +15,17 @@ from forkyard.sandbox.sandbox import Sandboxes
 from forkyard.wire.sandboxes import open_sandboxes
 from forkyard.worlds.harbor.episode import SHELL, Attempt
 from forkyard.worlds.harbor.grading import Grader
-from forkyard.worlds.harbor.options import Options, read_options
+from forkyard.worlds.harbor.options import Options
 from forkyard.worlds.harbor.prepare import prepare
 from forkyard.worlds.harbor.starts import Starts
 from forkyard.worlds.harbor.tasks import read_tasks
+from forkyard.worlds.options import read_options
 
 
 @asynccontextmanager
 async def open_tasks(path: Path, options: Mapping[str, str]) -> AsyncIterator["HarborWorld"]:
     async with AsyncExitStack() as stack:
-        yield HarborWorld(path.resolve(), read_options(options), stack)
+        yield HarborWorld(path.resolve(), read_options("harbor", Options, options), stack)
 
 
 class HarborWorld:

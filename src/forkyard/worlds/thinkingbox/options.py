@@ -1,15 +1,14 @@
 """What `--option` can set, and the two conditions that a report must state: the search and the clock."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record
 
 TYPESENSE = ("127.0.0.1", 8108)  # fixed in the dataset's servers
 BENCH_STORY = datetime(2025, 10, 1, 13, tzinfo=UTC)
@@ -42,14 +41,6 @@ class Options(Record):
             return (_moment(stated[1]) if (stated := _STATED_TIME.search(instructions)) else BENCH_STORY).timestamp()
         except ValueError:
             return BENCH_STORY.timestamp()
-
-
-def read_options(given: Mapping[str, str]) -> Options:
-    try:
-        return Options.model_validate(given)
-    except ValidationError as error:
-        known = Options.model_fields
-        raise BadInput(f"--option: {explain(error, known)}. A thinkingbox world takes {', '.join(known)}") from None
 
 
 def uses_typesense(options: Options) -> bool:

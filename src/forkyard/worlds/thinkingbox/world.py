@@ -12,6 +12,7 @@ from forkyard.core.errors import PermanentError
 from forkyard.core.messages import Message
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
+from forkyard.worlds.options import read_options
 from forkyard.worlds.thinkingbox.dataset import Dataset, Script, ThinkingBoxTask
 from forkyard.worlds.thinkingbox.environment import Environment, content_hash
 from forkyard.worlds.thinkingbox.episode import Attempt
@@ -19,14 +20,14 @@ from forkyard.worlds.thinkingbox.forks import Template, inside
 from forkyard.worlds.thinkingbox.formats import merge
 from forkyard.worlds.thinkingbox.grading import Grader
 from forkyard.worlds.thinkingbox.history import as_messages, calls_in
-from forkyard.worlds.thinkingbox.options import Options, read_options, uses_typesense
+from forkyard.worlds.thinkingbox.options import Options, uses_typesense
 from forkyard.worlds.thinkingbox.servers import Launcher, open_session, python_arguments
 from forkyard.worlds.thinkingbox.tools import Offer, offers
 
 
 @asynccontextmanager
 async def open_dataset(path: Path, options: Mapping[str, str]) -> AsyncIterator["ThinkingBoxWorld"]:
-    settings = read_options(options)
+    settings = read_options("thinkingbox", Options, options)
     async with AsyncExitStack() as stack:
         yield ThinkingBoxWorld(Dataset(path, settings), settings, stack)
 

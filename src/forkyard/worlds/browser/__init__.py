@@ -1,0 +1,1 @@
+"""Worlds that are played in Chromium, by pointer and keyboard."""

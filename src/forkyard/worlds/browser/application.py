@@ -1,0 +1,119 @@
+"""A web application in a database world's folder. Each attempt has its own process and rows, which are graded."""
+
+import asyncio
+import os
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from forkyard.core.episodes import RowChange
+from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.messages import ToolCall
+from forkyard.core.tasks import Traits
+from forkyard.core.text import hide, hide_addresses
+from forkyard.sandbox.guard import process_group
+from forkyard.worlds.browser.actions import TOOLS
+from forkyard.worlds.browser.chromium import Chromium
+from forkyard.worlds.browser.episode import HASHES, brief
+from forkyard.worlds.browser.options import SiteOptions
+from forkyard.worlds.browser.window import Site, Window, open_window
+from forkyard.worlds.database.backend import Result
+from forkyard.worlds.database.copies import Copy, Host, open_host
+from forkyard.worlds.database.settings import read_settings
+from forkyard.worlds.database.tasks import DatabaseTask
+from forkyard.worlds.database.world import DatabaseInstance, DatabaseWorld, Start
+from forkyard.worlds.workers import minimal_environment
+
+ALIAS = "http://app"  # what the agent sees, whichever port its attempt has
+
+
+@asynccontextmanager
+async def open_application(folder: Path, options: SiteOptions, chromium: Chromium) -> AsyncIterator[DatabaseWorld]:
+    if not (settings := read_settings(folder)).server:
+        raise BadInput(f"{folder}: world.yaml needs `server`, the command that starts the application on $PORT")
+    async with open_host(folder, settings) as host:
+        world = _Application(host, folder, options, chromium)
+        try:
+            yield world
+        finally:
+            await world.close()
+
+
+class _Application(DatabaseWorld):
+    def __init__(self, host: Host, folder: Path, options: SiteOptions, chromium: Chromium) -> None:
+        super().__init__(host, folder, TOOLS)
+        self.options, self.chromium = options, chromium
+        self.hashes |= host.server_hashes(TOOLS) | HASHES
+        self.traits = Traits(
+            notes={k: v for k, v in options.notes.items() if k not in ("judged", "split")}, quick_idle=False
+        )
+
+    @asynccontextmanager
+    async def instance(self, task: DatabaseTask, start: Start) -> AsyncIterator[DatabaseInstance]:
+        async with _Browsed(self.host, start.origin, start.setup) as copy:
+            window = await copy.browse(self.options, self.chromium)
+            instance = DatabaseInstance(self, task, start, copy)
+            instance.briefing = await brief(window, task.id, task.query, self.briefing.instructions)
+            await copy.late_changes()  # what the application writes as it starts is not the agent's doing
+            yield instance
+
+
+class _Browsed(Copy):
+    window: Window
+    rows_suffice = False
+
+    async def browse(self, options: SiteOptions, chromium: Chromium) -> Window:
+        async with self.host.starting:
+            address = await _start(self.host, self.host.backend.url(await self.state()), self)
+        site = Site(
+            f"http://{address}/{options.start.lstrip('/')}", (address, *options.allow), (f"http://{address}", ALIAS)
+        )
+        self.window = await self.enter_async_context(open_window(chromium, site))
+        return self.window
+
+    async def call(self, call: ToolCall, seed: str) -> Result:
+        seen = await self.window.act(call)
+        text = hide_addresses(hide(seen.text, self.host.secrets))
+        return Result(seen.model_copy(update={"text": text}), await self._changes(call.arguments))
+
+    async def late_changes(self) -> tuple[RowChange, ...]:
+        return await self._changes({})
+
+
+async def _start(host: Host, database: str, stack: AsyncExitStack) -> str:
+    """Its host and port, once it listens. It ends with `stack`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    variables = minimal_environment(host.settings.env)
+    variables["PATH"] = f"{variables.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
+    variables |= {"DATABASE_URL": database, "FORKYARD_NOW": host.settings.now.isoformat(), "PORT": str(port)}
+    command = [word.replace("$PORT", str(port)) for word in host.settings.server]
+    log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=host.folder,
+            env=variables,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise AttemptError(f"the application does not start: {command[0]}: {error.strerror}") from None
+    stack.push_async_callback(process.wait)
+    stack.enter_context(process_group(process.pid))
+    deadline = time.monotonic() + host.settings.start_timeout
+    while process.returncode is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+        await asyncio.sleep(0.02)
+    said = hide_addresses(hide(os.pread(log.fileno(), 1 << 20, 0).decode(errors="replace"), host.secrets))[-2000:]
+    fault = (
+        "did not listen on $PORT in time" if process.returncode is None else f"ended with status {process.returncode}"
+    )
+    raise AttemptError(f"the application {fault}: {said.strip()}")

@@ -1,0 +1,67 @@
+"""One attempt in a browser, whatever grades it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
+from forkyard.core.errors import AttemptError
+from forkyard.core.protocols import Judge
+from forkyard.core.records import digest
+from forkyard.core.text import shorten
+from forkyard.worlds.browser.actions import TOOLS
+from forkyard.worlds.browser.window import Window
+
+INSTRUCTIONS = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8").strip()
+HASHES = {"instructions": digest([INSTRUCTIONS, [tool.model_dump() for tool in TOOLS]])}
+
+
+async def brief(window: Window, task: str, query: str, policy: str = "") -> Briefing:
+    first = await window.look()
+    return Briefing(
+        task=task,
+        instructions=f"{INSTRUCTIONS}\n\n{policy}".strip(),
+        tools=TOOLS,
+        query=f"{query}\n\n{first.text}",
+        images=first.images,
+        keep_images=window.options.screenshots,
+    )
+
+
+@dataclass
+class Attempt:
+    briefing: Briefing
+    window: Window
+    reopen: Callable[[], AbstractAsyncContextManager["Attempt"]]
+    grader: Callable[[Sequence[Step], Judge | None], Awaitable[Verdict]]
+    is_over: Callable[[], Awaitable[bool]] | None = None  # by the page's own word
+    history: list[Exchange] = field(default_factory=list)
+
+    async def step(self, action: Action) -> Observation:
+        if isinstance(action, Reply):
+            observation = Observation(ended_by="agent", answerable=True)
+        elif self.is_over and await self.is_over():
+            observation = Observation(text="The task is over.", rejected=True, ended_by="world")
+        else:
+            observation = await self.window.act(action)
+            if self.is_over and await self.is_over():
+                observation = Observation(text="The task is over.", ended_by="world")
+        self.history.append(Exchange(action=action, observation=observation))
+        return observation
+
+    @asynccontextmanager
+    async def fork(self) -> AsyncIterator["Attempt"]:
+        """A page's memory cannot be copied, so the actions are repeated. A live site hears them again."""
+        history = list(self.history)
+        async with self.reopen() as child:
+            for number, then in enumerate(history):
+                if not (now := await child.step(then.action)).same_as(then.observation):
+                    raise AttemptError(
+                        f"the attempt cannot be forked, as the page does not replay the same way: step {number} gave "
+                        f"{shorten(then.observation.text)!r}, and now gives {shorten(now.text)!r}"
+                    )
+            yield child
+
+    async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
+        return await self.grader(steps, judge)

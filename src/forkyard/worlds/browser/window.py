@@ -1,0 +1,186 @@
+"""One episode's tabs: acting on them, showing them, and telling the site's faults from the agent's."""
+
+import asyncio
+import base64
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from playwright.async_api import Dialog, Error, Page, Request, Response
+
+from forkyard.core.episodes import Observation
+from forkyard.core.errors import AttemptError, ToolError
+from forkyard.core.messages import ToolCall
+from forkyard.core.text import encodable, shorten
+from forkyard.worlds.browser import hosts
+from forkyard.worlds.browser.actions import Done, read_call
+from forkyard.worlds.browser.chromium import Chromium, cause_of
+from forkyard.worlds.browser.options import Options
+
+_DOWN = (502, 503, 504)
+_QUIET, _BUSIEST = 0.06, 3  # seconds without a request that count as settled, and the longest wait for those
+_TREE = 20_000  # characters
+
+
+class Site(NamedTuple):
+    start: str
+    hosts: tuple[str, ...] = ()
+    alias: tuple[str, str] = ("", "")  # an address that differs in each attempt, and what the agent sees in its place
+
+
+@asynccontextmanager
+async def open_window(chromium: Chromium, site: Site) -> AsyncIterator["Window"]:
+    async with chromium.blank_page(site.hosts) as page:
+        window = Window(page, site, chromium.options)
+        await window.expect_up(page)
+        yield window
+
+
+class Window:
+    def __init__(self, page: Page, site: Site, options: Options) -> None:
+        self.page, self.context, self.site, self.options = page, page.context, site, options
+        self._notes, self._requests, self._busy = list[str](), set[Request](), 0.0
+        self._trouble: str | None = None  # a page did not load since the last look
+        self.context.on("page", self._opened)
+        self.context.on("dialog", self._dialog)
+        self.context.on("request", self._began)
+        self.context.on("response", self._answered)
+        self.context.on("requestfinished", self._ended)
+        self.context.on("requestfailed", self._ended)
+
+    @property
+    def tabs(self) -> list[Page]:
+        return self.context.pages
+
+    def inside(self, point: list[float]) -> tuple[float, float]:
+        if not (0 <= point[0] < self.options.width and 0 <= point[1] < self.options.height):
+            raise ToolError(f"the point is outside the window, which is {self.options.width} by {self.options.height}")
+        return point[0], point[1]
+
+    async def visit(self, typed: str) -> None:
+        url, (real, shown) = typed.strip() if "://" in typed else f"https://{typed.strip()}", self.site.alias
+        if shown and (url.rstrip("/") + "/").startswith(shown + "/"):
+            url = real + url.removeprefix(shown)
+        try:
+            fit = urlsplit(url).scheme in ("http", "https") and hosts.allows(self.site.hosts, url)
+        except ValueError:
+            raise ToolError("that is not an address") from None
+        if not fit:
+            raise ToolError(hosts.REFUSAL)
+        try:
+            await self.page.goto(url, wait_until="domcontentloaded")
+        except Error as error:
+            self._trouble = cause_of(error)
+            raise ToolError(f"the address does not open: {self._trouble}") from None
+
+    async def back(self) -> None:
+        session = await self.context.new_cdp_session(self.page)
+        history = await session.send("Page.getNavigationHistory")
+        if all(entry["url"] == "about:blank" for entry in history["entries"][: history["currentIndex"]]):
+            raise ToolError("there is no page before this one")
+        try:
+            await self.page.go_back(wait_until="commit")
+        except Error as error:
+            self._trouble = cause_of(error)
+
+    async def expect_up(self, page: Page) -> None:
+        """Open the task's first page, which the agent did not choose."""
+        try:
+            response = await page.goto(self.site.start, wait_until="domcontentloaded")
+        except Error as error:
+            raise AttemptError(f"the site is down: {self._aliased(cause_of(error))}") from None
+        if response and (response.status >= 500 or response.status == 429):
+            raise AttemptError(f"the site is down: its first page answers {response.status}")
+        if urlsplit(page.url).scheme != "file" and not hosts.allows(self.site.hosts, page.url):
+            raise AttemptError(f"the site leads to {urlsplit(page.url).netloc}, which is not on the allow-list")
+
+    async def act(self, call: ToolCall) -> Observation:
+        try:
+            if isinstance(act := read_call(call), Done):
+                return Observation(direct=act.response, ended_by="agent")
+            # A script that never yields would hold the pointer and the keyboard for ever.
+            await asyncio.wait_for(act.do(self), 2 * self.options.timeout + getattr(act, "seconds", 0))
+        except ToolError as error:
+            return (await self.look(f"Error: {str(error).rstrip('.')}.")).model_copy(update={"rejected": True})
+        except (Error, TimeoutError) as error:
+            if not (self.page.is_closed() and self.tabs) and "context was destroyed" not in str(error):
+                raise AttemptError(
+                    f"the browser failed at {call.name}: {shorten(str(error)) or 'it timed out'}"
+                ) from None
+        self._busy = time.monotonic()
+        return await self.look()
+
+    async def look(self, feedback: str = "") -> Observation:
+        """The page, once it has settled."""
+        for retries in (2, 1, 0):
+            try:
+                await self._settle()
+                return await asyncio.wait_for(self._shown(feedback), 2 * self.options.timeout)
+            except (Error, TimeoutError) as error:  # most often, the page was replaced meanwhile
+                if not retries or isinstance(error, TimeoutError):
+                    raise AttemptError(f"the page cannot be shown: {shorten(str(error)) or 'it hangs'}") from None
+        raise AssertionError
+
+    async def _settle(self) -> None:
+        began = time.monotonic()
+        while (now := time.monotonic()) - began < self.options.timeout:
+            loading = any(request.is_navigation_request() for request in self._requests)
+            if not loading and (now - began > _BUSIEST or not (self._requests or now - self._busy < _QUIET)):
+                break
+            await asyncio.sleep(0.01)
+        else:
+            self._trouble = "a page does not load"
+        if self._trouble and self.site.hosts:  # whose fault it is shows on the first page
+            current, probe = self.page, await self.context.new_page()
+            await self.expect_up(probe)
+            await probe.close()
+            self.page, self._trouble = current, None
+        if self.page.is_closed():
+            self.page = self.tabs[-1] if self.tabs else await self.context.new_page()
+
+    async def _shown(self, feedback: str) -> Observation:
+        page, lines = self.page, [feedback, *self._notes[:5]]
+        lines.append(f"Window: {self.options.width} by {self.options.height}.")
+        for number, tab in enumerate(self.tabs):
+            title, address = shorten(await tab.title(), 100), "" if tab.url.startswith("file:") else shorten(tab.url)
+            lines.append(f"Tab {number}{' (current)' * (tab is page)}: {title} {address}".strip())
+        if self.options.tree:
+            lines.append(shorten(await page.aria_snapshot(boxes=True), _TREE))
+        shots = [base64.b64encode(await page.screenshot()).decode()] if self.options.screenshots else []
+        self._notes.clear()
+        text = encodable(self._aliased("\n".join(filter(None, lines))))
+        return Observation(text=text, images=tuple(f"data:image/png;base64,{shot}" for shot in shots))
+
+    def _aliased(self, text: str) -> str:
+        return text.replace(*self.site.alias)
+
+    def _opened(self, page: Page) -> None:
+        self.page, self._busy = page, time.monotonic()
+
+    async def _dialog(self, dialog: Dialog) -> None:
+        self._notes.append(f"A dialog was accepted: {shorten(dialog.message)}")
+        with suppress(Error):
+            await dialog.accept(dialog.default_value)
+
+    def _began(self, request: Request) -> None:
+        if not request.url.startswith("file:") or request.is_navigation_request():
+            self._requests.add(request)
+
+    def _answered(self, response: Response) -> None:
+        if response.status in _DOWN and hosts.allows(self.site.hosts, response.url):
+            self._trouble = f"it answers {response.status}"
+
+    def _ended(self, request: Request) -> None:
+        if request in self._requests and not request.url.startswith("file:"):
+            self._busy = time.monotonic()
+        self._requests.discard(request)
+        if request.failure and "ABORTED" not in request.failure and request.url.startswith("http"):
+            if hosts.allows(self.site.hosts, request.url):
+                own = (
+                    request.is_navigation_request() or urlsplit(request.url).netloc == urlsplit(self.site.start).netloc
+                )
+                self._trouble = request.failure if own else self._trouble
+            elif request.is_navigation_request() and request.frame.parent_frame is None:
+                self._notes.append(hosts.REFUSAL)
