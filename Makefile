@@ -2,15 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
 
-.PHONY: demo test test-slow test-verl test-harnesses lint bench
+.PHONY: demo test test-slow test-verl test-harnesses test-recipes lint bench
 
 demo: $(READY)
 	$(BIN)/forkyard eval orders --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \
 		--split test -k 3 --max-steps 4 --max-tokens 24 --concurrency 32
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow and not recipes"
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow --ignore tests/agents/harness
@@ -18,9 +19,11 @@ test-slow: $(READY)
 test-verl: $(READY) .venv-verl/.ready
 	FORKYARD_VERL_PYTHON=$(CURDIR)/.venv-verl/bin/python $(BIN)/pytest -n 2 tests/train/test_verl.py
 
-test-harnesses: $(READY)
-	npm install --prefix .harnesses --no-save --no-audit @openai/codex@0.177.3 @earendil-works/pi-coding-agent@1.10.0
-	PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH" $(BIN)/pytest -m slow tests/agents/harness
+test-harnesses: $(READY) .harnesses
+	$(HARNESSES) $(BIN)/pytest -m slow tests/agents/harness
+
+test-recipes: $(READY) .harnesses
+	$(HARNESSES) $(BIN)/pytest -m recipes
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -41,3 +44,6 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-verl
 	.venv-verl/bin/pip install $(shell grep '^torch==' constraints.txt) verl==0.9.1 --editable '.[verl]'
 	touch $@
+
+.harnesses:
+	npm install --prefix $@ --no-save --no-audit @openai/codex@0.177.3 @earendil-works/pi-coding-agent@1.10.0

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from forkyard.improve.reshape.loop import reshape as reshape
     from forkyard.improve.reshape.records import Aim as Aim
     from forkyard.improve.skills.study import skills as skills
+    from forkyard.improve.synthesize.accepting import accept as accept
+    from forkyard.improve.synthesize.loop import synthesize as synthesize
     from forkyard.layers.files import read_layers as read_layers
     from forkyard.measure.blame import blame as blame
     from forkyard.measure.checks import check as check
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from forkyard.sandbox.sandbox import Sandbox as Sandbox
     from forkyard.sandbox.spec import Limits as Limits
     from forkyard.stages.training import run_recipe as run_recipe
+    from forkyard.train.rerank import rerank as rerank
     from forkyard.wire.sandboxes import open_sandboxes as open_sandboxes
     from forkyard.worlds.database.toolkit import Database as Database
     from forkyard.worlds.database.toolkit import tool as tool
@@ -53,6 +56,8 @@ _HOMES = {
     "improve.reshape.loop": ["reshape"],
     "improve.reshape.records": ["Aim"],
     "improve.skills.study": ["skills"],
+    "improve.synthesize.accepting": ["accept"],
+    "improve.synthesize.loop": ["synthesize"],
     "layers.files": ["read_layers"],
     "measure.blame": ["blame"],
     "measure.checks": ["check"],
@@ -67,6 +72,7 @@ _HOMES = {
     "sandbox.sandbox": ["Sandbox"],
     "sandbox.spec": ["Limits"],
     "stages.training": ["run_recipe"],
+    "train.rerank": ["rerank"],
     "wire.sandboxes": ["open_sandboxes"],
     "worlds.database.toolkit": ["Database", "tool"],
     "worlds.registry": ["open_world"],

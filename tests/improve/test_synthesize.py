@@ -1,0 +1,138 @@
+"""The designer's replies here are model-written, and scripted. They test the plumbing and the sieve."""
+
+import json
+import shutil
+
+import pytest
+from support import call, forkyard, service, solution, write_world
+
+from forkyard import BadInput, ModelSettings, Plan, accept, evaluate, open_world, run_recipe, synthesize
+from forkyard.core.errors import CheckFailed
+from forkyard.improve.synthesize.records import Order
+from forkyard.worlds.registry import BUNDLED
+
+
+def task(query, *calls, **more):
+    return json.dumps({"query": query, "solution": solution(*calls), **more})
+
+
+REPLIES = {
+    "Drop the standup.": [
+        json.dumps({"look": [{"tool": "list_events"}]}),
+        task("Drop the standup.", call("list_events"), call("cancel_event", id=1)),
+    ],
+    "Bin my scratch file.": [
+        task("Delete old/scratch.txt.", call("delete_file", path="scratch.txt")),
+        task("Delete old/scratch.txt.", call("delete_file", path="old/scratch.txt")),
+    ],
+    "No standup today.": [task("No standup today, please remove it.", call("cancel_event", id=1))],
+    "Thank Cho.": [
+        task('Thank cho@acme.test; the subject is "Thanks".', call("send_mail", to="cho@acme.test", subject="Thanks"))
+    ],
+    "Show my files.": [task("Show my files.", call("list_files"))],
+    "Order a pizza.": [json.dumps({"drop": "No tool orders food."})],
+    "Sing.": ["La la la."],
+}
+
+
+def designer(request):
+    asked = [message["content"] for message in request["messages"]]
+    if request["model"] == "agent":
+        return "I would rather not."
+    if len(asked) == 1:
+        return "- Drop the standup." if "<conversation>" in asked[0] else "\n".join(f"- {idea}" for idea in REPLIES)
+    idea = next(text for text in asked if text in REPLIES)
+    return REPLIES[idea][min((len(asked) - asked.index(idea)) // 2, len(REPLIES[idea]) - 1)]
+
+
+@pytest.fixture
+def model(endpoint):
+    endpoint.respond = designer
+    return lambda name: ModelSettings(name=f"openai/{name}", base_url=endpoint.url)
+
+
+async def test_only_new_and_sound_tasks_are_kept(model, endpoint, tmp_path):
+    plan, order = Plan(world="office", model=model("agent")), Order(count=7, attempts=2)
+    result = await synthesize(plan, tmp_path, model("designer"), order)
+    assert [c.fate for c in result.candidates] == [
+        "kept",
+        "kept",
+        "duplicate",
+        "overlap",
+        "invalid",
+        "withdrawn",
+        "invalid",
+    ]
+    assert [(c.revisions, c.passed, c.attempts) for c in result.candidates[:2]] == [(0, 0, 2), (1, 0, 2)]
+    assert "mail-thanks" in result.candidates[3].reason and "idle agent passes" in result.candidates[4].reason
+    told = json.dumps([request["messages"] for request in endpoint.requests if request["model"] == "designer"])
+    assert all(text in told for text in ("Dentist", "There is no such file", "I would rather not"))
+    async with open_world("office", {"add_tasks": result.file}) as world:
+        assert len(world.tasks) == 26
+        assert not [task.id for task in world.tasks if task.split == "test" and json.dumps(task.query)[1:-1] in told]
+    calls = len(endpoint.requests)
+    assert await synthesize(plan, tmp_path, model("designer"), order) == result and len(endpoint.requests) == calls
+
+
+def test_real_conversations_become_tasks_of_a_served_world(model, endpoint, tmp_path):
+    said = [{"role": "user", "content": [{"type": "text", "text": "skip the standup pls"}]}]
+    (logs := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": said}), encoding="utf-16")
+    with service("--world", "office") as served:
+        options = "--designer-model", "openai/designer", "--designer-base-url", endpoint.url, "--conversations", logs
+        assert (
+            "Synthesized 1 task" in forkyard("synthesize", served.address, *options, "--out", tmp_path / "new").stdout
+        )
+        checked = forkyard("check", served.address, "-o", f"add_tasks={tmp_path / 'new' / 'tasks.jsonl'}")
+    assert "25 tasks, 0 problems" in checked.stdout and "skip the standup pls" in str(endpoint.requests[0])
+
+
+async def test_a_recipe_stops_if_no_task_is_valid(make_recipe, endpoint, tmp_path):
+    endpoint.respond = lambda request: "- Sing."
+    recipe = make_recipe(synthesize={"designer": {"name": "openai/d", "base_url": endpoint.url}, "count": 1})
+    with pytest.raises(CheckFailed, match="no valid task was written"):
+        await run_recipe(recipe, tmp_path / "out")
+
+
+async def test_a_world_that_takes_no_tasks_and_an_out_that_is_a_world_are_refused(model, tmp_path):
+    with pytest.raises(BadInput, match="graded by its database"):
+        await synthesize(Plan(world="repairs"), tmp_path / "a", model("designer"), Order())
+    with pytest.raises(BadInput, match="holds a world"):
+        await synthesize(
+            Plan(world="office"), shutil.copytree(BUNDLED / "office", tmp_path / "w"), model("designer"), Order()
+        )
+
+
+OTHER = "# Another.\n- id: b\n  query: Other.\n  solution: []\n  says: [x]\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- id: a\n  query: Add one.\n  solution:\n    - tool: sql\n      arguments: {query: select 1}\n  tags: [t]\n",
+        "- id: a\n  query: Add one.\n  solution:\n  - tool: sql\n    arguments:\n      query: |\n        select 1\n\n",
+        "- {id: a, solution: [], query: Add one.}\n",
+        "- id: a\n  query: Add one.\n  expect: select count(*) from t\n  may_change: t\n",
+    ],
+)
+async def test_an_episode_becomes_the_solution_and_the_rest_of_the_file_stays(text, endpoint, tmp_path):
+    folder, insert = write_world(tmp_path / "w", tasks=f"# Mine.\n{text}{OTHER}"), "insert into t (v) values ('é: #1')"
+    replies = iter([call("sql", query="nonsense"), call("sql", query=insert), "Done."])
+    endpoint.respond = lambda request: next(replies) if "Add one" in str(request) else "Hello."
+    await evaluate(
+        Plan(world=str(folder), model=ModelSettings(name="openai/a", base_url=endpoint.url), tasks=("a",)),
+        tmp_path / "run",
+    )
+    await accept(tmp_path / "run", "a", 0)
+    async with open_world(folder) as world:
+        assert [call.arguments["query"] for call in world.tasks[0].solution] == [insert]
+    assert (now := (folder / "tasks.yaml").read_text()).startswith("# Mine.\n") and now.endswith(OTHER)
+
+
+def test_an_episode_that_would_break_the_task_is_not_accepted(tmp_path):
+    folder = shutil.copytree(BUNDLED / "office", tmp_path / "w")
+    forkyard("eval", folder, "--agent", "idle", "--task", "add-gym", "--out", tmp_path / "run")
+    assert "idle agent passes" in forkyard("accept", tmp_path / "run", "--task", "add-gym", status=1).stderr
+    assert (folder / "tasks.jsonl").read_bytes() == (BUNDLED / "office" / "tasks.jsonl").read_bytes()
+    forkyard("eval", folder, "--agent", "solution", "--task", "add-gym", "--out", tmp_path / "right")
+    assert "add_event" in forkyard("accept", tmp_path / "right", "--task", "add-gym").stdout
+    assert "24 tasks, 0 problems" in forkyard("check", folder).stdout
