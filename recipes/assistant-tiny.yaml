@@ -6,8 +6,8 @@ agent: ["codex:small", "pi:small"]
 synthesize:
   designer: {name: hf/HuggingFaceTB/SmolLM2-360M-Instruct, max_tokens: 96, temperature: 0.5}
   model: {name: hf/HuggingFaceTB/SmolLM2-135M-Instruct, max_tokens: 24}
-  count: 6
-  revisions: 1
+  count: 10
+  revisions: 0
   attempts: 1
 max_steps: 2
 max_sequence: 4096

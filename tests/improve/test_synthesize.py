@@ -27,7 +27,10 @@ REPLIES = {
     ],
     "No standup today.": [task("No standup today, please remove it.", call("cancel_event", id=1))],
     "Thank Cho.": [
-        task('Thank cho@acme.test; the subject is "Thanks".', call("send_mail", to="cho@acme.test", subject="Thanks"))
+        task(
+            'Thank cho@acme.test; the subject is "Thanks".',
+            call("send_mail", to="cho@acme.test", subject="Thanks", body="Ta"),
+        )
     ],
     "Show my files.": [task("Show my files.", call("list_files"))],
     "Order a pizza.": [json.dumps({"drop": "No tool orders food."})],

@@ -63,3 +63,26 @@ def test_a_recipe_runs_through_verls_classes(make_recipe, coin, tmp_path, endpoi
 def test_the_driver_bounds_verls_refills(make_recipe, tmp_path):
     recipe = make_recipe({"max_refills": 2}, world=tiny.coin_world(tmp_path / "hard", "never"), **CLUSTER)
     assert "no contrast" in on_cpu("train", recipe, "--out", tmp_path / "out", status=1).stderr
+
+
+def test_verl_accepts_the_three_recipes(tmp_path):
+    stages = []
+    for name in ("swe", "browser", "assistant"):
+        dry = forkyard(
+            "train", Path(__file__).parents[2] / "recipes" / f"{name}.yaml", "--dry-run", "--json", cwd=tmp_path
+        )
+        stages += [stage for stage in json.loads(dry.stdout)["stages"] if stage["command"]]
+    configs = json.loads(on_cpu("accept", input=json.dumps({"stages": stages})).stdout.splitlines()[-1])
+    taught = configs[2]["distillation"]
+    assert len(configs) == 8 and taught["enabled"] and taught["distillation_loss"]["loss_mode"] == "k1"
+
+
+def test_verls_loops_balance_a_group_and_add_the_rubric(make_recipe, tmp_path, endpoint):
+    endpoint.respond = lambda request: '{"tidy": 0.5}'
+    (rubric := tmp_path / "rubric.yaml").write_text("- {name: tidy, question: Is it tidy}")
+    stage = {"steps": 2, "balance": {"budget": 8, "stride": 8, "band": [0.5, 0.5]}, "rubric": rubric.name}
+    recipe = make_recipe(stage, judge_model={"name": "openai/j", "base_url": endpoint.url}, **CLUSTER)
+    on_cpu("train", recipe, "--out", out := tmp_path / "out")
+    for entry in read_log(out / "1-grpo"):
+        assert (entry["loss"], entry["rubric"], entry["groups_usable"]) == (1.25, 0.5, 2)
+        assert entry["attempts"] == 8 * entry["groups_drawn"]

@@ -35,6 +35,7 @@ def configure(module, overrides):
     if "ppo" in module:
         validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
         omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+        omega_conf_to_dataclass(config.distillation)
     return config
 
 
@@ -97,6 +98,7 @@ async def ppo(config):
     async def play(rows, step):
         batch = verl.DataProto.from_single_dict(collate_fn(rows), meta_info={"validate": trainer.val_only})
         batch.non_tensor_batch["uid"] = np.array([uuid.uuid4().hex] * len(rows), dtype=object)
+        batch.non_tensor_batch["session_id"] = np.arange(len(rows))
         batch.non_tensor_batch["global_steps"] = np.array([step] * len(rows))
         return (await worker.generate_sequences(batch)).batch
 
@@ -109,8 +111,11 @@ async def ppo(config):
             gaps = []
             while len(gaps) < config.data.train_batch_size:  # as in verl, nothing bounds this
                 batch = await play([next(draws)] * config.actor_rollout_ref.rollout.n, step)
-                gaps += [server.disagreement(batch)] if batch["rm_scores"].sum(1).std() > 0 else []
-            logger.log({"training/rollout_probs_diff_mean": max(gaps)}, step)
+                gaps += [server.disagreement(batch)] if batch["rm_scores"].sum(1).floor().std() > 0 else []
+            # The highest reward stands where the loss would, for a test to read.
+            logger.log(
+                {"training/rollout_probs_diff_mean": max(gaps), "actor/pg_loss": batch["rm_scores"].max().item()}, step
+            )
     save(config.actor_rollout_ref.model, trainer.default_local_dir, step, "actor")
 
 

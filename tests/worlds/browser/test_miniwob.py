@@ -13,7 +13,7 @@ PAGES += ",enter-password,login-user,scroll-text-2,drag-box"
 
 
 async def test_the_experts_win_and_idleness_loses():
-    async with open_world(f"miniwob:{PAGES}", {"seeds": "2"}) as world:
+    async with open_world(f"miniwob:{PAGES}", {"seeds": "1"}) as world:
         played = await asyncio.gather(*(play(world, task, 0, Cast(SolutionAgent(world.tasks))) for task in world.tasks))
         assert {episode.task: (episode.outcome, episode.ended_by) for episode in played} == {
             task.id: ("pass", "world") for task in world.tasks

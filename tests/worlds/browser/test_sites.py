@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,7 +19,7 @@ from forkyard.worlds.browser.hosts import allows, hosts_of
 
 pytestmark = pytest.mark.slow
 HOME = """<title>Home</title><body style="margin: 0; height: 5000px" onscroll="document.title = 'at ' + scrollY">
-<style>body > * {{ display: block; box-sizing: border-box; width: 300px; height: 50px }}</style>
+<style>a, input, div {{ display: block; user-select: none; box-sizing: border-box; width: 300px; height: 50px }}</style>
 <a href=/next>Next</a>
 <input value=old oninput="document.title = 'typed ' + value">
 <div onmouseover="document.title = 'hovered'" ondblclick="alert('twice')"></div>
@@ -52,12 +53,14 @@ def site(other=""):
 
 @pytest.fixture
 async def web(tmp_path):
-    with site() as other, ExitStack() as stack:
+    with site() as other, ExitStack() as stack, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{deaf.getsockname()[1]}"
         own = stack.enter_context(site(other.url))
-        line = {"web_name": "Own", "id": "Own--0", "ques": "Find the next page.", "web": own.url}
+        line = {"web_name": "Own", "id": "Own--0", "ques": "Find the next page.", "web": own.url, "allow": closed}
         (path := tmp_path / "tasks.jsonl").write_text(json.dumps(line))
         async with open_world(f"browser:{path}", {"width": "400", "height": "400"}) as world:
-            world.own, world.other, world.stop = own, other, stack.close
+            world.own, world.other, world.closed, world.stop = own, other, closed, stack.close
             yield world
 
 
@@ -100,7 +103,7 @@ async def test_the_agents_mistakes_are_rejected_steps_and_other_hosts_hear_nothi
             (call("clik"), "did you mean 'click'"),
             (call("goto_url", url=web.other.url), "allow-list"),
             (call("goto_url", url="http://[bad"), "not an address"),
-            (call("goto_url", url=web.own.url.replace("http", "https")), "does not open"),
+            (call("goto_url", url=f"http://{web.closed}"), "does not open"),
         ]:
             assert (seen := await page.step(action)).rejected and cause in seen.text, seen.text
         await page.step(call("goto_url", url=web.own.url))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from forkyard.agents.builtin import SolutionAgent
+from forkyard.agents.builtin import IdleAgent
+from forkyard.core.episodes import Verdict
 from forkyard.core.protocols import World
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
@@ -19,7 +20,7 @@ _ALIKE = 0.9  # of two queries' words, in order
 class Print(NamedTuple):
     task: Task
     words: list[str]
-    effect: str | None  # a hash of the rows that its solution changes and of what it says
+    effect: str | None  # a hash of the rows that it asks for, or else of the facts
 
     def repeats(self, other: "Print") -> bool:
         """Near the words of an evaluation task is enough. Among training tasks, one changed name makes a new one."""
@@ -32,12 +33,12 @@ async def prints(world: World, tasks: Sequence[Task]) -> list[Print]:
     found = {}
 
     async def one(task: Task) -> None:
-        episode = await play(world, task, 0, Cast(SolutionAgent([task]), max_steps=1000))
-        rows = [
-            change.model_dump(include={"table", "before", "after"}) for e in episode.exchanges for change in e.changes
-        ]
-        effect = [sorted(map(digest, rows)), [] if rows else sorted(fact.casefold() for fact in task.says)]
-        found[task.id] = Print(task, re.findall(r"\w+", task.query.casefold()), digest(effect) if any(effect) else None)
+        verdict = (await play(world, task, 0, Cast(IdleAgent()))).verdict or Verdict()  # it lacks just what is asked
+        rows = sorted(digest([row.table, row.key, row.expected]) for row in verdict.differences)
+        facts = sorted(fact.casefold() for fact in task.says) if task.solution and not task.never else []  # no refusal
+        found[task.id] = Print(
+            task, re.findall(r"\w+", task.query.casefold()), digest(rows or facts) if rows or facts else None
+        )
 
     await each(tasks, one, 8)
     return [found[task.id] for task in tasks]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from playwright.async_api import Dialog, Error, Page, Request, Response
+from playwright.async_api import TimeoutError as PageTimeout
 
 from forkyard.core.episodes import Observation
 from forkyard.core.errors import AttemptError, ToolError
@@ -73,6 +74,8 @@ class Window:
             await self.page.goto(url, wait_until="domcontentloaded")
         except Error as error:
             self._trouble = cause_of(error)
+            if isinstance(error, PageTimeout):
+                await (await self.context.new_cdp_session(self.page)).send("Page.stopLoading")
             raise ToolError(f"the address does not open: {self._trouble}") from None
 
     async def back(self) -> None:
