@@ -14,7 +14,8 @@ from forkyard.worlds.browser.hosts import bypass, refusing_proxy
 from forkyard.worlds.browser.options import Options
 from forkyard.worlds.workers import minimal_environment
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+# The headless shell comes first: the full browser builds a window for each context, which triples its cost.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _FLAGS = ["--disable-quic", "--force-webrtc-ip-handling-policy=disable_non_proxied_udp", "--disable-smooth-scrolling"]
 _FLAGS += ["--disable-gpu"]
 

@@ -146,15 +146,21 @@ class Window:
     async def _shown(self, feedback: str) -> Observation:
         page, lines = self.page, [feedback, *self._notes[:5]]
         lines.append(f"Window: {self.options.width} by {self.options.height}.")
-        for number, tab in enumerate(self.tabs):
-            title, address = shorten(await tab.title(), 100), "" if tab.url.startswith("file:") else shorten(tab.url)
-            lines.append(f"Tab {number}{' (current)' * (tab is page)}: {title} {address}".strip())
+        tabs = self.tabs
+        titles, shots = await asyncio.gather(asyncio.gather(*(tab.title() for tab in tabs)), self._screenshots(page))
+        for number, (tab, title) in enumerate(zip(tabs, titles, strict=True)):
+            address = "" if tab.url.startswith("file:") else shorten(tab.url)
+            lines.append(f"Tab {number}{' (current)' * (tab is page)}: {shorten(title, 100)} {address}".strip())
         if self.options.tree:
             lines.append(shorten(await page.aria_snapshot(boxes=True), _TREE))
-        shots = [base64.b64encode(await page.screenshot()).decode()] if self.options.screenshots else []
         self._notes.clear()
         text = encodable(self._aliased("\n".join(filter(None, lines))))
-        return Observation(text=text, images=tuple(f"data:image/png;base64,{shot}" for shot in shots))
+        return Observation(text=text, images=shots)
+
+    async def _screenshots(self, page: Page) -> tuple[str, ...]:
+        if not self.options.screenshots:
+            return ()
+        return (f"data:image/png;base64,{base64.b64encode(await page.screenshot()).decode()}",)
 
     def _aliased(self, text: str) -> str:
         return text.replace(*self.site.alias)
