@@ -9,6 +9,7 @@ from support import call, forkyard, service, solution, write_world
 from forkyard import BadInput, ModelSettings, Plan, accept, evaluate, open_world, run_recipe, synthesize
 from forkyard.core.errors import CheckFailed
 from forkyard.improve.synthesize.records import Order
+from forkyard.worlds.added import read_added
 from forkyard.worlds.registry import BUNDLED
 
 
@@ -87,6 +88,21 @@ def test_real_conversations_become_tasks_of_a_served_world(model, endpoint, tmp_
         )
         checked = forkyard("check", served.address, "-o", f"add_tasks={tmp_path / 'new' / 'tasks.jsonl'}")
     assert "25 tasks, 0 problems" in checked.stdout and "skip the standup pls" in str(endpoint.requests[0])
+
+
+async def test_a_fact_may_be_a_number(model, endpoint, tmp_path):
+    built = task("How many events are there?", call("list_events"), says=[6], never=None)
+    endpoint.respond = lambda request: "- Count." if len(request["messages"]) == 1 else built
+    result = await synthesize(Plan(world="office"), tmp_path, model("designer"), Order(count=1, revisions=0))
+    assert [task.says for task in result.kept] == [("6",)]
+
+
+def test_added_tasks_are_read_as_a_worlds_own_are(tmp_path):
+    (path := tmp_path / "more.jsonl").write_text('{"id": 7, "query": "Code?", "solution": [], "says": 4821}')
+    assert [(task.id, task.says) for task in read_added(path)] == [("7", ("4821",))]
+    path.write_text("")
+    with pytest.raises(BadInput, match="there are no tasks"):
+        read_added(path)
 
 
 async def test_a_recipe_stops_if_no_task_is_valid(make_recipe, endpoint, tmp_path):

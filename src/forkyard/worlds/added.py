@@ -10,6 +10,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import explain
 from forkyard.core.tasks import Problem, Task
+from forkyard.worlds.database.tasks import tidied
 from forkyard.worlds.files import json_records
 
 OPTION = "add_tasks"
@@ -20,9 +21,11 @@ def read_added(path: Path) -> list[Task]:
     tasks = []
     for place, record in json_records(path):
         try:
-            tasks.append(Task.model_validate(record))
+            tasks.append(Task.model_validate(tidied(record, {})))
         except ValidationError as error:
             raise BadInput(f"{place}: {explain(error, Task.model_fields)}") from None
+    if not tasks:
+        raise BadInput(f"{path}: there are no tasks")
     return tasks
 
 

@@ -20,6 +20,7 @@ from forkyard.measure.checks import check
 from forkyard.runs.arena import Arena
 from forkyard.runs.store import read_run
 from forkyard.worlds import added
+from forkyard.worlds.database.tasks import tidied
 from forkyard.worlds.files import write_text
 
 _KEYS = ("query", "solution", "says", "never", "before")
@@ -104,6 +105,6 @@ def _task(answer: dict[str, Any], idea: str) -> Task:
     if unknown := [key for key in answer if key not in _KEYS]:
         raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
     try:
-        return Task(id=f"syn-{digest(idea)[:8]}", tags=("synthesized",), **answer)
+        return Task(id=f"syn-{digest(idea)[:8]}", tags=("synthesized",), **tidied(answer, {}))
     except ValidationError as error:
         raise ValueError(explain(error)) from None

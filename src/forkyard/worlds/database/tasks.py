@@ -36,7 +36,7 @@ def read_tasks(folder: Path, tools: Sequence[ToolSpec]) -> list[DatabaseTask]:
     tasks = []
     for place, record in json_records(path) if path.suffix.lower() == ".jsonl" else _yaml_records(path):
         try:
-            tasks.append(DatabaseTask(**_tidy(record, schemas)))
+            tasks.append(DatabaseTask(**tidied(record, schemas)))
         except ValidationError as error:
             named = f" (task {record['id']})" if isinstance(record.get("id"), str) else ""
             raise BadInput(f"{place}{named}: {explain(error, DatabaseTask.model_fields)}") from None
@@ -55,7 +55,7 @@ def _yaml_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{path}, line {getattr(record, 'line', 1)}", record
 
 
-def _tidy(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     """Accept one value for a list, a number for text and a blank for nothing, and type the solution's arguments."""
     tidy = {}
     for key, value in record.items():
