@@ -134,7 +134,10 @@ OTHER = "# Another.\n- id: b\n  query: Other.\n  solution: []\n  says: [x]\n"
     ],
 )
 async def test_an_episode_becomes_the_solution_and_the_rest_of_the_file_stays(text, endpoint, tmp_path):
-    folder, insert = write_world(tmp_path / "w", tasks=f"# Mine.\n{text}{OTHER}"), "insert into t (v) values ('é: #1')"
+    folder, insert = (
+        write_world(tmp_path / "w", tasks=f"# Mine.\n{text}{OTHER}"),
+        "insert into t (v) values ('é: #1\x92')",
+    )
     replies = iter([call("sql", query="nonsense"), call("sql", query=insert), "Done."])
     endpoint.respond = lambda request: next(replies) if "Add one" in str(request) else "Hello."
     await evaluate(
@@ -155,3 +158,17 @@ def test_an_episode_that_would_break_the_task_is_not_accepted(tmp_path):
     forkyard("eval", folder, "--agent", "solution", "--task", "add-gym", "--out", tmp_path / "right")
     assert "add_event" in forkyard("accept", tmp_path / "right", "--task", "add-gym").stdout
     assert "24 tasks, 0 problems" in forkyard("check", folder).stdout
+
+
+@pytest.mark.parametrize(("name", "form"), [("more.json", "[{}]"), ("more.ndjson", "{}"), ("more.jsonl", "{}")])
+async def test_an_added_task_is_accepted_in_the_form_of_its_file(name, form, endpoint, tmp_path, monkeypatch):
+    (real := tmp_path / "kept").write_text(form.format('{"id": "a", "query": "Drop the standup.", "solution": []}'))
+    (tmp_path / name).symlink_to(real)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    endpoint.respond = lambda request: call("cancel_event", id=1) if len(request["messages"]) == 2 else "Done."
+    model = ModelSettings(name="openai/a", base_url=endpoint.url)
+    await evaluate(
+        Plan(world="office", options={"add_tasks": f"~/{name}"}, model=model, tasks=("a",)), tmp_path / "run"
+    )
+    await accept(tmp_path / "run", "a", 0)
+    assert read_added(tmp_path / name)[0].solution[0].tool == "cancel_event" and "cancel_event" in real.read_text()

@@ -1,6 +1,7 @@
 """`accept`: making a stored episode's calls the solution of its task."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,21 +36,22 @@ async def accept(run: str | Path, task: str, attempt: int) -> Accepted:
         raise BadInput(f"attempt {attempt} at {task} is in error, so it is not a whole episode")
     made = (e.action for e in episode.exchanges if isinstance(e.action, ToolCall) and not e.observation.rejected)
     calls = tuple(SolutionCall(tool=call.name, arguments=call.arguments) for call in made)
+    extra = Path(file).expanduser() if (file := plan.options.get(added.OPTION)) else None
     async with open_world(plan.world, plan.options) as world:
         await added.adopt(world, [])
-        [old], path = choose(world.tasks, None, [task]), _file_of(plan.world, plan.options, task)
+        [old], path = choose(world.tasks, None, [task]), _file_of(plan.world, extra, task)
         if problems := await check(added.Retasked(world, [old.model_copy(update={"solution": calls})], ())):
             raise CheckFailed(
                 listed("with that solution the task has problems, so nothing is changed:", list(map(str, problems)))
             )
-    edit = _in_lines if path.suffix.lower() == ".jsonl" else _in_yaml
-    write_text(path, edit(read_text(path), task, [call.model_dump() for call in calls]))
+    edit = _in_json if path == extra or path.suffix.lower() == ".jsonl" else _in_yaml
+    write_text(path.resolve(), edit(read_text(path), task, [call.model_dump() for call in calls]))
     return Accepted(task=task, file=str(path), solution=calls, replaced=old.solution)
 
 
-def _file_of(world: str, options: dict[str, str], task: str) -> Path:
-    if (extra := options.get(added.OPTION)) and any(one.id == task for one in added.read_added(Path(extra))):
-        return Path(extra)
+def _file_of(world: str, extra: Path | None, task: str) -> Path:
+    if extra and any(one.id == task for one in added.read_added(extra)):
+        return extra
     folder = next(map(Path, folders_of(world)), None)
     if (
         not folder
@@ -60,9 +62,10 @@ def _file_of(world: str, options: dict[str, str], task: str) -> Path:
     return path
 
 
-def _in_lines(text: str, task: str, calls: Sequence[object]) -> str:
-    if whole := text.lstrip().startswith("["):
-        text = "\n".join(json.dumps(record, ensure_ascii=False) for record in json.loads(text)) + "\n" * whole
+def _in_json(text: str, task: str, calls: Sequence[object]) -> str:
+    if text.lstrip().startswith("["):
+        records = [one | {"solution": calls} if str(one["id"]) == task else one for one in json.loads(text)]
+        return json.dumps(records, ensure_ascii=False, indent=2) + "\n"
     lines = text.split("\n")
     for number, line in enumerate(lines):
         if line.strip() and str((record := json.loads(line)).get("id")) == task:
@@ -76,7 +79,7 @@ def _in_yaml(text: str, task: str, calls: Sequence[object]) -> str:
     node = next(n for n in tasks.value if any((k.value, v.value) == ("id", task) for k, v in n.value))
     keys = {key.value: (key, value) for key, value in node.value}
     indent = " " * keys["id"][0].start_mark.column
-    items = "".join(f"\n{indent}  {json.dumps(call, ensure_ascii=False)}," for call in calls)
+    items = "".join(f"\n{indent}  {_as_yaml(call)}," for call in calls)
     new = f"solution: [{items}\n{indent} ]" if calls else "solution: []"
     if "solution" not in keys:
         start = keys["id"][0].start_mark.index
@@ -90,3 +93,9 @@ def _in_yaml(text: str, task: str, calls: Sequence[object]) -> str:
     ):
         raise BadInput(f"the solution of {task} has an anchor or an alias, so edit it by hand: {json.dumps(calls)}")
     return text[: key.start_mark.index] + new + text[key.start_mark.index + len(old.rstrip()) :]
+
+
+def _as_yaml(value: object) -> str:
+    """JSON leaves a few characters bare that YAML refuses, or reads as line breaks."""
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
