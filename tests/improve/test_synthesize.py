@@ -8,6 +8,7 @@ from support import call, forkyard, service, solution, write_world
 
 from forkyard import BadInput, ModelSettings, Plan, accept, evaluate, open_world, run_recipe, synthesize
 from forkyard.core.errors import CheckFailed
+from forkyard.improve.synthesize.ideas import read_conversations
 from forkyard.improve.synthesize.records import Order
 from forkyard.worlds.added import read_added
 from forkyard.worlds.registry import BUNDLED
@@ -88,6 +89,13 @@ def test_real_conversations_become_tasks_of_a_served_world(model, endpoint, tmp_
         )
         checked = forkyard("check", served.address, "-o", f"add_tasks={tmp_path / 'new' / 'tasks.jsonl'}")
     assert "25 tasks, 0 problems" in checked.stdout and "skip the standup pls" in str(endpoint.requests[0])
+
+
+def test_a_message_with_an_unknown_role_is_not_dropped_in_silence(tmp_path):
+    said = [{"role": "User", "content": "Cancel the standup."}, {"role": "user", "content": "Thanks."}]
+    (path := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": said}))
+    with pytest.raises(BadInput, match="line 1: a message has the role 'User'"):
+        read_conversations(path)
 
 
 async def test_a_fact_may_be_a_number(model, endpoint, tmp_path):

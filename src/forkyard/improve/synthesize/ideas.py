@@ -16,6 +16,7 @@ from forkyard.runs.schedule import each
 from forkyard.worlds.files import json_records
 
 _AT_ONCE, _SHOWN, _EXAMPLES = 10, 40, 5
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 def read_conversations(path: Path) -> list[str]:
@@ -25,7 +26,9 @@ def read_conversations(path: Path) -> list[str]:
         messages = record.get("messages")
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise BadInput(f"{place}: expected `messages`, a conversation in Chat Completions form")
-        said = [(m["role"], _text(m.get("content"))) for m in messages if m.get("role") in ("user", "assistant")]
+        if odd := [message.get("role") for message in messages if message.get("role") not in _ROLES]:
+            raise BadInput(f"{place}: a message has the role {odd[0]!r}; the roles are {', '.join(_ROLES)}")
+        said = [(m["role"], _text(m.get("content"))) for m in messages if m["role"] in ("user", "assistant")]
         if not any(role == "user" and text for role, text in said):
             raise BadInput(f"{place}: the user says nothing")
         lines = [json.dumps({role: shorten(text, 2000)}, ensure_ascii=False) for role, text in said if text]
