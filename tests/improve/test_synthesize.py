@@ -120,6 +120,22 @@ async def test_a_recipe_stops_if_no_task_is_valid(make_recipe, endpoint, tmp_pat
         await run_recipe(recipe, tmp_path / "out")
 
 
+async def test_a_recipe_keeps_its_own_added_tasks_beside_the_new_ones(make_recipe, endpoint, tmp_path):
+    new = task("Add two.", call("sql", query="insert into t (v) values ('two')"))
+    own = task("Add one.", call("sql", query="insert into t (v) values ('one')"), id="own", split="test")
+    endpoint.respond = lambda request: "- Add two." if len(request["messages"]) == 1 else new
+    (tmp_path / "own.jsonl").write_text(own)
+    recipe = make_recipe(
+        world=write_world(tmp_path / "w", tasks=OTHER),
+        options={"add_tasks": "own.jsonl"},
+        synthesize={"designer": {"name": "openai/d", "base_url": endpoint.url}, "count": 1, "attempts": 0},
+        stages=["sft"],
+        evaluate={"k": 1},
+    )
+    trained = await run_recipe(recipe, tmp_path / "out")
+    assert trained.complete and len(trained.synthesis.kept) == 1
+
+
 async def test_a_world_that_takes_no_tasks_and_an_out_that_is_a_world_are_refused(model, tmp_path):
     with pytest.raises(BadInput, match="graded by its database"):
         await synthesize(Plan(world="repairs"), tmp_path / "a", model("designer"), Order())

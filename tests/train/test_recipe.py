@@ -28,6 +28,8 @@ def test_paths_are_found_beside_the_recipe(tmp_path):
     )
     assert (recipe.world, recipe.model.name) == (str(tmp_path / "shop"), f"hf/{tmp_path}/base")
     assert (recipe.stages[0].sft.data, recipe.evaluate.world) == (str(tmp_path / "data/a.jsonl"), "orders")
+    options = read(tmp_path, GRPO + "options: {add_tasks: data/a.jsonl, split: data}").options
+    assert options == {"add_tasks": str(tmp_path / "data/a.jsonl"), "split": "data"}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
+from forkyard.improve.synthesize.building import as_line
 from forkyard.improve.synthesize.loop import RESULT, synthesize
 from forkyard.improve.synthesize.records import FILE as TASKS
 from forkyard.improve.synthesize.records import Synthesis
@@ -24,7 +25,7 @@ from forkyard.train.recipe import Recipe
 from forkyard.train.recipe_files import read_recipe
 from forkyard.train.samples import TrainingSample
 from forkyard.worlds import added
-from forkyard.worlds.files import read_text
+from forkyard.worlds.files import read_text, write_text
 from forkyard.worlds.registry import open_world
 
 
@@ -49,8 +50,7 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
         with locked(out):
             identity = claim(out, recipe, course.content)
             if synthesis := await _synthesized(recipe, out / SYNTHESIZED, progress):
-                file = (out / SYNTHESIZED / TASKS).resolve()
-                recipe = recipe.model_copy(update={"options": {**recipe.options, added.OPTION: str(file)}})
+                recipe = _adding(recipe, file := (out / SYNTHESIZED / TASKS).resolve())
                 course = await assemble(recipe, await added.with_tasks(world, added.read_added(file)))
                 samples = await tokenise(course, recipe.model.name)
             backend, stages, latest = _backend(course, progress), [], out / START
@@ -73,6 +73,14 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
         gain=gain(course, out / START, latest) if len(measured) > 1 else None,
         complete=not course.tasks.test or all(_complete(folder / "eval") for folder in measured),
     )
+
+
+def _adding(recipe: Recipe, file: Path) -> Recipe:
+    """A world takes one file of added tasks, so the recipe's own and the new ones are put together."""
+    if own := recipe.options.get(added.OPTION):
+        tasks = [*added.read_added(Path(own).expanduser()), *added.read_added(file)]
+        write_text(file := file.with_name("added.jsonl"), "".join(map(as_line, tasks)))
+    return recipe.model_copy(update={"options": {**recipe.options, added.OPTION: str(file)}})
 
 
 async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synthesis | None:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
 from forkyard.train.recipe import FORMAT, Recipe
+from forkyard.worlds import added
 from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 _PATHS = {"pool", "data", "layers", "reshaped", "file", "conversations"}
@@ -33,7 +34,9 @@ def read_recipe(path: str | Path, seed: int | None = None, world: str | None = N
 
 def _located(value: Any, key: str, folder: Path, words: set[str]) -> Any:
     """`words` look like paths and are none."""
-    if isinstance(value, dict) and key not in ("options", "extra_body", "vision"):
+    if isinstance(value, dict) and key == "options":
+        return {name: _beside(folder, item) if name == added.OPTION else item for name, item in value.items()}
+    if isinstance(value, dict) and key not in ("extra_body", "vision"):
         return {name: _located(item, name, folder, words) for name, item in value.items()}
     if isinstance(value, tuple):
         return [_located(item, key, folder, words) for item in value]
