@@ -1,4 +1,4 @@
-"""The arithmetic of credit, distillation, the rubric and reranking, against values worked out by hand."""
+"""The arithmetic of credit, distillation, the rubric and reranking, against values worked out independently."""
 
 import math
 from itertools import combinations
@@ -117,6 +117,7 @@ def test_rubric_files(tmp_path):
         ("", "a list of criteria"),
         ("- {name: a}", "question is missing"),
         ("- {name: a, question: b}\n" * 2, "same name"),
+        ("- {name: a, question: b, weight: 0.2}\n- {name: c, question: d}", "c has no weight"),
     ]:
         (path := tmp_path / "rubric.yaml").write_text(text)
         with pytest.raises(BadInput, match=cause):

@@ -42,6 +42,8 @@ def read_rubric(path: Path) -> list[Criterion]:
         raise BadInput(f"{path}: {explain(error, Criterion.model_fields)}") from None
     if len({criterion.name for criterion in criteria}) < len(criteria):
         raise BadInput(f"{path}: two criteria have the same name")
+    if 0 < len(bare := [one.name for one in criteria if "weight" not in one.model_fields_set]) < len(criteria):
+        raise BadInput(f"{path}: {bare[0]} has no weight; give one to every criterion, or to none")
     return criteria
 
 
