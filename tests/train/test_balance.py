@@ -1,4 +1,4 @@
-"""Each case is worked out by hand from the published algorithm."""
+"""Each case is worked out from the published algorithm."""
 
 import pytest
 
@@ -60,6 +60,7 @@ async def test_the_shortest_are_taken():
         ({"balance": {"budget": 16, "stride": 5}}, "must divide"),
         ({"balance": {"budget": 4, "stride": 4}}, "at least group_size"),
         ({"balance": {"band": (0.7, 0.3)}}, "lower share first"),
+        ({"balance": True, "group_size": 3}, "no share of passes in a group of 3"),
         ({"balance": True, "teacher": {"model": "hf/t", "alone": True}}, "no reward"),
         ({"teacher": "openai/t"}, "probabilities"),
     ],

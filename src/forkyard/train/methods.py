@@ -174,6 +174,11 @@ class Grpo(Optimised):
             raise ValueError("group_size: GRPO compares attempts, so it needs at least 2")
         if self.pool_size < self.group_size:
             raise ValueError(f"balance.budget must be at least group_size, {self.group_size}")
+        if self.balance and not any(
+            self.balance.band[0] <= passes / self.group_size <= self.balance.band[1]
+            for passes in range(self.group_size + 1)
+        ):
+            raise ValueError(f"balance.band: no share of passes in a group of {self.group_size} lies in it; widen it")
         if not self.rewarded and (self.balance or self.rubric or self.supply):
             raise ValueError("with `teacher.alone` there is no reward, so leave out balance, rubric and supply")
         return self
