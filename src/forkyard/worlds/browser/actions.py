@@ -96,7 +96,7 @@ class PressKeys(Act):
         from playwright.async_api import Error
 
         def named(word: re.Match[str]) -> str:
-            return _KEYS.get(word[0].lower(), word[0][0].upper() + word[0][1:] if word[0].islower() else word[0])
+            return _KEYS.get(word[0].lower(), word[0].title() if word[0].islower() or word[0].isupper() else word[0])
 
         keys = [re.sub(r"\w{2,}", named, key) for key in self.keys]
         for key in (["+".join(keys)] if self.is_hotkey else keys) * self.presses:
