@@ -35,19 +35,25 @@ def site(other=""):
     class Pages(BaseHTTPRequestHandler):
         def do_GET(self):
             server.paths.append(self.path)
-            self.send_response(server.status or {"/away": 302, "/": 200, "/next": 200}.get(self.path, 404))
+            if self.path == "/slow":
+                over.wait()
+                return
+            known = {"/away": 302, "/": 200, "/next": 200, "/file": 200}
+            self.send_response(server.status or known.get(self.path, 404))
             self.send_header("Location", other)
-            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Type", "application/zip" if self.path == "/file" else "text/html")
             self.end_headers()
             self.wfile.write((HOME.format(other=other) if self.path == "/" else f"<title>{self.path}</title>").encode())
 
         def log_message(self, *arguments):
             pass
 
+    over = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server:
         server.url, server.paths, server.status = f"http://127.0.0.1:{server.server_port}", [], None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
+        over.set()
         server.shutdown()
 
 
@@ -119,6 +125,16 @@ async def test_a_site_that_is_down_is_an_error(web, how):
         with pytest.raises(AttemptError, match="the site is down"):
             await page.step(call("click", point_2d=[10, 20]))
     assert "the site is down" in (await play(web, web.tasks[0], 0, Cast(ToolsAgent()))).error.message
+
+
+@pytest.mark.parametrize("link", ["href=/slow", "href=/slow target=_blank", "href=/file target=_blank"])
+async def test_a_link_that_shows_no_page_is_no_error_while_the_site_is_up(web, link):
+    async with web.open(web.tasks[0], 0) as page:
+        await page.window.page.set_content(f"<title>Links</title><a {link} style='display: block'>Link</a>")
+        page.window.options = page.window.options.model_copy(update={"timeout": 2})
+        seen = await page.step(call("click", point_2d=[15, 15]))
+        assert "(current): Links" in seen.text and ("did not load" in seen.text) == ("slow" in link)
+        assert "did not load" not in (await page.step(call("wait", seconds=0))).text
 
 
 async def test_the_judge_sees_the_answer_and_the_last_screenshots(web):

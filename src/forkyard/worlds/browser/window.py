@@ -39,6 +39,14 @@ async def open_window(chromium: Chromium, site: Site) -> AsyncIterator["Window"]
         yield window
 
 
+def _orphaned(request: Request) -> bool:
+    """Nothing announces its end, once its tab or frame is gone."""
+    try:
+        return request.frame.is_detached() or request.frame.page.is_closed()
+    except Error:  # it is a worker's, or opens a tab
+        return False
+
+
 class Window:
     def __init__(self, page: Page, site: Site, options: Options) -> None:
         self.page, self.context, self.site, self.options = page, page.context, site, options
@@ -75,7 +83,7 @@ class Window:
         except Error as error:
             self._trouble = cause_of(error)
             if isinstance(error, PageTimeout):
-                await (await self.context.new_cdp_session(self.page)).send("Page.stopLoading")
+                await self._stop_loading()
             raise ToolError(f"the address does not open: {self._trouble}") from None
 
     async def back(self) -> None:
@@ -129,12 +137,18 @@ class Window:
     async def _settle(self) -> None:
         began = time.monotonic()
         while (now := time.monotonic()) - began < self.options.timeout:
+            self._requests = {request for request in self._requests if not _orphaned(request)}
             loading = any(request.is_navigation_request() for request in self._requests)
             if not loading and (now - began > _BUSIEST or not (self._requests or now - self._busy < _QUIET)):
                 break
             await asyncio.sleep(0.01)
         else:
             self._trouble = "a page does not load"
+            self._notes.append("A page did not load in time, and was stopped.")
+            await self._stop_loading()
+        for tab in self.tabs:
+            if not tab.url:  # opened for a download: it never gets a document to show
+                await tab.close()
         if self._trouble and self.site.hosts:  # whose fault it is shows on the first page
             current, probe = self.page, await self.context.new_page()
             await self.expect_up(probe)
@@ -142,6 +156,12 @@ class Window:
             self.page, self._trouble = current, None
         if self.page.is_closed():
             self.page = self.tabs[-1] if self.tabs else await self.context.new_page()
+
+    async def _stop_loading(self) -> None:
+        """A tab cannot be shown while it waits for its next page."""
+        for tab in self.tabs:
+            await (await self.context.new_cdp_session(tab)).send("Page.stopLoading")
+        self._requests.clear()
 
     async def _shown(self, feedback: str) -> Observation:
         page, lines = self.page, [feedback, *self._notes[:5]]
