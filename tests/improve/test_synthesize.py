@@ -188,11 +188,10 @@ def test_an_episode_that_would_break_the_task_is_not_accepted(tmp_path):
 async def test_an_added_task_is_accepted_in_the_form_of_its_file(name, form, endpoint, tmp_path, monkeypatch):
     (real := tmp_path / "kept").write_text(form.format('{"id": "a", "query": "Drop the standup.", "solution": []}'))
     (tmp_path / name).symlink_to(real)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
     endpoint.respond = lambda request: call("cancel_event", id=1) if len(request["messages"]) == 2 else "Done."
     model = ModelSettings(name="openai/a", base_url=endpoint.url)
-    await evaluate(
-        Plan(world="office", options={"add_tasks": f"~/{name}"}, model=model, tasks=("a",)), tmp_path / "run"
-    )
+    await evaluate(Plan(world="office", options={"add_tasks": name}, model=model, tasks=("a",)), tmp_path / "run")
+    monkeypatch.chdir("/")
     await accept(tmp_path / "run", "a", 0)
     assert read_added(tmp_path / name)[0].solution[0].tool == "cancel_event" and "cancel_event" in real.read_text()

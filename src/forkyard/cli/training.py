@@ -41,8 +41,9 @@ def select(
     from forkyard.cli import output, plans, training_sheets
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.measure import selection
-    from forkyard.measure.pool import Criteria, refuse_overwriting, write_pool
+    from forkyard.measure.pool import Criteria, refuse_overwriting
     from forkyard.runs.store import FILE
+    from forkyard.worlds.files import write_record
 
     with output.validating():
         kept = {"bands": bands.replace(",", " ").split(), "exclude": exclude or (), "min_attempts": min_attempts}
@@ -62,7 +63,7 @@ def select(
         with output.resumable(f"--run {run}"), output.warnings(), output.progress_bar() as progress:
             pool = asyncio.run(selection.probe(plan, run, criteria, progress))
     if out and pool.side("train"):
-        write_pool(out, pool)
+        write_record(out, pool)
     output.show(pool, training_sheets.pool(pool, out), json, None)
     if any(task.errors for task in pool.tasks):
         output.complain("warning", "attempts in error were set aside; playing the run again retries them")

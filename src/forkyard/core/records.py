@@ -12,6 +12,12 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class Versioned(Record):
+    """A record that is kept as a file. A kind whose layout changes raises its own default."""
+
+    format: int = 1
+
+
 def digest(value: object) -> str:
     """A short hash of JSON-like data that ignores the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -1,17 +1,15 @@
 """A pool: the tasks that are worth training on, with the evidence, as a file."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record, Versioned
 from forkyard.measure.difficulty import Band
-from forkyard.worlds.files import read_text, write_text
+from forkyard.worlds.files import read_record
 
-FORMAT = 1
 Reason = Literal["evaluation", "excluded", "gate", "too_few_attempts", "band"]
 
 
@@ -52,8 +50,7 @@ class Source(Record):
     criteria: Criteria
 
 
-class Pool(Record):
-    format: int = FORMAT
+class Pool(Versioned):
     manifest: Source | None = None
     rollouts: int = 0
     rollouts_saved: int = 0  # by stopping early
@@ -72,19 +69,5 @@ def refuse_overwriting(path: Path) -> None:
             raise BadInput(f"{path} exists and is not a pool that may be replaced; choose another --out") from None
 
 
-def write_pool(path: Path, pool: Pool) -> None:
-    write_text(path, json.dumps(pool.model_dump(), indent=1) + "\n")
-
-
 def read_pool(path: Path) -> Pool:
-    try:
-        value = json.loads(read_text(path))
-        if isinstance(value, dict) and isinstance(version := value.get("format"), int) and version > FORMAT:
-            raise BadInput(f"{path}: the pool has format version {version}, and this Forkyard reads up to {FORMAT}")
-        return Pool.model_validate(value)
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{path}, line {error.lineno}: not a pool, which is JSON: {error.msg}") from None
-    except RecursionError:
-        raise BadInput(f"{path}: not a pool: it is nested too deeply") from None
-    except ValidationError as error:
-        raise BadInput(f"{path}: not a pool: {explain(error, Pool.model_fields)}") from None
+    return read_record(path, Pool, "pool")

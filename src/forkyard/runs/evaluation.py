@@ -28,6 +28,7 @@ from forkyard.runs.purse import Purse
 from forkyard.runs.replay import grade_again
 from forkyard.runs.schedule import each
 from forkyard.runs.store import FILE, Store, read_run, write_run
+from forkyard.worlds import added
 from forkyard.worlds.registry import locate, open_world
 
 log = logging.getLogger("forkyard")
@@ -132,7 +133,7 @@ def prepare(plan: Plan, world: World) -> tuple[Plan, list[Task], Agent, Manifest
     ]
     manifest = Manifest(
         package=__version__,
-        plan=stored.model_copy(update={"world": locate(plan.world)}),
+        plan=stored.model_copy(update={"world": locate(plan.world), "options": added.located(plan.options)}),
         tasks=tuple(map(TaskEntry.of, tasks)),
         world=dict(world.hashes),
         notes=world.traits.notes,

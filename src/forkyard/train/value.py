@@ -1,36 +1,30 @@
 """The value model: a language model that has learnt to say whether a finished episode passed."""
 
-import json
 import random
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
-
-from pydantic import ValidationError
 
 from forkyard import prompts
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.messages import Message
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Versioned
 from forkyard.measure.held_out import HeldOut
 from forkyard.models.codec import Codec
 from forkyard.runs.export import as_record
 from forkyard.runs.manifest import TaskEntry
 from forkyard.runs.store import read_run
 from forkyard.train.samples import TrainingSample
-from forkyard.worlds.files import read_text
+from forkyard.worlds.files import read_record
 
-FORMAT = 1
 FILE = "value.json"
 _OBSERVATION = 1200  # characters
 
 
-class Card(Record):
+class Card(Versioned):
     """It lies beside the weights."""
 
-    format: Literal[1] = 1
     question: str
     max_sequence: int
     tasks: tuple[TaskEntry, ...] = ()  # those that it was trained on
@@ -54,15 +48,7 @@ class Card(Record):
 def read_card(folder: Path) -> Card:
     if not (path := folder / FILE).is_file():
         raise BadInput(f"{folder}: not a value model: there is no {FILE}. A recipe's `value` stage trains one")
-    try:
-        fields = json.loads(read_text(path))
-        if isinstance(fields, dict) and isinstance(version := fields.get("format"), int) and version > FORMAT:
-            raise BadInput(f"{path}: format version {version}, and this Forkyard reads up to {FORMAT}; upgrade it")
-        return Card.model_validate(fields)
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{path}: damaged: {error}") from None
-    except ValidationError as error:
-        raise BadInput(f"{path}: {explain(error)}") from None
+    return read_record(path, Card, "value model")
 
 
 def record_of(episode: Episode) -> str:

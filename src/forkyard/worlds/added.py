@@ -1,6 +1,6 @@
 """A world with more tasks than its own, such as those that `synthesize` wrote."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -27,6 +27,11 @@ def read_added(path: Path) -> list[Task]:
     if not tasks:
         raise BadInput(f"{path}: there are no tasks")
     return tasks
+
+
+def located(options: Mapping[str, str]) -> dict[str, str]:
+    """The same options, for any directory."""
+    return {key: str(Path(v).expanduser().absolute()) if key == OPTION and v else v for key, v in options.items()}
 
 
 async def adopt(world: World, tasks: Sequence[Task]) -> Adopted:

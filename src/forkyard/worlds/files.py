@@ -7,11 +7,15 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
+from forkyard.core.records import Versioned, explain
 from forkyard.core.schemas import MAX_DEPTH, check_plain
 
+Stored = TypeVar("Stored", bound=Versioned)
 MIB = 1 << 20
 MAX_TEXT_BYTES = 64 * MIB  # tasks, settings and the policy
 MAX_DATA_BYTES = 512 * MIB  # schema.sql and each file in data/
@@ -126,3 +130,20 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys = [key for key, _ in pairs]
         raise ValueError(f"duplicate key {next(key for key in keys if keys.count(key) > 1)!r}")
     return value
+
+
+def write_record(path: Path, record: Versioned) -> None:
+    write_text(path, json.dumps(record.model_dump(mode="json"), indent=1) + "\n")
+
+
+def read_record(path: Path, kind: type[Stored], noun: str) -> Stored:
+    """A newer format than `kind`'s own is refused by name."""
+    value, known = _parse(read_text(path), path, 1), kind.model_fields["format"].default
+    if isinstance(value, dict) and isinstance(version := value.get("format"), int) and version > known:
+        raise BadInput(
+            f"{path}: the {noun} has format version {version}, and this Forkyard reads up to {known}; upgrade it"
+        )
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise BadInput(f"{path}: not a {noun}: {explain(error, kind.model_fields)}") from None

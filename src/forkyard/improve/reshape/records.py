@@ -1,18 +1,16 @@
 """What `reshape` tries, what comes of it, and the folder that it leaves."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record, Versioned
 from forkyard.core.tasks import SolutionCall
 from forkyard.layers.files import Spec, write_layers
-from forkyard.worlds.files import read_text, write_text
+from forkyard.worlds.files import read_record, write_record
 
-FORMAT = 1
 FILE, LAYERS = "reshaped.json", "layers.yaml"
 Decision = Literal["accepted", "too_hard", "too_easy", "rejected"]
 
@@ -69,8 +67,7 @@ class Reshaped(Record):
         return f"{self.id}@{self.kept.candidate.start}" if self.kept and self.kept.candidate.start else self.id
 
 
-class Reshaping(Record):
-    format: int = FORMAT
+class Reshaping(Versioned):
     world: str
     settings: str  # a hash of what must not change on resuming
     aim: Aim
@@ -92,18 +89,10 @@ class Reshaping(Record):
 
 def write_reshaping(folder: Path, result: Reshaping) -> None:
     write_layers(folder / LAYERS, result.layers)
-    write_text(folder / FILE, json.dumps(result.model_dump(mode="json"), indent=1) + "\n")
+    write_record(folder / FILE, result)
 
 
 def read_reshaping(folder: Path) -> Reshaping:
     if not (path := folder / FILE).is_file():
         raise BadInput(f"{folder}: there is no {FILE}; `forkyard reshape --out` writes one")
-    try:
-        value = json.loads(read_text(path))
-        if isinstance(value, dict) and isinstance(version := value.get("format"), int) and version > FORMAT:
-            raise BadInput(f"{path}: format version {version}, and this Forkyard reads up to {FORMAT}; upgrade it")
-        return Reshaping.model_validate(value)
-    except (json.JSONDecodeError, RecursionError):
-        raise BadInput(f"{path}: damaged: it is not JSON") from None
-    except ValidationError as error:
-        raise BadInput(f"{path}: damaged: {explain(error)}") from None
+    return read_record(path, Reshaping, "reshaping")
