@@ -9,8 +9,6 @@ from typer import Option
 from forkyard.cli import options
 
 if TYPE_CHECKING:
-    from forkyard.cli.output import Block
-    from forkyard.improve.align.records import Alignment, Figures
     from forkyard.runs.manifest import Plan
 
 
@@ -37,6 +35,7 @@ def align(
     from forkyard.improve.align import loop
     from forkyard.improve.align.records import Effort
     from forkyard.models.settings import ModelSettings
+    from forkyard.sheets import improving
 
     plan = plans.from_options(world, context.params)
     if verify:
@@ -50,7 +49,7 @@ def align(
     out = out or options.new_folder(world)
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
         result = asyncio.run(loop.align(plan, out, effort, plans.designer(context.params), bar))
-    output.show(result, sheet(result), json, markdown)
+    output.show(result, improving.alignment(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)
 
 
@@ -59,6 +58,7 @@ def _verify(plan: "Plan", file: Path, approving: bool, json: bool, markdown: Pat
 
     from forkyard.cli import output
     from forkyard.improve.align import gate, records
+    from forkyard.sheets import improving
     from forkyard.worlds.registry import open_world
 
     async def run() -> records.Verification:
@@ -68,58 +68,9 @@ def _verify(plan: "Plan", file: Path, approving: bool, json: bool, markdown: Pat
 
     with output.warnings():
         result = asyncio.run(run())
-    broken = [[one.rule, one.fault] for one in result.rules if one.fault]
-    blocks: list[Block] = [
-        output.Heading(f"{len(result.rules) - len(broken)} of {output.count(len(result.rules), 'rule')} hold")
-    ]
-    blocks += [output.Table(["Rule", "No longer holds, as"], broken)] if broken else []
+    blocks, broken = improving.verification(result), any(one.fault for one in result.rules)
     if approving and not broken:
         records.approve(file)
         blocks += [f"{file} is approved until it is edited."]
     output.show(result, blocks, json, markdown)
     return not broken
-
-
-def sheet(result: "Alignment") -> list["Block"]:
-    from forkyard.cli.output import Heading, Table, count
-    from forkyard.cli.sheets import dollars, points, share
-
-    def cells(figures: "Figures") -> list[str]:
-        return [share(figures.success), share(figures.invalid_rate), f"{figures.tokens:,.0f}", f"{figures.seconds:.1f}"]
-
-    title = (
-        f"Version {result.kept} is in {result.file}" if result.file else f"No interface was written: {result.reason}"
-    )
-    blocks: list[Block] = [Heading(title), *(r for v in result.versions if v.number == result.kept for r in v.rules)]
-    if rows := [
-        [
-            str(v.number),
-            v.by,
-            str(len(v.rules)),
-            points(v.gain.change, v.gain.interval) if v.gain else "",
-            v.rejected or "",
-        ]
-        for v in result.versions
-    ]:
-        blocks += [Heading(f"On {count(len(result.set_aside), 'set-aside task')}")]
-        blocks += [Table(["Version", "By", "Rules", "Change (95%)", "Rejected, as"], rows)]
-    if rows := [
-        [
-            one.agent,
-            one.model or "",
-            *map(" to ".join, zip(cells(one.before), cells(one.after), strict=True)),
-            points(one.gain.change, one.gain.interval),
-        ]
-        for one in result.transfers
-    ]:
-        blocks += [Heading(f"On {count(result.transfers[0].gain.tasks, 'test task')}, before and after")]
-        blocks += [Table(["Agent", "Model", "Success", "Invalid", "Tokens", "Seconds", "Change (95%)"], rows)]
-        blocks += [
-            f"Bare failures: {result.explained_failures} with a fault that it explains, {result.other_failures} others."
-        ]
-    elif result.file and result.complete:
-        blocks += ["The world has no test split, so the gain above, which chose the version, is optimistic."]
-    blocks += [f"Dropped as a way around a guard: {guard}" for guard in result.guards]
-    spent = f" for {dollars(result.cost)}" if result.cost is not None else ""
-    blocks += [f"It played {count(result.attempts, 'attempt')}{spent}, and stopped: {result.stopped}."]
-    return [*blocks, *([] if result.complete else ["It is incomplete; the same --out goes on."])]

@@ -1,4 +1,4 @@
-"""Putting results on the terminal and in Markdown. Text from tasks, tools and models stays text in both."""
+"""Putting results and progress on the terminal. Text from tasks, tools and models stays text."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -20,45 +20,22 @@ from rich.text import Text
 from forkyard.core.episodes import Outcome
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
-from forkyard.core.text import encodable
+from forkyard.sheets.blocks import Block, Code, Heading, Table, abridged, printable
+from forkyard.sheets.markdown import to_markdown
 
 if TYPE_CHECKING:
     from forkyard.measure.reliability import Report
     from forkyard.runs.evaluation import Progress
 
 
-class Heading(NamedTuple):
-    text: str
-
-
-class Code(NamedTuple):
-    text: str
-
-
-class Table(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-Block = str | Heading | Code | Table
 _errors = Console(stderr=True, soft_wrap=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """Control characters, spelt out: they could drive a terminal, and XML cannot hold them."""
-    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
-    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], encodable(text))
 
 
 def draw(blocks: Sequence[Block]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = max(console.width, 120)
-    for number, block in enumerate(blocks):
+    for number, block in enumerate(abridged(blocks)):
         if isinstance(block, Table):
             grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(block.header))
             for title in block.header:
@@ -75,26 +52,6 @@ def draw(blocks: Sequence[Block]) -> None:
                 Text(printable(block.text), "dim") if isinstance(block, Code) else Text(printable(block)),
                 soft_wrap=True,
             )
-
-
-def to_markdown(blocks: Sequence[Block]) -> str:
-    def escape(text: str) -> str:
-        text = " ".join(printable(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return re.sub(r"[\\`*\[\]|#~$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<!\w)@", r"\\\g<0>", text)
-
-    parts = []
-    for number, block in enumerate(blocks):
-        if isinstance(block, Table):
-            rows = [map(escape, block.header), ["---"] * len(block.header), *(map(escape, row) for row in block.rows)]
-            parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-        elif isinstance(block, Heading):
-            parts.append(f"{'###' if number else '##'} {escape(block.text)}")
-        elif isinstance(block, Code):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-            parts.append(f"{fence}\n{printable(block.text)}\n{fence}")
-        else:
-            parts.append(escape(block))
-    return "\n\n".join(parts) + "\n"
 
 
 def print_json(value: object) -> None:

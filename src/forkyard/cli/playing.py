@@ -28,10 +28,11 @@ def evaluate(
     """Play every task k times and report how reliable the agent is."""
     import asyncio
 
-    from forkyard.cli import output, plans, sheets
+    from forkyard.cli import output, plans
     from forkyard.cli.reading import show_report
     from forkyard.measure.reliability import report
     from forkyard.runs import evaluation
+    from forkyard.sheets import reports
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     if dry_run:
@@ -40,7 +41,7 @@ def evaluate(
         if json:
             output.print_json({"planned": len(manifest.tasks) * k, **manifest.model_dump(mode="json")})
         else:
-            output.draw(sheets.plan(manifest))
+            output.draw(reports.plan(manifest))
         return
     with output.resumable(f"--out {out}"), output.warnings(), output.progress_bar() as progress:
         asyncio.run(evaluation.evaluate(plan, out, progress))
@@ -63,10 +64,11 @@ def regrade(
     """Grade a run's episodes again with the world as it is now, without new rollouts."""
     import asyncio
 
-    from forkyard.cli import output, plans, sheets
+    from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput
     from forkyard.measure.reliability import report
     from forkyard.runs import regrade as regrading
+    from forkyard.sheets import reports
 
     if not judge_model and (judge_base_url or judge_key_env or judge_price):
         raise BadInput("the judge's address, key and price need --judge-model")
@@ -78,5 +80,5 @@ def regrade(
     if json:
         output.print_json({**result.model_dump(mode="json"), "changed": [change.model_dump() for change in changes]})
     else:
-        output.draw([*sheets.report(result), *sheets.regraded(changes)])
+        output.draw([*reports.report(result), *reports.regraded(changes)])
     raise typer.Exit(3 if result.errors else 0)

@@ -23,9 +23,10 @@ def blame(
     """Find the reply that lost each failed episode, by playing on from forks of it."""
     import asyncio
 
-    from forkyard.cli import output, probing_sheets
+    from forkyard.cli import output
     from forkyard.measure import blame as blaming
     from forkyard.models.settings import Price
+    from forkyard.sheets import probing
 
     with output.resumable("the same command"), output.warnings(), output.validating(), output.bars() as bar:
         finding = blaming.blame(
@@ -40,7 +41,7 @@ def blame(
             progress=lambda done, planned: bar("episodes", done, planned, ""),
         )
         result = asyncio.run(finding)
-    output.show(result, probing_sheets.blame(result), json, markdown)
+    output.show(result, probing.blame(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)
 
 
@@ -57,11 +58,12 @@ def stress(
     """Play the same tasks under each disturbance, and show what the agent is fragile to."""
     import asyncio
 
-    from forkyard.cli import output, plans, probing_sheets
+    from forkyard.cli import output, plans
     from forkyard.measure import stress as stressing
+    from forkyard.sheets import probing
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     with output.resumable(f"--out {out}"), output.warnings(), output.run_bars() as bars:
         result = asyncio.run(stressing.stress(plan, out, only or (), bars))
-    output.show(result, probing_sheets.stress(result, out), json, markdown)
+    output.show(result, probing.stress(result, out), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

@@ -36,10 +36,11 @@ def report(
 
 
 def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path | None) -> None:
-    from forkyard.cli import junit as xml
-    from forkyard.cli import output, sheets
+    from forkyard.cli import output
+    from forkyard.sheets import junit as xml
+    from forkyard.sheets import reports
 
-    output.show(result, sheets.report(result), json, markdown)
+    output.show(result, reports.report(result), json, markdown)
     if junit:
         output.write(junit, xml.report(result))
 
@@ -55,12 +56,13 @@ def compare(
     junit: options.Junit = None,
 ) -> None:
     """Compare runs, paired by task."""
-    from forkyard.cli import junit as xml
-    from forkyard.cli import output, sheets
+    from forkyard.cli import output
     from forkyard.measure import comparison
+    from forkyard.sheets import junit as xml
+    from forkyard.sheets import reports
 
     result = comparison.compare(*runs, force=force)
-    output.show(result, sheets.comparison(result), json, markdown)
+    output.show(result, reports.comparison(result), json, markdown)
     if junit:
         output.write(junit, xml.comparison(result))
     if fail_on_regression:
@@ -85,6 +87,7 @@ def export(
     from forkyard.runs.atif import to_atif
     from forkyard.runs.export import to_jsonl, to_sft
     from forkyard.runs.store import read_run
+    from forkyard.sheets.blocks import count
 
     left_out = Counter[str]()
     with read_run(run) as store, output.warnings():
@@ -107,4 +110,4 @@ def export(
             else:
                 left_out["without a pass to learn from"] += 1
     if left_out:
-        output.complain("left out", ", ".join(f"{output.count(n, 'episode')} {why}" for why, n in left_out.items()))
+        output.complain("left out", ", ".join(f"{count(n, 'episode')} {why}" for why, n in left_out.items()))

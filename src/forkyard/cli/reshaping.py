@@ -28,10 +28,11 @@ def reshape(
     """Wrap tasks in layers until the agent passes each about half the time."""
     import asyncio
 
-    from forkyard.cli import output, plans, probing_sheets
+    from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput
     from forkyard.improve.reshape.records import Aim
     from forkyard.improve.skills.records import Method
+    from forkyard.sheets import improving
     from forkyard.stages.rounds import reshape_in_rounds
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
@@ -43,5 +44,5 @@ def reshape(
     designer = plans.designer(context.params)
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
         result = asyncio.run(reshape_in_rounds(plan, out, aim, designer, rounds, recipe, method, bar))
-    output.show(result, probing_sheets.rounds(result), json, markdown)
+    output.show(result, improving.rounds(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

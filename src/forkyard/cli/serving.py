@@ -109,6 +109,7 @@ def proxy(
 
     from forkyard.cli import output, plans
     from forkyard.runs import recording
+    from forkyard.sheets.blocks import count
 
     def begun(address: str, token: str) -> None:
         given = os.environ.get(recording.TOKEN_VARIABLE)
@@ -121,4 +122,4 @@ def proxy(
     with output.warnings():
         recorder = asyncio.run(recording.record(settings, out, port, retries, begun))
     left_out = ", ".join(sorted(recorder.transcript.left_out)) or "nothing"
-    output.draw([f"Recorded {output.count(recorder.calls, 'call')} in {out}. Left out: {left_out}."])
+    output.draw([f"Recorded {count(recorder.calls, 'call')} in {out}. Left out: {left_out}."])

@@ -25,10 +25,11 @@ def synthesize(
     """Have a model write new tasks, each with its solution."""
     import asyncio
 
-    from forkyard.cli import output, plans, training_sheets
+    from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.improve.synthesize import loop
     from forkyard.improve.synthesize.records import Order
+    from forkyard.sheets import improving
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     if not (designer := plans.designer(context.params) or plan.model):
@@ -37,7 +38,7 @@ def synthesize(
         order = Order(count=count, conversations=conversations, revisions=revisions, attempts=k)
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
         result = asyncio.run(loop.synthesize(plan, out, designer, order, bar))
-    output.show(result, training_sheets.synthesis(result), json, markdown)
+    output.show(result, improving.synthesis(result), json, markdown)
     if result.complete and not result.kept:
         raise CheckFailed(f"no valid task was written; the designer's replies are in {out / 'designer'}")
     raise typer.Exit(0 if result.complete else 3)
@@ -54,9 +55,10 @@ def accept(
 
     from forkyard.cli import output
     from forkyard.improve.synthesize import accepting
+    from forkyard.sheets.blocks import Block, Code
 
     with output.warnings():
         result = asyncio.run(accepting.accept(run, task, attempt))
     calls = "\n".join(call.model_dump_json() for call in result.solution) or "(no call)"
-    told: list[output.Block] = [f"The solution of {task} in {result.file} is now:", output.Code(calls)]
+    told: list[Block] = [f"The solution of {task} in {result.file} is now:", Code(calls)]
     output.show(result, [*told, "`forkyard regrade` grades the run by it."], json, None)

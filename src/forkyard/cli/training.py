@@ -38,11 +38,12 @@ def select(
     """Pick the tasks worth training on: those that the model sometimes passes."""
     import asyncio
 
-    from forkyard.cli import output, plans, training_sheets
+    from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.measure import selection
     from forkyard.measure.pool import Criteria, refuse_overwriting
     from forkyard.runs.store import FILE
+    from forkyard.sheets import training as sheets
     from forkyard.worlds.files import write_record
 
     with output.validating():
@@ -64,7 +65,7 @@ def select(
             pool = asyncio.run(selection.probe(plan, run, criteria, progress))
     if out and pool.side("train"):
         write_record(out, pool)
-    output.show(pool, training_sheets.pool(pool, out), json, None)
+    output.show(pool, sheets.pool(pool, out), json, None)
     if any(task.errors for task in pool.tasks):
         output.complain("warning", "attempts in error were set aside; playing the run again retries them")
     if not pool.side("train"):
@@ -94,7 +95,8 @@ def train(
     import sys
     from contextlib import redirect_stdout
 
-    from forkyard.cli import output, training_sheets
+    from forkyard.cli import output
+    from forkyard.sheets import training as sheets
     from forkyard.stages import preview, training
     from forkyard.train.recipe_files import read_recipe
 
@@ -103,11 +105,11 @@ def train(
     if dry_run:
         with output.warnings():
             shown = asyncio.run(preview.preview(read, out))
-        output.show(shown, training_sheets.preview(shown), json, None)
+        output.show(shown, sheets.preview(shown), json, None)
         return
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as progress, redirect_stdout(sys.stderr):
         result = asyncio.run(training.run_recipe(read, out, progress))
-    output.show(result, training_sheets.training(result), json, None)
+    output.show(result, sheets.training(result), json, None)
     raise typer.Exit(0 if result.complete else 3)
 
 
@@ -123,12 +125,13 @@ def rerank(
     """Pick the best of N attempts with a value model, beside a random pick and the best possible."""
     import asyncio
 
-    from forkyard.cli import output, training_sheets
+    from forkyard.cli import output
     from forkyard.models.settings import ModelSettings
+    from forkyard.sheets import training as sheets
     from forkyard.train import rerank as reranking
 
     with output.validating():
         settings = ModelSettings(name=model, base_url=base_url, key_env=key_env)
     with output.warnings(), output.bars() as progress:
         result = asyncio.run(reranking.rerank(run, settings, n, progress))
-    output.show(result, training_sheets.reranking(result), json, markdown)
+    output.show(result, sheets.reranking(result), json, markdown)

@@ -55,6 +55,7 @@ def check(
     from forkyard.cli import output
     from forkyard.core.tasks import Problem, choose
     from forkyard.measure import checks
+    from forkyard.sheets.blocks import count
     from forkyard.worlds.registry import open_world
 
     async def run() -> tuple[int, list[Problem]]:
@@ -67,5 +68,5 @@ def check(
     if json:
         output.print_json({"tasks": tasks, "problems": [problem.model_dump() for problem in problems]})
     else:
-        output.draw([*map(str, problems), f"{output.count(tasks, 'task')}, {output.count(len(problems), 'problem')}"])
+        output.draw([*map(str, problems), f"{count(tasks, 'task')}, {count(len(problems), 'problem')}"])
     raise typer.Exit(1 if problems else 0)

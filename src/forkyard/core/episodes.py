@@ -6,6 +6,7 @@ from pydantic import Field
 
 from forkyard.core.messages import Message, ToolCall, ToolSpec, Usage
 from forkyard.core.records import Record
+from forkyard.core.text import shorten
 from forkyard.core.turns import Turn
 
 Cell = int | float | str | None
@@ -143,6 +144,18 @@ class Verdict(Record):
         """Whether the agent tried a forbidden tool or skipped a required one."""
         return any(check.kind in ("never", "before") and not check.passed for check in self.checks)
 
+    @property
+    def reason(self) -> str:
+        """A failure in one line."""
+        causes = []
+        for difference in self.differences[:3]:
+            key = ", ".join(f"{column}={value!r}" for column, value in difference.key.items())
+            expected, actual = difference.expected or {}, difference.actual or {}
+            cells = ", ".join(f"{c} is {actual[c]!r}, expected {expected[c]!r}" for c in difference.columns[:3])
+            causes.append(f"{difference.kind} {difference.table}{key and f'({key})'}{cells and f': {cells}'}")
+        causes += [f"{check.kind}: {check.subject}" for check in self.checks if check.passed is False]
+        return shorten("; ".join(causes), 500)
+
 
 class Failure(Record):
     """Why an attempt has no verdict."""
@@ -178,6 +191,11 @@ class Episode(Record):
     @property
     def outcome(self) -> Outcome:
         return "error" if self.verdict is None else "pass" if self.verdict.passed else "fail"
+
+    @property
+    def cause(self) -> str:
+        """Why it did not pass, in short."""
+        return self.verdict.reason if self.verdict else shorten(self.error.message, 500) if self.error else ""
 
     @property
     def exchanges(self) -> list[Exchange]:

@@ -12,7 +12,6 @@ from forkyard.core.messages import Message, Usage
 from forkyard.core.records import digest
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
-from forkyard.measure.reliability import why
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney
@@ -88,6 +87,6 @@ def trajectory(episode: Episode, reason: bool = True) -> str:
         events[_HEAD:-_TAIL] = [{"steps left out": len(events) - _HEAD - _TAIL}]
     end: dict[str, object] = {"outcome": episode.outcome, "ended by": episode.ended_by}
     if reason and episode.verdict and not episode.verdict.passed:
-        end["because"] = why(episode.verdict)
+        end["because"] = episode.verdict.reason
     query = next((message.content for message in episode.messages if message.role == "user"), "")
     return "\n".join(json.dumps(e, ensure_ascii=False) for e in [{"user says": shorten(query, 2000)}, *events, end])

@@ -1,5 +1,6 @@
 """`blame`: the reply that lost each failed episode, found by rolling the agent forward from forks of it."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -72,7 +73,9 @@ async def blame(
         jobs = [(t, n) for t in chosen for n, outcome in store.outcomes(t.id).items() if outcome == "fail"][:limit]
 
         async def one(job: tuple[Task, int]) -> None:
-            found[job[0].id, job[1]] = await _blame(forks, job[0], store.get(job[0].id, job[1]), rollouts)
+            key = job[0].id, job[1]
+            found[key] = await _blame(forks, job[0], store.get(*key), rollouts)
+            store.set_blamed(*key, json.dumps(found[key].model_dump()))
             progress(len(found), len(jobs))
 
         await each(jobs, one, max(1, plan.concurrency // rollouts))

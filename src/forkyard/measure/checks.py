@@ -9,7 +9,6 @@ from forkyard.agents.builtin import IdleAgent, SolutionAgent
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose
-from forkyard.measure.reliability import why
 from forkyard.runs.play import Cast, play
 from forkyard.runs.schedule import each
 
@@ -66,8 +65,8 @@ async def _solved(world: World, task: Task) -> str | None:
         return None
     if episode.verdict.differences and not getattr(task, "expect", None):
         return (
-            f"the solution is not repeatable: {why(episode.verdict)}. "
+            f"the solution is not repeatable: {episode.verdict.reason}. "
             "Use db.now and db.random, or list the column under `stamps` or `ignore`"
         )
     reason = next((f" ({c.reason[-300:].strip()})" for c in episode.verdict.checks if c.reason and not c.passed), "")
-    return f"the solution fails the task's own checks: {why(episode.verdict)}{reason}"
+    return f"the solution fails the task's own checks: {episode.verdict.reason}{reason}"

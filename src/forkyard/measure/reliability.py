@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from forkyard.core.episodes import Ending, Episode, Role, Verdict
+from forkyard.core.episodes import Ending, Episode, Role
 from forkyard.core.messages import ToolCall, Usage
 from forkyard.core.records import Record
 from forkyard.core.text import shorten
@@ -25,8 +25,8 @@ class TaskResult(Record):
     errors: int
     pending: int  # not played yet
     tags: tuple[str, ...]
-    reason: str | None  # why its first failed attempt failed
-    error: str | None
+    reason: str | None = None  # why its first failed attempt failed
+    error: str | None = None
 
     @property
     def rate(self) -> float | None:
@@ -124,6 +124,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
     tasks = [seen.result(entry.id, entry.tags, k) for entry in manifest.tasks]
     whole, planned = group(tasks), len(tasks) * k
     passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
+    any_of, all_of = ([*curve, *[None] * (k - len(curve))][:k] for curve in curves(tasks))
     result = Report(
         run=str(run),
         world=plan.world,
@@ -140,8 +141,8 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         pass_at_1=whole.pass_at_1,
         interval=whole.interval,
         bounds=(passed / planned, (planned - failed) / planned),
-        pass_at_k=_by_k([[1 - p for p in all_of_k(t.passed + t.failed, t.failed)] for t in tasks], k),
-        pass_hat_k=_by_k([list(all_of_k(t.passed + t.failed, t.passed)) for t in tasks], k),
+        pass_at_k=dict(enumerate(any_of, 1)),
+        pass_hat_k=dict(enumerate(all_of, 1)),
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
         pass_power_k=_power(tasks, k) if plan.world.startswith("thinkingbox:") else None,
@@ -194,28 +195,24 @@ def by_tag(tasks: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:
     return dict(sorted(tagged.items()))
 
 
-def _by_k(curves: Sequence[Sequence[float]], most: int) -> dict[int, float | None]:
-    """The mean at each k, over the tasks that have at least k graded attempts."""
-    values = ([curve[k] for curve in curves if k < len(curve)] for k in range(most))
-    return {k: fmean(defined) if defined else None for k, defined in enumerate(values, 1)}
+def curves(tasks: Sequence[TaskResult]) -> tuple[list[float], list[float]]:
+    """pass@k and pass^k from k = 1. Each is the mean over the tasks that have at least k graded attempts."""
+    alike = Counter((task.passed, task.failed) for task in tasks)
+    terms: dict[int, list[tuple[float, float, int]]] = defaultdict(list)
+    for (passed, failed), number in alike.items():
+        both = zip(all_of_k(passed + failed, failed), all_of_k(passed + failed, passed), strict=True)
+        for k, (none, every) in enumerate(both):
+            terms[k].append((1 - none, every, number))
+    columns = [tuple(zip(*at_k, strict=True)) for at_k in terms.values()]
+    return [fmean(some, weights) for some, _, weights in columns], [
+        fmean(every, weights) for _, every, weights in columns
+    ]
 
 
 def _power(tasks: Sequence[TaskResult], most: int) -> dict[int, float]:
     """As ThinkingBox computes it: biased upwards, and with errors counted as failures."""
     rates = [task.passed / (most - task.pending) for task in tasks if task.pending < most]
     return {k: fmean(rate**k for rate in rates) for k in range(1, most + 1) if rates}
-
-
-def why(verdict: Verdict) -> str:
-    """A failure in one line."""
-    causes = []
-    for difference in verdict.differences[:3]:
-        key = ", ".join(f"{column}={value!r}" for column, value in difference.key.items())
-        expected, actual = difference.expected or {}, difference.actual or {}
-        cells = ", ".join(f"{c} is {actual[c]!r}, expected {expected[c]!r}" for c in difference.columns[:3])
-        causes.append(f"{difference.kind} {difference.table}{key and f'({key})'}{cells and f': {cells}'}")
-    causes += [f"{check.kind}: {check.subject}" for check in verdict.checks if check.passed is False]
-    return shorten("; ".join(causes), 500)
 
 
 class _Tallies:
@@ -278,7 +275,7 @@ class _Seen:
             self.differences.update(dict.fromkeys(((d.kind, d.table, d.columns) for d in verdict.differences), 1))
             self.checks.add(task, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
             if not verdict.passed and (task, "fail") not in self.notes:
-                self.notes[task, "fail"] = why(verdict)
+                self.notes[task, "fail"] = verdict.reason
 
     def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:
         counts = self.outcomes[task]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
-from forkyard.core.records import Record, suggest
+from forkyard.core.records import Record, Versioned, suggest
 from forkyard.layers.files import Spec
 from forkyard.measure.comparison import compare
 from forkyard.measure.fairness import Answer, find_answer, solve
@@ -17,8 +17,9 @@ from forkyard.runs.evaluation import Progress, Run
 from forkyard.runs.manifest import Plan
 from forkyard.runs.play import Cast
 from forkyard.runs.schedule import each
+from forkyard.worlds.files import write_record
 
-BARE = "bare"
+BARE, FILE = "bare", "stress.json"
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Row(Record):
     points_at: str
 
 
-class Stress(Record):
+class Stress(Versioned):
     pass_at_1: float | None  # of the bare world
     rows: tuple[Row, ...]  # the greatest loss first
     skipped: dict[str, str]
@@ -101,12 +102,14 @@ async def stress(
         except OutOfMoney:
             skipped["the rest"], complete = "the cost limit was reached", False
     reports = [report(run) for run in [Path(out, BARE), *(Path(row.run) for row in rows)]]
-    return Stress(
+    result = Stress(
         pass_at_1=reports[0].pass_at_1,
         rows=tuple(sorted(rows, key=lambda row: row.change)),
         skipped=skipped,
         complete=complete and all(one.complete for one in reports),
     )
+    write_record(Path(out, FILE), result)
+    return result
 
 
 _LACKING = {

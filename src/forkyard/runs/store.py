@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 
@@ -16,6 +16,7 @@ from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.errors import BadInput, StoreError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import digest
+from forkyard.core.text import encodable
 from forkyard.runs.manifest import Manifest
 
 FORMAT = 1
@@ -25,16 +26,28 @@ _PICTURES = re.compile(r'(?<=[{ ])"images": (\[(?:"picture:\w{16}"(?:, )?)+\])')
 _SCHEMA = f"""
 create table manifest (body text not null);
 create table episodes (
-    task text, attempt integer, outcome text not null, body blob not null, primary key (task, attempt)
+    task text, attempt integer, outcome text not null, agent text, cause text not null, body blob not null,
+    primary key (task, attempt)
 );
+create index episodes_by_outcome on episodes (task, agent, outcome);
 create table replaced (task text, attempt integer, outcome text not null, body blob not null, reason text not null);
 create table toolsets (digest text primary key, body text not null);
 create table pictures (digest text primary key, body text not null);
 create table baselines (task text primary key, idle_passes integer not null);
 create table rollouts (task text, attempt integer, replies integer, passed integer not null);
 create index rollouts_by_episode on rollouts (task, attempt);
+create table blamed (task text, attempt integer, body text not null, primary key (task, attempt));
 pragma user_version = {FORMAT};
 """
+
+
+class Brief(NamedTuple):
+    """What is known of an episode without reading it."""
+
+    attempt: int
+    outcome: Outcome
+    agent: str | None
+    cause: str
 
 
 class Store:
@@ -77,13 +90,17 @@ class Store:
             text = json.dumps(fields | {"tools": self._toolset(episode.tools)})
             body = zlib.compress(_IMAGES.sub(self._put_pictures, text).encode(), 3)
             self.connection.execute(
-                """insert into replaced select *, :reason from episodes where task = :task and attempt = :attempt;
+                """insert into replaced select task, attempt, outcome, body, :reason from episodes
+                       where task = :task and attempt = :attempt;
+                   delete from blamed where task = :task and attempt = :attempt;
                    delete from rollouts where task = :task and attempt = :attempt;
-                   insert or replace into episodes values (:task, :attempt, :outcome, :body)""",
+                   insert or replace into episodes values (:task, :attempt, :outcome, :agent, :cause, :body)""",
                 {
                     "task": episode.task,
                     "attempt": episode.attempt,
                     "outcome": episode.outcome,
+                    "agent": episode.agent,
+                    "cause": encodable(episode.cause),
                     "body": body,
                     "reason": reason,
                 },
@@ -125,6 +142,16 @@ class Store:
         rows: Any = self.connection.execute("select attempt, outcome from episodes where task = ? order by 1", (task,))
         return dict(rows)
 
+    def briefs(self, task: str) -> list[Brief]:
+        query = "select attempt, outcome, agent, cause from episodes where task = ? order by 1"
+        rows: Any = self.connection.execute(query, (task,))
+        return [Brief(*row) for row in rows]
+
+    def counts(self) -> list[tuple[str, str | None, Outcome, int]]:
+        """Of episodes, by task, agent of a mixture and outcome."""
+        rows: Any = self.connection.execute("select task, agent, outcome, count(*) from episodes group by 1, 2, 3")
+        return list(rows)
+
     def episodes(self) -> Iterator[Episode]:
         """In the order of the tasks, one in memory at a time."""
         for task in self.manifest.tasks:
@@ -144,6 +171,15 @@ class Store:
 
     def add_value(self, task: str, attempt: int, replies: int, passed: bool) -> None:
         self.connection.execute("insert into rollouts values (?, ?, ?, ?)", (task, attempt, replies, passed))
+
+    def blamed(self, task: str, attempt: int) -> str | None:
+        """What `blame` last concluded, as JSON."""
+        query = "select body from blamed where (task, attempt) = (?, ?)"
+        body: str | None = self.connection.execute(query, (task, attempt)).get
+        return body
+
+    def set_blamed(self, task: str, attempt: int, body: str) -> None:
+        self.connection.execute("insert or replace into blamed values (?, ?, ?)", (task, attempt, body))
 
     def baselines(self) -> dict[str, bool]:
         return {task: bool(passes) for task, passes in self.connection.execute("select * from baselines")}

@@ -11,7 +11,6 @@ from forkyard.core.errors import BadInput, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
 from forkyard.improve.designer import Designer, read_object
-from forkyard.measure.reliability import why
 from forkyard.measure.values import curves
 from forkyard.models.registry import Models
 from forkyard.runs.export import as_record, branches_of
@@ -70,7 +69,7 @@ async def _estimate(teacher: Designer, episode: Episode) -> list[float]:
     _, messages, own = branches_of(episode)[0]
     assert episode.verdict is not None
     record = as_record(messages, _OBSERVATION, numbered=own)
-    asked = prompts.render("credit", record=record, last=str(sum(own) - 1), reason=why(episode.verdict))
+    asked = prompts.render("credit", record=record, last=str(sum(own) - 1), reason=episode.verdict.reason)
     marks = dict[int, float]()
     for reply, value in read_object(await teacher.ask([Message(role="user", content=asked)])).items():
         if not (reply.isdecimal() and int(reply) <= sum(own) and isinstance(value, int | float) and 0 <= value <= 1):

@@ -14,7 +14,7 @@ from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.induction import analyse, grammar_of
 from forkyard.improve.align.measuring import Bench, episodes
 from forkyard.improve.align.optimizer import optimise
-from forkyard.improve.align.records import FILE, Alignment, Effort, Version, spec_of
+from forkyard.improve.align.records import FILE, RESULT, Alignment, Effort, Version, spec_of
 from forkyard.improve.align.states import Trace
 from forkyard.improve.designer import Designer
 from forkyard.improve.splits import FEWEST, divide, held_out_split
@@ -26,6 +26,7 @@ from forkyard.runs.arena import OutOfMoney, open_arena
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Plan
 from forkyard.runs.retrace import Diverged
+from forkyard.worlds.files import write_record
 from forkyard.worlds.registry import folders_of
 
 
@@ -64,9 +65,11 @@ async def align(
         reason = "no version passed the gate" if rounds.versions else result.stopped
         found = {"file": str(arena.folder / FILE), "kept": best.version} if best else {"reason": reason}
         work = {"attempts": sum(bench.attempts.values()), "cost": arena.cost, "complete": bench.complete}
-        return result.model_copy(
+        result = result.model_copy(
             update=found | work | {"versions": tuple(rounds.versions), "guards": tuple(sorted(rounds.guards))}
         )
+        write_record(arena.folder / RESULT, result)
+        return result
 
 
 def _write(file: Path, interface: Interface) -> None:

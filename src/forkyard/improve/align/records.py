@@ -5,13 +5,13 @@ from pathlib import Path
 from pydantic import Field
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Record
+from forkyard.core.records import Record, Versioned
 from forkyard.layers.files import Spec, build, read_layers, write_layers
 from forkyard.layers.interface.layer import Interface
 from forkyard.measure.comparison import Shift
 from forkyard.models.settings import ModelSettings
 
-FILE = "interface.yaml"
+FILE, RESULT = "interface.yaml", "alignment.json"
 
 
 class Effort(Record):
@@ -44,7 +44,7 @@ class Transfer(Record):
     gain: Shift
 
 
-class Alignment(Record):
+class Alignment(Versioned):
     file: str | None = None
     reason: str | None = None  # why there is none
     set_aside: tuple[str, ...] = ()

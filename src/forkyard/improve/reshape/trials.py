@@ -16,7 +16,6 @@ from forkyard.core.tasks import Task
 from forkyard.improve.reshape.records import Aim, Candidate, Decision, Trial
 from forkyard.layers.files import checked
 from forkyard.measure.fairness import Answer, solve
-from forkyard.measure.reliability import why
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.evaluation import Run
 from forkyard.runs.play import play
@@ -164,7 +163,7 @@ class _Sitting:
             self.unavoidable += 1
             if self.unavoidable > max(1, (attempt + 1) / 10):
                 last = solved.steps[-1].observation.text[:200] if solved.steps else "a briefing that lacks a fact"
-                cause = f"{why(solved.verdict)}, after {last!r}"
+                cause = f"{solved.verdict.reason}, after {last!r}"
                 raise Rejected(f"the solution fails, so no agent could avoid the loss: {cause}")
 
     def _sound(self, episode: Episode) -> Episode:

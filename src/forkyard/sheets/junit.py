@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from forkyard.cli.output import printable
 from forkyard.measure.comparison import Comparison
 from forkyard.measure.reliability import Report
+from forkyard.sheets.blocks import printable
 
 
 class Case(NamedTuple):

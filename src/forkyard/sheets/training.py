@@ -1,16 +1,23 @@
-"""What a pool, a dry run and a finished training say to a person."""
+"""A pool, a dry run, a training and a reranking."""
 
 import shlex
 from collections import Counter
 from pathlib import Path
 from typing import get_args
 
-from forkyard.cli import sheets
-from forkyard.cli.output import Block, Code, Heading, Table, count
-from forkyard.core.text import shorten
-from forkyard.improve.synthesize.records import Synthesis
 from forkyard.measure.difficulty import Band
 from forkyard.measure.pool import Pool
+from forkyard.sheets.blocks import (
+    Block,
+    Code,
+    Heading,
+    Table,
+    count,
+    points,
+)
+from forkyard.sheets.improving import synthesis
+from forkyard.sheets.reports import gain
+from forkyard.stages.assessment import StageResult
 from forkyard.stages.preview import Preview
 from forkyard.stages.training import Training
 from forkyard.train.rerank import Reranking
@@ -66,59 +73,37 @@ def preview(result: Preview) -> list[Block]:
 
 def training(result: Training) -> list[Block]:
     blocks: list[Block] = synthesis(result.synthesis)[:2] if result.synthesis else []
-    for stage in result.stages:
-        counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in stage.counts.items() if number)
-        blocks += [Heading(f"{stage.name}: {count(stage.steps, 'step')}"), f"{counts.capitalize()}."]
-        advice = "" if stage.learnt else " To go on, start a recipe from its model."
-        blocks += [f"Stopped early, as {stage.stopped}.{advice}"] if stage.stopped else []
-        if apart := stage.divergence:
-            change = (
-                " (95% interval of the change {:+.3f} to {:+.3f})".format(*apart.interval) if apart.interval else ""
-            )
-            blocks.append(
-                f"Held-out divergence from the teacher: {apart.before:.3f} to {apart.after:.3f} nats a token{change}."
-            )
-        blocks += [*reranking(stage.reranking), f"Value model: {stage.model}"] if stage.reranking else []
-        if stage.gain and len(result.stages) > 1:
-            blocks += sheets.gain(stage.gain, f"{stage.name} alone, on held-out tasks")
+    for one in result.stages:
+        blocks += stage(one, alone=len(result.stages) == 1)
     if result.gain:
-        blocks += sheets.gain(result.gain, "The trained model against the starting one, on held-out tasks")
+        blocks += gain(result.gain, "The trained model against the starting one, on held-out tasks")
     if not result.complete:
         blocks.append("Held-out attempts remain in error; the same command plays them again.")
     return [*blocks, Heading("Model"), result.model]
 
 
+def stage(result: StageResult, alone: bool = False) -> list[Block]:
+    """The gain of a stage that is `alone` is the whole training's, and is told there."""
+    counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items() if number)
+    blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), f"{counts.capitalize()}."]
+    advice = "" if result.learnt else " To go on, start a recipe from its model."
+    blocks += [f"Stopped early, as {result.stopped}.{advice}"] if result.stopped else []
+    if apart := result.divergence:
+        change = " (95% interval of the change {:+.3f} to {:+.3f})".format(*apart.interval) if apart.interval else ""
+        blocks.append(
+            f"Held-out divergence from the teacher: {apart.before:.3f} to {apart.after:.3f} nats a token{change}."
+        )
+    blocks += [*reranking(result.reranking), f"Value model: {result.model}"] if result.reranking else []
+    return blocks + (gain(result.gain, f"{result.name} alone, on held-out tasks") if result.gain and not alone else [])
+
+
 def reranking(result: Reranking) -> list[Block]:
-    low, high = (f"{100 * end:+.1f}" for end in result.interval)
     rows = [
         ["The value model's pick", f"{result.picked:.1%}"],
         ["A random pick", f"{result.random:.1%}"],
         ["The best possible", f"{result.best:.1%}"],
-        ["Gain over random", f"{100 * (result.picked - result.random):+.1f} points (95% interval {low} to {high})"],
+        ["Gain over random (95%)", points(result.picked - result.random, result.interval)],
     ]
     rows += [["Left out, as it was trained on them", count(len(result.trained_on), "task")]] * bool(result.trained_on)
     rows += [["Left out, with too few graded attempts", count(len(result.too_few), "task")]] * bool(result.too_few)
     return [Heading(f"Best of {result.n}, on {count(len(result.tasks), 'task')}"), Table(["", ""], rows)]
-
-
-def synthesis(result: Synthesis) -> list[Block]:
-    fates = ", ".join(f"{n} {fate}" for fate, n in Counter(c.fate for c in result.candidates).items())
-    rows = [
-        [
-            shorten(c.task.query if c.task else c.idea, 100),
-            c.fate,
-            f"{c.passed} of {c.attempts}" if c.attempts else "",
-            shorten(c.reason, 100),
-        ]
-        for c in result.candidates
-    ]
-    blocks: list[Block] = [
-        Heading(f"Synthesized {count(len(result.kept), 'task')}"),
-        f"{count(len(rows), 'idea')}{f': {fates}' * bool(fates)}.",
-    ]
-    blocks += [Table(["Request", "Fate", "Trials passed", "Why"], rows)] if rows else []
-    blocks += [f"Cost: ${result.cost:.2f}."] if result.cost is not None else []
-    blocks += ["Stopped at the cost limit; the same --out goes on."] if not result.complete else []
-    return blocks + (
-        [f"Read them, then play them with: -o add_tasks={shlex.quote(result.file)}"] if result.file else []
-    )

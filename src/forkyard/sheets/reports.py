@@ -1,46 +1,35 @@
-"""What each result says to a person, in blocks that the terminal and Markdown both draw."""
+"""A plan, a report and a comparison."""
 
 from collections.abc import Iterator, Sequence
 
-from forkyard.cli.output import Block, Code, Heading, Table, count
 from forkyard.core.text import shorten
 from forkyard.measure.comparison import Comparison, Pairing, Shift
 from forkyard.measure.reliability import Report, Tally
-from forkyard.measure.statistics import Interval
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.regrade import Change
-
-_ROWS = 10
-
-
-def share(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.1%}"
-
-
-def _span(interval: Interval | None) -> str:
-    return f"{interval[0]:.1%} to {interval[1]:.1%}" if interval else "n/a"
-
-
-def points(change: float, interval: Interval) -> str:
-    return f"{100 * change:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
-
-
-def dollars(value: float | None) -> str:
-    return "n/a" if value is None else f"${value:,.2f}" if value >= 1 else f"${value:.4f}"
+from forkyard.sheets.blocks import (
+    ROWS,
+    Block,
+    Code,
+    Heading,
+    Link,
+    Table,
+    count,
+    dollars,
+    points,
+    section,
+    share,
+    span,
+)
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_ROWS]) + (f" and {len(names) - _ROWS} more" if len(names) > _ROWS else "")
+    return ", ".join(names[:ROWS]) + (f" and {len(names) - ROWS} more" if len(names) > ROWS else "")
 
 
-def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], limit: int = _ROWS) -> list[Block]:
-    more = [f"{len(rows) - limit} more are in --json."] if len(rows) > limit else []
-    return [Heading(title), Table(header, rows[:limit]), *more] if rows else []
-
-
-def _tallies(title: str, tallies: Sequence[Tally]) -> list[Block]:
-    rows = [[str(tally.attempts), shorten(tally.what, 300), tally.task] for tally in tallies]
-    return _section(title, ["Attempts", "Cause", "First in"], rows)
+def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
+    rows = [[str(tally.attempts), shorten(tally.what, 300), Link(tally.task, run, tally.task)] for tally in tallies]
+    return section(title, ["Attempts", "Cause", "First in"], rows)
 
 
 def plan(manifest: Manifest) -> list[Block]:
@@ -51,41 +40,52 @@ def plan(manifest: Manifest) -> list[Block]:
     return [Heading(f"Dry run: {count(tasks * chosen.k, 'attempt')} at {count(tasks, 'task')}"), Table(["", ""], rows)]
 
 
+def title(agent: str, model: str | None, world: str) -> str:
+    return f"{model if agent == 'tools' else agent} on {world}"
+
+
 def report(result: Report) -> list[Block]:
-    player = result.models.get("agent") if result.agent == "tools" else result.agent
-    blocks: list[Block] = [Heading(f"{player} on {result.world}"), Table(["", ""], list(_summary(result)))]
+    blocks: list[Block] = [
+        Heading(title(result.agent, result.models.get("agent"), result.world)),
+        Table(["", ""], list(_summary(result))),
+    ]
     ks = [k for k in result.pass_at_k if k <= 4 or k in (8, 10, 16, 20, 32, 50, 100, result.k)]
     if result.k > 1 or result.pass_power_k:
         curves = {"pass@k (any of k)": result.pass_at_k, "pass^k (all of k)": result.pass_hat_k}
         curves |= {"ThinkingBox's (c/n)^k": dict(result.pass_power_k)} if result.pass_power_k else {}
         rows = [[name, *(share(curve[k]) for k in ks)] for name, curve in curves.items()]
-        blocks += _section("Reliability", ["k", *map(str, ks)], rows)
+        blocks += section("Reliability", ["k", *map(str, ks)], rows)
     tags = [
-        [tag, str(g.tasks), share(g.pass_at_1), _span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
+        [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
     ]
-    blocks += _section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
+    blocks += section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
     differences = [
         [str(d.attempts), d.kind, d.table, ", ".join(d.columns) or "(whole row)"] for d in result.differences
     ]
-    blocks += _section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
-    blocks += _tallies("Failed checks", result.failed_checks)
+    blocks += section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
+    blocks += _tallies("Failed checks", result.failed_checks, result.run)
     failing = sorted((task for task in result.tasks if task.failed), key=lambda task: task.rate or 0)
     rows = [
-        [task.id, f"{task.passed}/{task.passed + task.failed}", shorten(task.reason or "", 160)] for task in failing
+        [
+            Link(task.id, result.run, task.id),
+            f"{task.passed}/{task.passed + task.failed}",
+            shorten(task.reason or "", 160),
+        ]
+        for task in failing
     ]
-    blocks += _section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
-    blocks += _tallies("Errors (no score)", result.error_causes)
-    blocks += _tallies("Crashes (graded)", result.crashes)
+    blocks += section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
+    blocks += _tallies("Errors (no score)", result.error_causes, result.run)
+    blocks += _tallies("Crashes (graded)", result.crashes, result.run)
     return [*blocks, *(Code(crash.detail.strip()) for crash in result.crashes[:3])]
 
 
 def _summary(result: Report) -> Iterator[list[str]]:
-    yield ["pass@1", f"{share(result.pass_at_1)} (95% interval {_span(result.interval)})"]
+    yield ["pass@1", f"{share(result.pass_at_1)} (95% interval {span(result.interval)})"]
     if not result.complete:
         lacking = f"{result.errors} in error and {result.pending} not played"
         yield [
             "INCOMPLETE",
-            f"{lacking}; with them pass@1 is {_span(result.bounds)}. The same --out plays those again.",
+            f"{lacking}; with them pass@1 is {span(result.bounds)}. The same --out plays those again.",
         ]
     yield ["Always pass", f"{result.always} of {count(len(result.tasks), 'task')} (k = {result.k})"]
     retried = f"; {count(result.retried, 'error')} retried" if result.retried else ""
@@ -109,7 +109,7 @@ def _summary(result: Report) -> Iterator[list[str]]:
     if result.truncated:
         yield ["Cut short", f"{result.truncated} of the agent's replies reached the token limit"]
     for name, part in result.by_agent.items():
-        yield [f"pass@1 ({name})", f"{share(part.pass_at_1)} ({_span(part.interval)}) on {count(part.tasks, 'task')}"]
+        yield [f"pass@1 ({name})", f"{share(part.pass_at_1)} ({span(part.interval)}) on {count(part.tasks, 'task')}"]
     if calls := result.harness_calls:
         yield ["Harness calls", f"{calls:,}, of which {share(result.extending_calls / calls)} extend an earlier one"]
     if result.left_out:
@@ -125,15 +125,15 @@ def _summary(result: Report) -> Iterator[list[str]]:
 def regraded(changes: Sequence[Change]) -> list[Block]:
     rows = [[change.task, str(change.attempt), change.was, change.now] for change in changes]
     title = f"{count(len(changes), 'verdict')} changed"
-    return _section(title, ["Task", "Attempt", "Was", "Now"], rows) or [Heading(title)]
+    return section(title, ["Task", "Attempt", "Was", "Now"], rows) or [Heading(title)]
 
 
 def comparison(result: Comparison) -> list[Block]:
     rows = [
         [
-            run.run + ("" if run.complete else " (incomplete)"),
+            Link(run.run + ("" if run.complete else " (incomplete)"), run.run),
             share(run.pass_at_1),
-            _span(run.interval),
+            span(run.interval),
             f"{run.always}/{len(run.tasks)} (k = {run.k})",
             str(run.unsafe),
             dollars(run.cost),
@@ -142,7 +142,7 @@ def comparison(result: Comparison) -> list[Block]:
         for run in result.runs
     ]
     header = ["Run", "pass@1", "95% interval", "Always pass", "Unsafe", "Cost", "Per always"]
-    blocks = _section("Comparison", header, rows, len(rows))
+    blocks = section("Comparison", header, rows, None)
     return [*blocks, *(block for pairing in result.comparisons for block in _pairing(pairing, result.runs[0].run))]
 
 
@@ -166,12 +166,19 @@ def gain(pairing: Pairing, title: str) -> list[Block]:
         [tag, str(s.tasks), share(s.before), share(s.after), points(s.change, s.interval), _always(s)]
         for tag, s in pairing.by_tag.items()
     ]
-    return blocks + _section("pass@1 by tag", ["Tag", "Tasks", "Before", "After", "Change", "Always pass"], tags, 40)
+    return blocks + section("pass@1 by tag", ["Tag", "Tasks", "Before", "After", "Change", "Always pass"], tags, 40)
 
 
 def _pairing(pairing: Pairing, baseline: str) -> list[Block]:
     blocks = gain(pairing, f"{pairing.run} against {baseline}")
     for title, changes in (("Worse", pairing.worse), ("Better", pairing.better)):
-        rows = [[c.id, share(c.before), share(c.after) + (" (beyond chance)" if c.collapsed else "")] for c in changes]
-        blocks += _section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
+        rows = [
+            [
+                Link(c.id, pairing.run, c.id),
+                share(c.before),
+                share(c.after) + (" (beyond chance)" if c.collapsed else ""),
+            ]
+            for c in changes
+        ]
+        blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
     return blocks

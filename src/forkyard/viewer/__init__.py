@@ -1,0 +1,1 @@
+"""The web pages: served by `view`, or written to one file by `report --html`."""
