@@ -5,13 +5,26 @@ import sys
 
 import typer
 
-from forkyard.cli import aligning, playing, probing, reading, reshaping, serving, skills, synthesizing, training, worlds
+from forkyard.cli import (
+    aligning,
+    playing,
+    probing,
+    reading,
+    reshaping,
+    serving,
+    skills,
+    synthesizing,
+    training,
+    viewing,
+    worlds,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(worlds.init)
 app.command()(worlds.check)
 app.command("eval")(playing.evaluate)
 app.command()(reading.report)
+app.command()(viewing.view)
 app.command()(reading.compare)
 app.command()(playing.regrade)
 app.command()(reading.export)

@@ -26,6 +26,9 @@ Folder = Annotated[Path | None, Option(metavar="DIR", help="The same one resumes
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=OUTPUT)]
 Markdown = Annotated[Path | None, Option(metavar="FILE", help="Also write Markdown.", rich_help_panel=OUTPUT)]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.", rich_help_panel=OUTPUT)]
+Html = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write one page with every conversation.", rich_help_panel=OUTPUT)
+]
 MinPass = Annotated[float | None, Option(min=0, max=1, help="Exit with 1 if pass@1 is below this share.")]
 
 Agent = Annotated[

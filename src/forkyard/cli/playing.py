@@ -24,6 +24,7 @@ def evaluate(
     json: options.Json = False,
     markdown: options.Markdown = None,
     junit: options.Junit = None,
+    html: options.Html = None,
 ) -> None:
     """Play every task k times and report how reliable the agent is."""
     import asyncio
@@ -46,7 +47,7 @@ def evaluate(
     with output.resumable(f"--out {out}"), output.warnings(), output.progress_bar() as progress:
         asyncio.run(evaluation.evaluate(plan, out, progress))
     result = report(out)
-    show_report(result, json, markdown, junit)
+    show_report(result, json, markdown, junit, html)
     output.exit_for(result, min_pass)
 
 

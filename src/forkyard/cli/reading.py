@@ -22,6 +22,7 @@ def report(
     json: options.Json = False,
     markdown: options.Markdown = None,
     junit: options.Junit = None,
+    html: options.Html = None,
 ) -> None:
     """Show a run's reliability, finished or not."""
     from forkyard.cli import output
@@ -30,12 +31,12 @@ def report(
 
     prices: dict[Role, str | None] = {"agent": price, "user": user_price, "judge": judge_price}
     result = reliability.report(run, {role: Price.parse(text) for role, text in prices.items() if text})
-    show_report(result, json, markdown, junit)
+    show_report(result, json, markdown, junit, html)
     if min_pass is not None:
         output.exit_for(result, min_pass)
 
 
-def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path | None) -> None:
+def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path | None, html: Path | None) -> None:
     from forkyard.cli import output
     from forkyard.sheets import junit as xml
     from forkyard.sheets import reports
@@ -43,6 +44,10 @@ def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path
     output.show(result, reports.report(result), json, markdown)
     if junit:
         output.write(junit, xml.report(result))
+    if html:
+        from forkyard.viewer.file import write_html
+
+        write_html(html, result)
 
 
 def compare(

@@ -12,6 +12,12 @@ from forkyard.measure.statistics import Interval, all_of_k, chance_of_drop, diff
 from forkyard.runs.manifest import Manifest
 
 
+class Unlike(BadInput):
+    def __init__(self, role: Role, players: str) -> None:
+        self.cause = f"the {role} model differs, which moves scores by itself: {players}"
+        super().__init__(f"{self.cause}. Run both with the same --{role}-model, or compare with --force")
+
+
 class TaskChange(Record):
     id: str
     before: float
@@ -62,10 +68,7 @@ def compare(*runs: str | Path, force: bool = False) -> Comparison:
         for role in roles:
             first, second = _player(baseline[1], role), _player(manifest, role)
             if first and second and first != second:
-                raise BadInput(
-                    f"the {role} model differs, which moves scores by itself: {first} in {baseline[0].run}, "
-                    f"{second} in {other.run}. Run both with the same --{role}-model, or compare with --force"
-                )
+                raise Unlike(role, f"{first} in {baseline[0].run}, {second} in {other.run}")
     pairings = tuple(_pair(baseline, other) for other in others)
     return Comparison(
         runs=tuple(report for report, _ in read),

@@ -34,10 +34,10 @@ def rate_interval(rates: Sequence[float], attempts: int) -> Interval:
         spread = variance(rates) / len(rates)
         worth = min(mean * (1 - mean) / spread, attempts) if spread else attempts
         size = max(size, worth * (_Z / _t(len(rates))) ** 2)
-    return _wilson(mean, size)
+    return wilson(mean, size)
 
 
-def _wilson(mean: float, size: float) -> Interval:
+def wilson(mean: float, size: float) -> Interval:
     centre = (mean + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     half = _Z * math.sqrt(mean * (1 - mean) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
     return max(0.0, min(centre - half, mean)), min(1.0, max(centre + half, mean))
@@ -66,7 +66,7 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 def drop_interval(before: tuple[int, int], after: tuple[int, int]) -> Interval:
     """Newcombe's 95% interval for a fall in one task's rate. Each pair is (passed, failed); none after means 0."""
     first, second = before[0] / sum(before), after[0] / max(sum(after), 1)
-    (low, high), (lower, higher) = _wilson(first, sum(before)), _wilson(second, sum(after)) if sum(after) else (0, 0)
+    (low, high), (lower, higher) = wilson(first, sum(before)), wilson(second, sum(after)) if sum(after) else (0, 0)
     drop = first - second
     return drop - math.hypot(first - low, higher - second), drop + math.hypot(high - first, second - lower)
 

@@ -31,7 +31,7 @@ _FATES = {
 }
 
 
-def alignment(result: Alignment) -> list[Block]:
+def alignment(result: Alignment, rules: bool = True) -> list[Block]:
 
     def cells(figures: Figures) -> list[str]:
         return [share(figures.success), share(figures.invalid_rate), f"{figures.tokens:,.0f}", f"{figures.seconds:.1f}"]
@@ -39,7 +39,8 @@ def alignment(result: Alignment) -> list[Block]:
     title = (
         f"Version {result.kept} is in {result.file}" if result.file else f"No interface was written: {result.reason}"
     )
-    blocks: list[Block] = [Heading(title), *(r for v in result.versions if v.number == result.kept for r in v.rules)]
+    blocks: list[Block] = [Heading(title)]
+    blocks += [rule for v in result.versions if rules and v.number == result.kept for rule in v.rules]
     if rows := [
         [
             str(v.number),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from forkyard.core.text import shorten
 from forkyard.measure.blame import Blame
-from forkyard.measure.stress import Stress
+from forkyard.measure.stress import Row, Stress
 from forkyard.sheets.blocks import (
     Block,
     Heading,
@@ -35,10 +35,14 @@ def blame(result: Blame) -> list[Block]:
     ]
 
 
+def named(row: Row, out: Path) -> Link:
+    return Link(f"{row.disturbance} {row.strength}", str(out / Path(row.run).name))
+
+
 def stress(result: Stress, out: Path) -> list[Block]:
     rows = [
         [
-            Link(f"{row.disturbance} {row.strength}", str(out / Path(row.run).name)),
+            named(row, out),
             share(row.pass_at_1),
             points(row.change, row.interval),
             share(row.unavoidable),

@@ -1,0 +1,88 @@
+"""The folders that may be shown, and what each of them holds."""
+
+# ruff: noqa: PTH113 (Path.is_file raises for a name that is too long, or a folder that is closed to us)
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Literal
+
+from forkyard.core.errors import BadInput
+from forkyard.core.records import digest
+from forkyard.improve.align import records as alignment
+from forkyard.measure import stress
+from forkyard.runs import store
+from forkyard.stages import assessment, identity
+from forkyard.train import journal
+
+Kind = Literal["run", "training", "stress", "interface", "folder"]
+_MARKS: dict[str, Kind] = {
+    store.FILE: "run",
+    identity.FILE: "training",
+    stress.FILE: "stress",
+    alignment.FILE: "interface",
+    alignment.RESULT: "interface",
+}
+_WATCHED = {*_MARKS, f"{store.FILE}-wal", journal.FILE, assessment.FILE}
+_DEPTH = 3
+
+
+class Missing(BadInput):
+    """Or out of bounds, which a page does not tell apart."""
+
+
+class Folders:
+    """Every path that a page reads goes through `inside`."""
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self.roots, self._home = list(dict.fromkeys(root.resolve() for root in roots)), Path.cwd().resolve()
+
+    def inside(self, path: str | Path) -> Path:
+        """With its links followed. It need not exist yet."""
+        with suppress(OSError, ValueError, RuntimeError):
+            if self._holds(real := (self._home / path).resolve()):
+                return real
+        raise Missing(f"{path}: not in the folders that this viewer was started on")
+
+    def _holds(self, real: Path) -> bool:
+        return any(real.is_relative_to(root) for root in self.roots)
+
+    def name(self, folder: Path) -> str:
+        """As a user would type it, so that a link outlives the viewer and can be shared."""
+        return str(folder.relative_to(self._home) if folder.is_relative_to(self._home) else folder)
+
+    def file(self, folder: Path, name: str) -> Path | None:
+        return path if os.path.isfile(path := self.inside(folder / name)) else None
+
+    def run(self, name: str | Path) -> Path:
+        if not self.file(folder := self.inside(name), store.FILE):
+            raise Missing(f"{name}: there is no run here")
+        return folder
+
+    def read(self, name: str | Path) -> AbstractContextManager[store.Store]:
+        return store.read_run(self.run(name))
+
+    def children(self, folder: Path) -> list[Path]:
+        try:
+            entries = [entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.is_dir()]
+            return sorted(Path(e.path) for e in entries if not e.is_symlink() or self._holds(Path(e.path).resolve()))
+        except OSError:
+            return []
+
+    def kind(self, folder: Path, depth: int = _DEPTH) -> Kind | None:
+        """None where there is nothing to show."""
+        if kind := next((kind for name, kind in _MARKS.items() if os.path.isfile(folder / name)), None):
+            return kind
+        return "folder" if depth and any(self.kind(child, depth - 1) for child in self.children(folder)) else None
+
+    def stamp(self, folders: Sequence[Path]) -> str:
+        """It changes when anything that is shown of these does."""
+        return digest([state for folder in folders for state in self._states(folder, _DEPTH)])
+
+    def _states(self, folder: Path, depth: int) -> Iterator[tuple[str, int, int]]:
+        with suppress(OSError):
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if entry.name in _WATCHED and (state := entry.stat()).st_size:
+                    yield entry.path, state.st_mtime_ns, state.st_size
+        for child in self.children(folder) if depth else ():
+            yield from self._states(child, depth - 1)

@@ -1,0 +1,170 @@
+"""What the pages about a folder show: its list of runs, a comparison, a stress table, an interface, a training."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forkyard.core.errors import BadInput
+from forkyard.improve.align import records
+from forkyard.layers.interface.forms import fill, quoted, split
+from forkyard.layers.interface.rules import Experiment, Rule
+from forkyard.measure import comparison as comparing
+from forkyard.measure import stress as stressing
+from forkyard.measure.reliability import Group, group
+from forkyard.sheets import improving, probing, reports
+from forkyard.sheets import training as trained
+from forkyard.sheets.blocks import Block, Link, points, share, span
+from forkyard.stages import assessment, identity
+from forkyard.train import journal
+from forkyard.viewer.charts import Chart, Point, bars, by_k, chart
+from forkyard.viewer.folders import Folders, Kind, Missing
+from forkyard.viewer.grid import results
+from forkyard.viewer.pages import headline
+from forkyard.worlds.files import read_record, read_text
+
+Page = dict[str, Any]  # a template's variables
+_CURVES = {
+    "reward": "Reward",
+    "loss": "Loss",
+    "rubric": "Rubric score",
+    "divergence": "Divergence from the teacher",
+    "kl": "KL from the start",
+    "surprisal": "Surprisal",
+    "grad_norm": "Gradient norm",
+    "groups_drawn": "Groups drawn",
+}
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: Kind
+    changed: datetime
+    about: str = ""
+    figures: Group | None = None
+    played: str = ""
+
+
+def _entry(folders: Folders, folder: Path, kind: Kind) -> Entry:
+    entry = Entry(folders.name(folder), kind, datetime.fromtimestamp(folder.stat().st_mtime))
+    if kind != "run":
+        return entry
+    try:
+        with folders.read(folder) as store:
+            tasks, plan = results(store, manifest := store.manifest)[0], manifest.plan
+    except BadInput as error:
+        return entry._replace(about=str(error))
+    errors, planned = sum(task.errors for task in tasks), len(tasks) * plan.k
+    played = f"{planned - sum(task.pending for task in tasks):,} of {planned:,}" + f", {errors:,} in error" * bool(
+        errors
+    )
+    return entry._replace(about=headline(plan), figures=group(tasks), played=played)
+
+
+def index(folders: Folders, folder: Path | None) -> Page:
+    """Without `folder`, what the viewer was started on."""
+    listed = folders.children(folder) if folder else []
+    for root in () if folder else folders.roots:
+        listed += folders.children(root) if folders.kind(root) == "folder" else [root]
+    return {"entries": [_entry(folders, one, kind) for one in dict.fromkeys(listed) if (kind := folders.kind(one))]}
+
+
+def comparison(folders: Folders, runs: Sequence[str]) -> Page:
+    names, warning = [folders.name(folders.run(run)) for run in runs], None
+    try:
+        result = comparing.compare(*names)
+    except comparing.Unlike as error:
+        result, warning = comparing.compare(*names, force=True), error.cause
+    changes = [
+        (
+            Link(f"{pairing.run}: {label}", pairing.run),
+            points(shift.change, shift.interval),
+            shift.change,
+            shift.interval,
+        )
+        for pairing in result.comparisons
+        for label, shift in [("all tasks", pairing), *list(pairing.by_tag.items())[:12]]
+    ]
+    charts = [
+        chart("pass@k: any of k attempts", "k", {r.run: by_k([*r.pass_at_k.values()], "@") for r in result.runs}),
+        chart("pass^k: all of k", "k", {r.run: by_k([*r.pass_hat_k.values()], "^") for r in result.runs}),
+    ]
+    return {
+        "warning": warning,
+        "sheet": reports.comparison(result),
+        "bars": bars(changes),
+        "charts": charts if any(run.k > 1 for run in result.runs) else [],
+    }
+
+
+def stress(folders: Folders, folder: Path) -> Page:
+    if not (file := folders.file(folder, stressing.FILE)):
+        raise Missing(f"{folders.name(folder)}: no stress test has ended here")
+    result, out = read_record(file, stressing.Stress, "stress table"), Path(folders.name(folder))
+    rows = [
+        (probing.named(row, out), points(row.change, row.interval), row.change, row.interval) for row in result.rows
+    ]
+    return {"sheet": probing.stress(result, out), "bars": bars(rows)}
+
+
+class Evidence(NamedTuple):
+    task: str
+    after: list[str]
+    rejected: str
+    accepted: list[str]
+    told: str
+
+
+def _evidence(rule: Rule, experiment: Experiment) -> Evidence:
+    values = split(experiment.call)[1]
+    repair = [quoted(fill(form, values)) for form in rule.repair]
+    return Evidence(
+        experiment.task, [*map(quoted, experiment.after)], quoted(experiment.call), repair, rule.explain(values)
+    )
+
+
+def interface(folders: Folders, folder: Path) -> Page:
+    file, result = folders.file(folder, records.FILE), folders.file(folder, records.RESULT)
+    if not (file or result):
+        raise Missing(f"{folders.name(folder)}: there is no interface here")
+    layer = records.read_interface(file) if file else None
+    sheet = improving.alignment(read_record(result, records.Alignment, "alignment"), rules=False) if result else []
+    rules = [(rule, [_evidence(rule, one) for one in rule.evidence]) for rule in layer.rules] if layer else []
+    return {"interface": layer, "rules": rules, "sheet": sheet}
+
+
+class Stage(NamedTuple):
+    name: str
+    sheet: list[Block]
+    charts: list[Chart]
+    runs: dict[str, str]
+
+
+def training(folders: Folders, folder: Path) -> Page:
+    if not folders.file(folder, identity.FILE):
+        raise Missing(f"{folders.name(folder)}: there is no training here")
+    numbered = [child for child in folders.children(folder) if child.name.partition("-")[0].isdecimal()]
+    stages, held_out = [], []
+    for child in sorted(numbered, key=lambda child: int(child.name.partition("-")[0])):
+        runs = {
+            name: folders.name(child / name) for name in ("eval", "rollouts") if folders.kind(child / name) == "run"
+        }
+        figures = _entry(folders, child / "eval", "run").figures if "eval" in runs else None
+        if figures and figures.interval and figures.pass_at_1 is not None:
+            text = f"{share(figures.pass_at_1)} ({span(figures.interval)})"
+            held_out.append((Link(child.name, runs["eval"]), text, figures.pass_at_1, figures.interval))
+        if folders.file(child, journal.FILE):
+            file = folders.file(child, assessment.FILE)
+            sheet = trained.stage(assessment.StageResult.model_validate_json(read_text(file))) if file else []
+            stages.append(Stage(child.name, sheet, _curves(journal.read_log(child)), runs))
+    return {"stages": stages, "bars": bars(held_out)}
+
+
+def _curves(entries: Sequence[journal.Entry]) -> list[Chart]:
+    charts = []
+    for key, title in _CURVES.items():
+        logged = [(entry["step"], entry[key]) for entry in entries if "step" in entry and entry.get(key) is not None]
+        line = [Point(step, value, f"Step {step}: {value:.4g}") for step, value in logged if math.isfinite(value)]
+        charts.append(chart(title, "step", {"": line}, shares=False))
+    return [one for one in charts if one]

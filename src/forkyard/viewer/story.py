@@ -1,0 +1,106 @@
+"""An episode as it reads: each reply with its calls, their results, and what happened below."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from forkyard.core.episodes import Episode, Reply, Step
+from forkyard.core.messages import Message, ToolCall
+from forkyard.measure.blame import Blamed
+from forkyard.measure.statistics import wilson
+from forkyard.runs.export import agents_own, branches_of
+from forkyard.runs.store import Store
+from forkyard.viewer.charts import Chart, Point, chart
+
+
+class Call(NamedTuple):
+    call: ToolCall
+    result: Message | None
+    step: Step | None
+
+
+class Beat(NamedTuple):
+    """A reply, and all that follows until the next. What opens a conversation has no reply."""
+
+    reply: Message | None
+    calls: list[Call]
+    after: list[Message]
+    said: Step | None = None  # that of a reply without calls
+
+    @property
+    def turn(self) -> int | None:
+        return next((step.turn for step in (self.said, *(call.step for call in self.calls)) if step), None)
+
+    @property
+    def deeds(self) -> object:
+        """Without its words, which differ in nearly every attempt."""
+        return [(call.name, call.arguments, call.malformed) for call, _, _ in self.calls]
+
+
+class Story(NamedTuple):
+    episode: Episode
+    beats: list[Beat]
+    apart: list[Step]  # calls that the conversation does not show, as a harness may make
+    branches: list[list[Beat]]  # a harness's other conversations
+    blamed: Blamed | None
+    values: Chart | None
+
+
+def story(store: Store, episode: Episode) -> Story:
+    steps = list(episode.steps)
+    own = [True] * len(episode.messages) if episode.turns else agents_own(episode)
+    beats = list(_beats(episode.messages, own, steps))
+    branches = [list(_beats(branch.messages, branch.own, steps)) for branch in branches_of(episode)[1:]]
+    stored = store.blamed(episode.task, episode.attempt)
+    blamed = Blamed.model_validate(json.loads(stored)) if stored else None
+    apart = [step for step in steps if isinstance(step.action, ToolCall)]
+    return Story(episode, beats, apart, branches, blamed, _values(store, episode, blamed))
+
+
+def parting(first: Story, second: Story) -> int | None:
+    """The first beat at which they act differently or, if they never do, speak differently."""
+    pairs = list(enumerate(zip_longest(first.beats, second.beats)))
+    acts = (n for n, (one, other) in pairs if not (one and other) or one.deeds != other.deeds)
+    words = (n for n, (one, other) in pairs if one.reply and other.reply and one.reply.content != other.reply.content)
+    found = next(acts, None)
+    return next(words, None) if found is None else found
+
+
+def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) -> Iterator[Beat]:
+    """It takes from `steps` those that it shows."""
+    starts = [number for number, message in enumerate(messages) if message.role == "assistant"]
+    yield Beat(None, [], list(messages[: starts[0] if starts else None]))
+    for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
+        reply, after, calls = messages[start], list(messages[start + 1 : end]), []
+        for call in reply.tool_calls:
+            answers = (
+                n for n, message in enumerate(after) if message.role == "tool" and message.tool_call_id == call.id
+            )
+            result = None if (found := next(answers, None)) is None else after.pop(found)
+            calls.append(Call(call, result, _take(steps, call) if own[start] else None))
+        yield Beat(reply, calls, after, _take(steps, Reply(text=reply.content)) if own[start] and not calls else None)
+
+
+def _take(steps: list[Step], action: ToolCall | Reply) -> Step | None:
+    """A harness gives a call an id of its own, and a tool a longer name."""
+    for number, step in enumerate(steps):
+        if isinstance(taken := step.action, ToolCall) and isinstance(action, ToolCall):
+            if action.name.endswith(taken.name) and (action.id == taken.id or action.arguments == taken.arguments):
+                return steps.pop(number)
+        elif taken == action:
+            return steps.pop(number)
+    return None
+
+
+def _values(store: Store, episode: Episode, blamed: Blamed | None) -> Chart | None:
+    turns = list(dict.fromkeys(step.turn for step in episode.steps))
+    turns += [turn + 1 for turn in turns[-1:]]
+    line = []
+    for replies, (passed, failed) in sorted(store.values(episode.task, episode.attempt).items()):
+        rate, note = passed / (passed + failed), f"Before step {turns[replies]}: {passed} of {passed + failed} pass"
+        line.append(Point(turns[replies], rate, note, wilson(rate, passed + failed)))
+    if line and line[-1].x < turns[-1] and episode.outcome == "fail":
+        line.append(Point(turns[-1], 0, "At the end: failed"))
+    band = None if blamed is None or blamed.step is None else (blamed.step, turns[turns.index(blamed.step) + 1])
+    return chart("Chance of passing, with 95% intervals", "before step", {"": line}, band=band)

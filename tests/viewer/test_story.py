@@ -1,0 +1,43 @@
+from support import call
+from wrapped import CANCEL, FIND, played
+
+from forkyard.core.episodes import Episode, Observation, Step
+from forkyard.core.messages import Message
+from forkyard.core.turns import Turn
+from forkyard.viewer import charts
+from forkyard.viewer.story import parting, story
+
+
+class Unblamed:
+    def blamed(self, task, attempt):
+        return None
+
+    def values(self, task, attempt):
+        return {}
+
+
+async def test_each_call_has_its_result_and_its_rows_and_two_attempts_part():
+    good = story(Unblamed(), await played([], [FIND, FIND], CANCEL))
+    assert [(beat.turn, len(beat.calls)) for beat in good.beats] == [(None, 0), (0, 2), (1, 1), (2, 0)]
+    assert [(c.result.content, len(c.step.below[0].changes)) for c in good.beats[2].calls] == [("ok", 1)]
+    assert not good.apart and not good.beats[1].after
+    wrong = story(Unblamed(), await played([], [FIND, FIND], call("cancel", id=1)))
+    curt = story(Unblamed(), await played([], [FIND, FIND], CANCEL, says="No."))
+    assert [parting(good, other) for other in (wrong, curt, good)] == [2, 3, None]
+
+
+def test_a_harnesss_calls_are_matched_by_their_arguments():
+    own = call("mcp__world__cancel", id=2).model_copy(update={"id": "theirs"})
+    messages = [Message(role="user", content="Go."), Message(role="assistant", tool_calls=[own])]
+    turns = [Turn(), Turn(parent=0, message=messages[0]), Turn(parent=1, message=messages[1], sampled=True)]
+    steps = [Step(turn=0, action=call("cancel", id=n), observation=Observation(text=str(n))) for n in (1, 2)]
+    told = story(Unblamed(), Episode(task="a", attempt=0, messages=messages, turns=turns, steps=steps))
+    assert (told.beats[1].calls[0].step, told.apart) == (steps[1], steps[:1])
+
+
+def test_a_chart_keeps_any_line_within_its_box():
+    for values in ([0], [3, 3], [-1e-9, 2e-9], [5e6, 7e6], range(5000)):
+        drawn = charts.chart("", "", {"": [charts.Point(x, y, "") for x, y in enumerate(values, 1)]}, shares=False)
+        left, right, top, bottom = drawn.box
+        assert all(left <= p.x <= right and top <= p.y <= bottom for p in drawn.lines[""])
+        assert len(drawn.lines[""]) <= 401 and len({tick.label for tick in drawn.ys}) == len(drawn.ys) > 1
