@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -54,13 +54,9 @@ def draw(blocks: Sequence[Block]) -> None:
             )
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
-def show(result: BaseModel, blocks: Sequence[Block], as_json: bool, markdown: Path | None) -> None:
+def show(result: BaseModel | dict[str, Any], blocks: Sequence[Block], as_json: bool, markdown: Path | None) -> None:
     if as_json:
-        print_json(result.model_dump())
+        print(json.dumps(result if isinstance(result, dict) else result.model_dump(), indent=2))
     else:
         draw(blocks)
     if markdown:

@@ -39,10 +39,8 @@ def evaluate(
     if dry_run:
         with output.warnings():
             manifest = asyncio.run(evaluation.dry_run(plan, out))
-        if json:
-            output.print_json({"planned": len(manifest.tasks) * k, **manifest.model_dump(mode="json")})
-        else:
-            output.draw(reports.plan(manifest))
+        fields = {"planned": len(manifest.tasks) * k, **manifest.model_dump(mode="json")}
+        output.show(fields, reports.plan(manifest), json, markdown)
         return
     with output.resumable(f"--out {out}"), output.warnings(), output.progress_bar() as progress:
         asyncio.run(evaluation.evaluate(plan, out, progress))
@@ -61,6 +59,7 @@ def regrade(
     judge_key_env: options.OtherKey = None,
     judge_price: options.OtherPrice = None,
     json: options.Json = False,
+    markdown: options.Markdown = None,
 ) -> None:
     """Grade a run's episodes again with the world as it is now, without new rollouts."""
     import asyncio
@@ -78,8 +77,6 @@ def regrade(
     with output.warnings():
         changes = asyncio.run(regrading.regrade(run, world, judge))
     result = report(run)
-    if json:
-        output.print_json({**result.model_dump(mode="json"), "changed": [change.model_dump() for change in changes]})
-    else:
-        output.draw([*reports.report(result), *reports.regraded(changes)])
+    fields = {**result.model_dump(mode="json"), "changed": [change.model_dump() for change in changes]}
+    output.show(fields, [*reports.report(result), *reports.regraded(changes)], json, markdown)
     raise typer.Exit(3 if result.errors else 0)

@@ -49,6 +49,7 @@ def accept(
     task: Annotated[str, Option(metavar="ID", help="The task.")],
     attempt: Annotated[int, Option(min=0, help="The attempt that did it right, counted from 0.")] = 0,
     json: options.Json = False,
+    markdown: options.Markdown = None,
 ) -> None:
     """Make a stored episode's calls the solution of its task, in the world's own file."""
     import asyncio
@@ -61,4 +62,4 @@ def accept(
         result = asyncio.run(accepting.accept(run, task, attempt))
     calls = "\n".join(call.model_dump_json() for call in result.solution) or "(no call)"
     told: list[Block] = [f"The solution of {task} in {result.file} is now:", Code(calls)]
-    output.show(result, [*told, "`forkyard regrade` grades the run by it."], json, None)
+    output.show(result, [*told, "`forkyard regrade` grades the run by it."], json, markdown)

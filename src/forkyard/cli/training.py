@@ -34,6 +34,7 @@ def select(
     task: options.Tasks = None,
     model: options.Model = None,
     json: options.Json = False,
+    markdown: options.Markdown = None,
 ) -> None:
     """Pick the tasks worth training on: those that the model sometimes passes."""
     import asyncio
@@ -65,7 +66,7 @@ def select(
             pool = asyncio.run(selection.probe(plan, run, criteria, progress))
     if out and pool.side("train"):
         write_record(out, pool)
-    output.show(pool, sheets.pool(pool, out), json, None)
+    output.show(pool, sheets.pool(pool, out), json, markdown)
     if any(task.errors for task in pool.tasks):
         output.complain("warning", "attempts in error were set aside; playing the run again retries them")
     if not pool.side("train"):
@@ -89,6 +90,7 @@ def train(
         bool, Option("--dry-run", help="Show what would start and what is missing; download and write nothing.")
     ] = False,
     json: options.Json = False,
+    markdown: options.Markdown = None,
 ) -> None:
     """Train a model on a world's verdicts, and compare it with the starting model on held-out tasks."""
     import asyncio
@@ -105,11 +107,11 @@ def train(
     if dry_run:
         with output.warnings():
             shown = asyncio.run(preview.preview(read, out))
-        output.show(shown, sheets.preview(shown), json, None)
+        output.show(shown, sheets.preview(shown), json, markdown)
         return
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as progress, redirect_stdout(sys.stderr):
         result = asyncio.run(training.run_recipe(read, out, progress))
-    output.show(result, sheets.training(result), json, None)
+    output.show(result, sheets.training(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)
 
 

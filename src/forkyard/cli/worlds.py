@@ -48,6 +48,7 @@ def check(
     task: options.Tasks = None,
     option: options.WorldOptions = None,
     json: options.Json = False,
+    markdown: options.Markdown = None,
 ) -> None:
     """Find broken tasks, with no model."""
     import asyncio
@@ -65,8 +66,6 @@ def check(
 
     with output.warnings():
         tasks, problems = asyncio.run(run())
-    if json:
-        output.print_json({"tasks": tasks, "problems": [problem.model_dump() for problem in problems]})
-    else:
-        output.draw([*map(str, problems), f"{count(tasks, 'task')}, {count(len(problems), 'problem')}"])
+    lines = [*map(str, problems), f"{count(tasks, 'task')}, {count(len(problems), 'problem')}"]
+    output.show({"tasks": tasks, "problems": [problem.model_dump() for problem in problems]}, lines, json, markdown)
     raise typer.Exit(1 if problems else 0)

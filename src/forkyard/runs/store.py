@@ -239,5 +239,7 @@ def _errors(folder: Path) -> Iterator[None]:
         raise StoreError(
             f"{folder}: {error}. Finished episodes are kept: make room on the disk, then run the same command again"
         ) from None
+    except apsw.BusyError:
+        raise StoreError(f"{folder}: another program keeps the run locked; try again") from None
     except (apsw.NotADBError, apsw.CorruptError, apsw.CantOpenError, apsw.ReadOnlyError, zlib.error) as error:
         raise BadInput(f"{folder / FILE}: {error}") from None

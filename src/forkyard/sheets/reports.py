@@ -41,7 +41,7 @@ def plan(manifest: Manifest) -> list[Block]:
 
 
 def title(agent: str, model: str | None, world: str) -> str:
-    return f"{model if agent == 'tools' else agent} on {world}"
+    return f"{model if model and agent == 'tools' else agent} on {world}"
 
 
 def report(result: Report) -> list[Block]:

@@ -69,5 +69,7 @@ def _settings(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
             if key not in _FREE:
                 yield from _settings(item, f"{place}.{key}".lstrip("."))
+    elif place == "model.name" and value.startswith("hf//"):  # it may move too, as its weights are in the content
+        yield place, "a local folder"
     elif value is not None:
         yield place, value

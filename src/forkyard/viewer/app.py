@@ -10,10 +10,12 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from forkyard.core.errors import BadInput, ForkyardError
+from forkyard.core.records import explain
 from forkyard.measure.reliability import report
 from forkyard.runs.store import FILE
 from forkyard.sheets import reports
@@ -50,13 +52,15 @@ def _refuse(request: Request, error: Exception) -> Response:
         return _respond("error", {"message": f"The address is wrong. {message}"}, 400)
     if isinstance(error, HTTPException):
         return _respond("error", {"message": error.detail}, error.status_code)
+    if isinstance(error, ValidationError):
+        return _respond("error", {"message": f"A stored file is damaged: {explain(error)}"}, 422, stamp="error")
     return _respond("error", {"message": str(error)}, 404 if isinstance(error, Missing) else 422, stamp="error")
 
 
 def application(folders: Folders) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)
-    for kind in (ForkyardError, RequestValidationError, HTTPException):
+    for kind in (ForkyardError, ValidationError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
 
     def live(request: Request, template: str, watched: Sequence[str | Path], build: Callable[[], Page]) -> Response:
