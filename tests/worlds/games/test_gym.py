@@ -165,7 +165,7 @@ async def test_bad_input(name, options, message):
     ("name", "extra"), [("alfworld:.", "alfworld"), ("scienceworld:", "scienceworld"), (LOCK, "gym")]
 )
 async def test_a_missing_extra_gives_the_install_command(monkeypatch, name, extra):
-    monkeypatch.setattr("forkyard.worlds.games.kinds.find_spec", lambda _: None)
+    monkeypatch.setattr("forkyard.worlds.options.find_spec", lambda _: None)
     with pytest.raises(BadInput, match=rf"pip install '.\[{extra}\]'"):
         async with open_world(name):
             pass
