@@ -90,3 +90,16 @@ async def test_files_load_in_any_order_but_references_must_hold(make_world):
     await make_world(schema, data={"a.csv": "z\n1\n", "z.csv": "id\n1\n"})
     with pytest.raises(BadInput, match=r"a\.z = '?2'? refers to no row of z"):
         await make_world(schema, data={"a.csv": "z\n2\n", "z.csv": "id\n1\n"})
+
+
+@pytest.mark.parametrize(
+    ("declared", "cell", "value"),
+    [
+        *((name, "open", "open") for name in ("status_enum", "decision", "complaint_kind", "candidate_stage", "point")),
+        *((name, "$5", 5) for name in ("unsigned big int", "int8", "tinyint(1)", "double precision", "decimal(9, 2)")),
+        *((name, "15 Jan 2026", "2026-01-15") for name in ("datetime", "timestamp with time zone", "timestamptz")),
+    ],
+)
+async def test_a_type_is_known_by_whole_words(make_world, declared, cell, value):
+    """PostgreSQL gives an enum's own name as its type."""
+    assert await load(make_world, "items.csv", f"a\n{cell}\n", f"create table items (a {declared})") == [(value,)]

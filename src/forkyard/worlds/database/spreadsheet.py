@@ -21,6 +21,11 @@ MAX_CELL = 16 * MIB
 _TITLE_ROWS = 20
 _DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 _TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
+# Whole words, since an enum's type is its own name, such as STATUS_ENUM or CANDIDATE_STAGE.
+_NUMBER_TYPE = re.compile(
+    r"\b(U|TINY|SMALL|MEDIUM|BIG|LONG)?(INT(EGER)?|REAL|FLOAT|DOUBLE|NUM(ERIC|BER)?|DEC(IMAL)?|MONEY|BOOL(EAN)?)\d*\b"
+)
+_DATE_TYPE = re.compile(r"\b(SMALL)?(DATE(TIME(OFFSET)?)?|TIMESTAMP(_?TZ)?)\d*\b")
 # By decimal mark. Digits may be grouped in threes by the other mark, a space or an apostrophe.
 _NUMBERS = {
     mark: re.compile(
@@ -108,11 +113,9 @@ def _header(path: Path, text: str, table: Table) -> tuple[str, int, list[str | N
 
 
 def _kind(declared: str) -> str:
-    if re.search("JSON|RANGE", declared):
+    if "JSON" in declared:
         return "text"
-    if re.search("INT(?!ERVAL)|REAL|FLOA|DOUB|NUM|DEC|MONEY|BOOL", declared) and "POINT" not in declared:
-        return "number"
-    return "date" if re.search("DATE|TIMESTAMP", declared) else "text"
+    return "number" if _NUMBER_TYPE.search(declared) else "date" if _DATE_TYPE.search(declared) else "text"
 
 
 def _bare(cell: str) -> str:
