@@ -120,6 +120,23 @@ async def test_what_the_agent_did_not_cause_is_an_error_and_loses_no_state(insta
     assert await rows(instance, "select v from t") == [("kept",)]
 
 
+async def test_a_parameter_that_json_spells_as_text_binds_without_quotes(make_world):
+    tools = """
+    import datetime, decimal, enum, ipaddress, uuid
+
+    @tool
+    def bound(db: Database, at: datetime.time):
+        size, amount, address = enum.Enum("Size", "S").S, decimal.Decimal("1.50"), ipaddress.ip_address("10.0.0.1")
+        values = [at, datetime.timedelta(hours=1), address, amount, uuid.UUID(int=0), size, {"at": [at]}]
+        return [db.execute("select ? v", [value])[0]["v"] for value in values]
+    """
+    world = await make_world(tools=tools)
+    async with world.open(world.tasks[0], 0) as instance:
+        bound = json.loads((await instance.step(call("bound", at="09:30"))).text)
+    zeros = "00000000-0000-0000-0000-000000000000"
+    assert bound == ["09:30:00", "PT1H", "10.0.0.1", "1.50", zeros, 1, '{"at":["09:30:00"]}']
+
+
 async def test_others_go_on_while_tools_hang(make_world):
     world = await make_world(SCHEMA, TOOLS, world="tool_timeout: 600")
     hangs = [asyncio.create_task(grade(world, call("write_then", code="time.sleep(600)"))) for _ in range(3)]

@@ -4,14 +4,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import date, datetime
-from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
 import apsw
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
@@ -122,6 +120,5 @@ def _bind(cursor: apsw.Cursor, position: int, value: object) -> Any:
     """Parameters of types that SQLite lacks."""
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, Decimal | UUID):
-        return str(value)
-    return value.value if isinstance(value, Enum) else to_json(value).decode()
+    plain = value.value if isinstance(value, Enum) else to_jsonable_python(value)
+    return plain if isinstance(plain, str | bytes | int | float | None) else to_json(value).decode()
