@@ -1,6 +1,7 @@
 """Worlds made from worlds: linked tasks, and starts part-way along a solution."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import Scripted, call, solution, write_world
@@ -8,6 +9,8 @@ from wrapped import CANCEL, FIND, played
 
 from forkyard import BadInput, Plan, check, evaluate, open_world, report
 from forkyard.core.episodes import Reply
+from forkyard.core.tasks import Task, Traits
+from forkyard.worlds.starts import with_starts
 
 NEXT, INSERT = call("next_task"), call("sql", query="insert into t values (1, 2)")
 
@@ -74,6 +77,24 @@ async def test_a_start_makes_the_first_calls_and_keeps_the_grader(tmp_path):
             assert (await fork.grade([])).passed and not (await instance.grade([])).passed
     await evaluate(Plan(world="orders", options=options, tasks=["cancel-ada@1"], agent="solution"), tmp_path)
     assert report(tmp_path).passed == 1
+
+
+async def test_a_start_has_the_problems_of_its_task(tmp_path):
+    task = {"id": "a", "query": "Add it.", "solution": solution(INSERT), "never": ["wipe"]}
+    world = str(write_world(tmp_path / "world", tasks=[task]))
+    with pytest.raises(BadInput, match="a@1: never: unknown tool 'wipe'"):
+        await evaluate(Plan(world=world, options={"starts": "a@1"}, tasks=["a@1"], agent="solution"), tmp_path / "run")
+
+
+async def test_a_start_has_the_simulated_user_of_its_task():
+    class Patient(Task):
+        user_can_end = False
+        user_hears_asides = True
+
+    tasks = [kind(id=kind.__name__, query="Add it.", solution=solution(INSERT)) for kind in (Task, Patient)]
+    bare = SimpleNamespace(tasks=tasks, hashes={}, problems=[], traits=Traits())
+    world = await with_starts(bare, ["Task@1", "Patient@1"])
+    assert [(task.user_can_end, task.user_hears_asides) for task in world.tasks[2:]] == [(True, False), (False, True)]
 
 
 @pytest.mark.parametrize(

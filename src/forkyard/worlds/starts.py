@@ -11,7 +11,7 @@ from forkyard.core.episodes import Briefing
 from forkyard.core.errors import BadInput, LayerError
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.protocols import Env, Instance, World
-from forkyard.core.tasks import SolutionCall, Task, choose
+from forkyard.core.tasks import Problem, SolutionCall, Task, choose
 from forkyard.core.text import shorten
 
 OPTION = "starts"
@@ -55,6 +55,14 @@ class StartedTask(Task):
     def needs_judge(self) -> bool:
         return self._whole.needs_judge
 
+    @property
+    def user_can_end(self) -> bool:  # type: ignore[override]
+        return self._whole.user_can_end
+
+    @property
+    def user_hears_asides(self) -> bool:  # type: ignore[override]
+        return self._whole.user_hears_asides
+
 
 async def with_starts(world: World, ids: Sequence[str]) -> World:
     """The world with these tasks beside its own."""
@@ -76,9 +84,11 @@ async def with_starts(world: World, ids: Sequence[str]) -> World:
 
 
 class _Starts:
-    def __init__(self, world: World, tasks: Sequence[Task]) -> None:
+    def __init__(self, world: World, tasks: Sequence[StartedTask]) -> None:
         self.world, self.tasks = world, [*world.tasks, *tasks]
-        self.hashes, self.problems, self.traits = world.hashes, world.problems, world.traits
+        self.hashes, self.traits = world.hashes, world.traits
+        own = (Problem(task=t.id, message=p.message) for t in tasks for p in world.problems if p.task == t._whole.id)
+        self.problems = [*world.problems, *own]
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Instance]:
