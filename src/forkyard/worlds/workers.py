@@ -32,6 +32,23 @@ def minimal_environment(names: Sequence[str]) -> dict[str, str]:
     return {"TZ": "UTC", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", **passed}
 
 
+async def round_trip(channel: socket.socket, message: object, timeout: float) -> Any:
+    """Send a pickle after its length, and read the answer. Raises TimeoutError, or EOFError or OSError for a death."""
+    data = pickle.dumps(message, 5)  # the other side may be another version of Python
+    async with asyncio.timeout(timeout):
+        await asyncio.get_running_loop().sock_sendall(channel, _LENGTH.pack(len(data)) + data)
+        return pickle.loads(await _read(channel, *_LENGTH.unpack(await _read(channel, _LENGTH.size))))
+
+
+async def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size:
+        if not (part := await asyncio.get_running_loop().sock_recv(channel, min(size - len(data), 1 << 20))):
+            raise EOFError
+        data += part
+    return data
+
+
 class Recipe(NamedTuple):
     """How to start a worker. `build` is pickled, and makes the object whose methods are called."""
 
@@ -58,23 +75,12 @@ class _Worker:
 
     async def ask(self, request: object, timeout: float, what: str) -> Any:
         """The answer, or the ForkyardError that stands for it. If this raises, the worker is no longer usable."""
-        data = pickle.dumps((timeout, request))
         try:
-            async with asyncio.timeout(timeout):
-                await asyncio.get_running_loop().sock_sendall(self.socket, _LENGTH.pack(len(data)) + data)
-                return pickle.loads(await self._read(*_LENGTH.unpack(await self._read(_LENGTH.size))))
+            return await round_trip(self.socket, (timeout, request), timeout)
         except TimeoutError:
             raise AttemptError(f"{what} ran past its time limit of {timeout:g} seconds and was killed") from None
         except (EOFError, OSError):
             raise AttemptError(f"the worker process died in {what} (exit status {self.kill()})") from None
-
-    async def _read(self, size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            if not (part := await asyncio.get_running_loop().sock_recv(self.socket, min(size - len(data), 1 << 20))):
-                raise EOFError
-            data += part
-        return data
 
     def kill(self) -> int:
         if self.process.returncode is None:

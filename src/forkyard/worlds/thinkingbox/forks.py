@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import pickle
 import socket
 import subprocess
 import tempfile
@@ -16,7 +15,8 @@ from typing import IO, Any
 from forkyard.core.errors import AttemptError, PermanentError
 from forkyard.core.text import redact
 from forkyard.sandbox.guard import process_group
-from forkyard.worlds.thinkingbox.inside.channel import LENGTH, ORDER
+from forkyard.worlds.thinkingbox.inside.channel import ORDER
+from forkyard.worlds.workers import round_trip
 
 _LOG_TAIL = 2000
 
@@ -36,11 +36,9 @@ class Link:
     async def ask(self, message: object, timeout: float, doing: str) -> Any:
         if self.broken:
             raise AttemptError(f"{self.name} had already failed before {doing}")
-        self.broken, data = True, pickle.dumps(message, 5)  # it stays so if this is cancelled part-way
+        self.broken = True  # it stays so if this is cancelled part-way
         try:
-            async with asyncio.timeout(timeout):
-                await asyncio.get_running_loop().sock_sendall(self.channel, LENGTH.pack(len(data)) + data)
-                fault, answer = pickle.loads(await self._read(*LENGTH.unpack(await self._read(LENGTH.size))))
+            fault, answer = await round_trip(self.channel, message, timeout)
         except TimeoutError:
             fault = f"gave no answer in {timeout:.3g} seconds"
         except (EOFError, OSError):
@@ -52,14 +50,6 @@ class Link:
             raise AttemptError(redact(cause, os.environ))
         self.broken = False
         return answer
-
-    async def _read(self, size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            if not (part := await asyncio.get_running_loop().sock_recv(self.channel, min(size - len(data), 1 << 20))):
-                raise EOFError
-            data += part
-        return data
 
 
 class Template:
