@@ -37,12 +37,8 @@ async def open_served(address: str, options: Mapping[str, str]) -> AsyncIterator
 class RemoteWorld:
     def __init__(self, client: Client, record: schemas.WorldRecord, episodes: set[str]) -> None:
         self.client, self.name, self.episodes = client, record.name, episodes
-        self.tasks, self.hashes, self.problems, self.traits = (
-            record.tasks,
-            record.hashes,
-            record.problems,
-            record.traits,
-        )
+        self.tasks, self.problems = record.tasks, record.problems
+        self.hashes, self.traits = record.hashes, record.traits
         self.path, self.adopted = f"/worlds/{quote(self.name)}", set[str]()
         for task in self.tasks:
             task._solve = partial(self._solve, task.id)

@@ -6,7 +6,6 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +19,7 @@ from forkyard.worlds.database.engine import Engine
 from forkyard.worlds.database.settings import Settings, find_file
 from forkyard.worlds.database.sqlite.backend import open_sqlite
 from forkyard.worlds.files import MAX_TEXT_BYTES, read_text
+from forkyard.worlds.options import need
 from forkyard.worlds.workers import Recipe, Workers, minimal_environment
 
 if TYPE_CHECKING:
@@ -132,15 +132,10 @@ class Copy(AsyncExitStack):
             yield child
 
 
-def need_postgres() -> None:
-    if not find_spec("psycopg"):
-        raise BadInput("PostgreSQL needs the `postgres` extra. In Forkyard's folder: pip install '.[postgres]'")
-
-
 def open_backend(folder: Path, settings: Settings) -> AbstractAsyncContextManager[Backend]:
     if not settings.is_postgres:
         return open_sqlite(folder, settings)
-    need_postgres()
+    need("postgres", "psycopg")
     from forkyard.worlds.database.postgres.backend import open_postgres
 
     return open_postgres(folder, settings)

@@ -1,5 +1,6 @@
 """The work that a database world does in a worker process."""
 
+import errno
 import os
 import sys
 import traceback
@@ -17,7 +18,7 @@ from forkyard.worlds.database.functions import load_tools
 from forkyard.worlds.database.toolkit import Database
 
 _FALSE = {"0", "false", "f", "no", "n"}
-_EXHAUSTED = {12, 23, 24, 28}  # ENOMEM, ENFILE, EMFILE, ENOSPC
+_EXHAUSTED = {errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC}
 
 
 class Engine:

@@ -77,14 +77,9 @@ def _read_source(folder: Path, settings: Settings, script: Path) -> Source:
         return Source()
     with connect(url := expand(settings.database), "`database`") as connection:
         connection.execute("begin read only")
-        source = Source(
-            identity(connection),
-            _settings(connection),
-            connection.execute("select datcollate from pg_database where datname = current_database()").fetchall()[0][
-                0
-            ],
-            tuple(role for (role,) in connection.execute("select distinct unnest(roles) from pg_policies")),
-        )
+        [(locale,)] = connection.execute("select datcollate from pg_database where datname = current_database()")
+        roles = tuple(role for (role,) in connection.execute("select distinct unnest(roles) from pg_policies"))
+        source = Source(identity(connection), _settings(connection), locale, roles)
     programs.dump(url, script)
     return source
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.sandbox.guard import scratch_folder
-from forkyard.worlds.database.copies import need_postgres
 from forkyard.worlds.database.settings import Settings, expand
 from forkyard.worlds.database.starting import draft
 from forkyard.worlds.database.starting.masks import mask_columns
 from forkyard.worlds.database.starting.subset import take_subset
 from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.world import open_folder
+from forkyard.worlds.options import need
 
 TEMPLATE = Path(__file__).parent / "template"
 _POLICY = "You look after this company's records. Change only what the user asks for, and tell them what you did.\n"
@@ -57,7 +57,7 @@ async def from_database(folder: Path, database: str, rows: int | None, root: str
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:
     if Settings(database=database).is_postgres:
-        need_postgres()
+        need("postgres", "psycopg")
         from forkyard.worlds.database.postgres import workbench as postgres
 
         return postgres.open_workbench(database)
