@@ -16,6 +16,7 @@ from forkyard.runs.play import Cast, play
 from forkyard.runs.store import read_run
 from forkyard.worlds.browser.actions import TOOLS
 from forkyard.worlds.browser.hosts import allows, hosts_of
+from forkyard.worlds.browser.window import Site
 
 pytestmark = pytest.mark.slow
 HOME = """<title>Home</title><body style="margin: 0; height: 5000px" onscroll="document.title = 'at ' + scrollY">
@@ -109,6 +110,7 @@ async def test_the_agents_mistakes_are_rejected_steps_and_other_hosts_hear_nothi
             (call("switch_tab", tab_index=3), "the tabs are 0 to 0"),
             (call("clik"), "did you mean 'click'"),
             (call("goto_url", url=web.other.url), "allow-list"),
+            (call("goto_url", url=web.other.url.removeprefix("http:")), "allow-list"),
             (call("goto_url", url="http://[bad"), "not an address"),
             (call("goto_url", url=f"http://{web.closed}"), "does not open"),
         ]:
@@ -169,6 +171,32 @@ def test_a_tasks_own_hosts(start, url, allowed):
     assert allows(hosts_of(start), url) == allowed
 
 
+APP = Site("http://127.0.0.1:81/", ("127.0.0.1:81",), ("http://127.0.0.1:81", "http://app"))
+SHOP = Site("http://shop.test/start/", hosts_of("http://shop.test"))
+
+
+@pytest.mark.parametrize(
+    ("own", "current", "typed", "meant"),
+    [
+        (APP, "about:blank", "/path", "http://127.0.0.1:81/path"),
+        (APP, "about:blank", "app/x", "http://127.0.0.1:81/x"),
+        (APP, "about:blank", "http://app?x=1", "http://127.0.0.1:81?x=1"),
+        (APP, "about:blank", "https://APP#top", "http://127.0.0.1:81#top"),
+        (APP, "about:blank", "app/in?next=http://app/x", "http://127.0.0.1:81/in?next=http://app/x"),
+        (APP, "about:blank", "http://app.test/", "http://app.test/"),
+        (APP, "about:blank", "http://app@other.test/", "http://app@other.test/"),
+        (APP, "about:blank", "localhost:8000", "http://localhost:8000"),
+        (SHOP, "https://help.shop.test/a/b", "../c", "https://help.shop.test/c"),
+        (SHOP, "https://help.shop.test/a", "?page=2", "https://help.shop.test/a?page=2"),
+        (SHOP, "https://refused.test/", "/cart", "http://shop.test/cart"),
+        (SHOP, "about:blank", "shop.test/cart", "http://shop.test/cart"),
+        (SHOP, "about:blank", "other.test", "https://other.test"),
+    ],
+)
+def test_the_address_that_an_agent_means(own, current, typed, meant):
+    assert own.resolve(typed, current) == meant
+
+
 async def test_a_bad_task_is_named_by_its_line(tmp_path):
     (path := tmp_path / "tasks.jsonl").write_text('\n{"id": 1, "ques": "Look.", "web": "file:///etc"}')
     with pytest.raises(BadInput, match="line 2: the address must start"):
@@ -180,6 +208,9 @@ async def test_an_application_is_graded_by_its_rows(tmp_path):
         assert await check(world) == []
         focus, write, send = (one.to_call() for one in world.tasks[0].solution)
         async with world.open(world.tasks[0], 0) as page:
+            for typed, shown in [("/?a=1", "/?a=1"), ("app/?b=1", "/?b=1"), ("http://app?c=1", "/?c=1")]:
+                assert not (seen := await page.step(call("goto_url", url=typed))).rejected
+                assert f"http://app{shown}" in seen.text
             assert not (await page.step(call("goto_url", url="http://app/"))).rejected
             await page.step(focus)
             async with page.fork() as other:

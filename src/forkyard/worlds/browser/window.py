@@ -2,11 +2,12 @@
 
 import asyncio
 import base64
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from playwright.async_api import Dialog, Error, Page, Request, Response
 from playwright.async_api import TimeoutError as PageTimeout
@@ -15,6 +16,7 @@ from forkyard.core.episodes import Observation
 from forkyard.core.errors import AttemptError, ToolError
 from forkyard.core.messages import ToolCall
 from forkyard.core.text import encodable, shorten
+from forkyard.wire.addresses import is_loopback
 from forkyard.worlds.browser import hosts
 from forkyard.worlds.browser.actions import Done, read_call
 from forkyard.worlds.browser.chromium import Chromium, cause_of
@@ -29,6 +31,20 @@ class Site(NamedTuple):
     start: str
     hosts: tuple[str, ...] = ()
     alias: tuple[str, str] = ("", "")  # an address that differs in each attempt, and what the agent sees in its place
+
+    def resolve(self, typed: str, current: str) -> str:
+        """The address that the agent means. A path is on the current page's site, and a bare word is a host."""
+        start, (real, shown) = urlsplit(self.start), map(urlsplit, self.alias)
+        if typed.startswith(("/", "./", "../", "?", "#")):
+            on_site = current.startswith("http") and hosts.allows(self.hosts, current)
+            typed = urljoin(current if on_site else self.start, typed)
+        parts = urlsplit(typed if re.match(r"[A-Za-z][\w+.-]*://", typed) else f"//{typed}")
+        if shown.netloc and parts.netloc.lower() == shown.netloc:
+            parts = parts._replace(scheme=real.scheme, netloc=real.netloc)
+        elif not parts.scheme:
+            usual = "http" if is_loopback(parts.hostname or "") else "https"
+            parts = parts._replace(scheme=start.scheme if parts.netloc.lower() == start.netloc.lower() else usual)
+        return parts.geturl()
 
 
 @asynccontextmanager
@@ -69,10 +85,8 @@ class Window:
         return point[0], point[1]
 
     async def visit(self, typed: str) -> None:
-        url, (real, shown) = typed.strip() if "://" in typed else f"https://{typed.strip()}", self.site.alias
-        if shown and (url.rstrip("/") + "/").startswith(shown + "/"):
-            url = real + url.removeprefix(shown)
         try:
+            url = self.site.resolve(typed.strip(), self.page.url)
             fit = urlsplit(url).scheme in ("http", "https") and hosts.allows(self.site.hosts, url)
         except ValueError:
             raise ToolError("that is not an address") from None
