@@ -142,3 +142,16 @@ async def test_an_image_comes_before_a_dockerfile(start, sh, image):
 async def test_a_failed_build_is_a_permanent_error(start, task, cause):
     with pytest.raises(PermanentError, match=cause):
         await start(**task)
+
+
+async def test_chmod_does_not_follow_a_copied_link(write, start, sh, image):
+    tree = write({"environment/tree/f": "f"}) / "environment" / "tree"
+    (tree / "dangling").symlink_to("missing")
+    (tree / "out").symlink_to("/private")
+    attempt = await start(dockerfile=f"FROM {image}\nRUN touch /private; chmod 600 /private\nCOPY --chmod=755 tree /w")
+    assert await sh(attempt, "stat -c %a /private /w/f; readlink /w/dangling") == "600\n755\nmissing"
+
+
+async def test_a_bad_range_in_dockerignore_is_named(start, image):
+    with pytest.raises(PermanentError, match=r"\.dockerignore: .*\[z-a\]"):
+        await start({"environment/.dockerignore": "[z-a].txt"}, dockerfile=f"FROM {image}")

@@ -84,7 +84,8 @@ class _Build:
         for path in paths:
             if path.is_dir():
                 await self.box.upload(path, target)
-                written += [posixpath.join(target, inner.relative_to(path)) for inner in path.rglob("*")]
+                plain = (inner for inner in path.rglob("*") if not inner.is_symlink())  # chmod would follow a link
+                written += [posixpath.join(target, inner.relative_to(path)) for inner in plain]
             elif step.name == "ADD" and path.stat().st_size and tarfile.is_tarfile(path):
                 await self.box.upload(path, archive := f"{_SCRATCH}/{path.name}")
                 await make_folder(self.box, target)

@@ -8,6 +8,7 @@ from pathlib import Path
 from posixpath import normpath
 from tempfile import TemporaryDirectory
 
+from forkyard.core.errors import BadInput
 from forkyard.worlds.files import read_text
 from forkyard.worlds.harbor.dockerfile import Instruction
 
@@ -32,11 +33,16 @@ def without_ignored(folder: Path) -> Iterator[Path]:
         yield folder
         return
     lines = [line.strip() for line in read_text(file).splitlines() if line.strip() and not line.startswith("#")]
-    rules = [(line.startswith("!"), _expression(line.removeprefix("!"))) for line in lines]
+    rules = []
+    for line in lines:
+        try:
+            rules.append((line.startswith("!"), re.compile(_expression(line.removeprefix("!")))))
+        except re.error as error:
+            raise BadInput(f"{file}: {line}: {error.msg}") from None
 
     def kept(path: Path) -> bool:
         name = path.relative_to(folder).as_posix()
-        verdicts = [keep for keep, rule in rules if re.fullmatch(rule, name)]
+        verdicts = [keep for keep, rule in rules if rule.fullmatch(name)]
         return not verdicts or verdicts[-1] or (not path.is_symlink() and any(map(kept, path.glob("*"))))
 
     with TemporaryDirectory(prefix="forkyard-context-") as scratch:
