@@ -84,15 +84,18 @@ class Terminal(_Blocking[terminal.Terminal]):
         return self._inner.exit_code
 
 
+def _sandbox(portal: BlockingPortal, inner: sandbox.Sandbox) -> "Sandbox":
+    """Snapshot needs it before that class exists."""
+    return Sandbox(portal, inner)
+
+
 class Snapshot(_Blocking[sandbox.Snapshot]):
     close = _call(sandbox.Snapshot.close)
+    fork = _making(sandbox.Snapshot.fork, _sandbox)
 
     @property
     def id(self) -> str:
         return self._inner.id
-
-    def fork(self, network: bool | None = None) -> "Sandbox":
-        return Sandbox(self._portal, self._portal.call(self._inner.fork, network))
 
     def __enter__(self) -> Self:
         return self

@@ -180,6 +180,27 @@ def test_the_terminal_socket(api, served):
             connect(address + key)
 
 
+def test_deleting_a_snapshot_spares_a_sandbox_of_that_id(api):
+    box = create(api, sandbox_id="a")
+    api.post(f"{box}/snapshots", json={"sandbox_id": "b"}).raise_for_status()
+    assert api.delete("/snapshots/a").status_code == api.delete("/sandboxes/b").status_code == 200
+    assert api.get(box).status_code == api.get("/snapshots/b").status_code == 200
+    api.delete("/snapshots/b")
+    assert api.get("/snapshots/b").status_code == 404
+
+
+def test_the_client_reads_the_keys_as_the_service_does(served, monkeypatch):
+    monkeypatch.setenv("FORKYARD_API_KEY", ", second-key")  # as from "$UNSET, $KEY"
+    with sync.open_sandboxes(served.address) as sandboxes:
+        assert sandboxes.create().exec("true").exit_code == 0
+
+
+def test_a_sync_fork_takes_mounts(tmp_path):
+    (file := tmp_path / "shown").write_text("here")
+    with sync.open_sandboxes("bubblewrap") as sandboxes:
+        assert sandboxes.create().fork(mounts=[str(file)]).read(str(file)) == b"here"
+
+
 def test_the_sync_client(served, monkeypatch):
     with pytest.raises(BadInput, match="FORKYARD_API_KEY"), sync.open_sandboxes(served.address):
         pass

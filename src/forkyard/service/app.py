@@ -23,9 +23,9 @@ from forkyard.service.episodes import Episodes
 from forkyard.service.fleet import Fleet
 from forkyard.service.gate import Gate
 from forkyard.service.jobs import Jobs
-from forkyard.service.settings import Settings, keys
+from forkyard.service.settings import Settings
 from forkyard.wire.mcp_server import serve_tools
-from forkyard.wire.schemas import MAX_BODY
+from forkyard.wire.schemas import MAX_BODY, keys
 from forkyard.worlds.registry import open_world
 
 log = logging.getLogger("forkyard")

@@ -98,9 +98,13 @@ Owner = Annotated[str, Depends(_owner)]
 TheFleet = Annotated[Fleet, Depends(_fleet)]
 
 
+def kind_of(connection: HTTPConnection) -> str:
+    """What the route is about."""
+    return "snapshot" if connection.scope["path"].startswith("/snapshots") else "sandbox"
+
+
 async def _machine(connection: HTTPConnection, id: str) -> Machine:
-    kind = "snapshot" if connection.scope["path"].startswith("/snapshots/") else "sandbox"
-    return await (await _fleet(connection)).find(await _owner(connection), id, kind)
+    return await (await _fleet(connection)).find(await _owner(connection), id, kind_of(connection))
 
 
 async def _ready(connection: HTTPConnection, id: str) -> AsyncIterator[Machine]:

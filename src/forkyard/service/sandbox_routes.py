@@ -11,7 +11,7 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
 from forkyard.sandbox.machine import Machine, Status
 from forkyard.sandbox.spec import Card
-from forkyard.service.fleet import Fleet, Found, Owner, Ready, TheFleet
+from forkyard.service.fleet import Fleet, Found, Owner, Ready, TheFleet, kind_of
 from forkyard.wire.schemas import NewCopy, NewSandbox, SandboxRecord
 
 router = APIRouter(tags=["sandboxes"])
@@ -42,7 +42,7 @@ async def snapshot(machine: Ready, fleet: TheFleet, body: NewCopy | None = None)
 @router.get("/sandboxes")
 @router.get("/snapshots")
 async def listing(request: Request, fleet: TheFleet, owner: Owner) -> dict[str, list[SandboxRecord]]:
-    kind = "snapshot" if (name := request.scope["path"].strip("/")) == "snapshots" else "sandbox"
+    name, kind = request.scope["path"].strip("/"), kind_of(request)
     machines = [machine for machine in await fleet.runtime.machines(owner) if machine.card.kind == kind]
     return {name: [_record(fleet, machine, await machine.status()) for machine in machines]}
 
@@ -74,8 +74,8 @@ async def heartbeat(machine: Found) -> dict[str, str]:
 
 @router.delete("/sandboxes/{id}")
 @router.delete("/snapshots/{id}")
-async def delete(id: str, fleet: TheFleet, owner: Owner) -> dict[str, str]:
-    if machine := await fleet.runtime.find(owner, id):
+async def delete(request: Request, id: str, fleet: TheFleet, owner: Owner) -> dict[str, str]:
+    if (machine := await fleet.runtime.find(owner, id)) and machine.card.kind == kind_of(request):
         await machine.destroy()
     return {"status": "deleted", "sandbox_id": id}
 

@@ -1,17 +1,12 @@
 """The options of `forkyard serve`."""
 
-import os
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from forkyard.core.records import Record
 from forkyard.wire.addresses import check_address, is_loopback
-from forkyard.wire.schemas import KEY_VARIABLE, Id
-
-
-def keys() -> list[str]:
-    return [key.strip() for key in os.environ.get(KEY_VARIABLE, "").split(",") if key.strip()]
+from forkyard.wire.schemas import KEY_VARIABLE, Id, keys
 
 
 class Settings(Record):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -18,7 +17,7 @@ from forkyard.core import errors
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.text import shorten
 from forkyard.wire.addresses import check_address, is_loopback
-from forkyard.wire.schemas import KEY_VARIABLE
+from forkyard.wire.schemas import KEY_VARIABLE, keys
 
 LEASE = 60.0  # what this client opens is gone that long after its process is
 _PATIENCE = 15  # seconds for which a service that does not answer is tried again
@@ -33,7 +32,7 @@ class Gone(AttemptError):
 class Client:
     def __init__(self, address: str) -> None:
         self.address, self.reached = check_address(address), False
-        key = os.environ.get(KEY_VARIABLE, "").split(",")[0].strip()
+        key = next(iter(keys()), "")
         if not (key.isascii() and key.isprintable()):
             raise BadInput(f"{KEY_VARIABLE} must be printable ASCII")
         self.headers, self.direct = {"X-API-Key": key} if key else {}, is_loopback(urlsplit(address).hostname or "")

@@ -1,5 +1,6 @@
 """What the service and its client say to each other."""
 
+import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal, Self
@@ -17,6 +18,11 @@ Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$")]
 Lease = Annotated[float | None, Field(ge=1, le=7 * 86_400)]
 _UNITS = {"": 1, "m": 1e-3} | {unit: 1000**n for n, unit in enumerate("kMGT", 1)}
 _UNITS |= {f"{unit}i": 1024**n for n, unit in enumerate("KMGT", 1)}
+
+
+def keys() -> list[str]:
+    """A service takes any of them, and a client sends the first."""
+    return [key.strip() for key in os.environ.get(KEY_VARIABLE, "").split(",") if key.strip()]
 
 
 def quantity(text: str | float) -> float:
