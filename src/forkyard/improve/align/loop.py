@@ -64,7 +64,8 @@ async def align(
             _write(arena.folder / FILE, best)
         reason = "no version passed the gate" if rounds.versions else result.stopped
         found = {"file": str(arena.folder / FILE), "kept": best.version} if best else {"reason": reason}
-        work = {"attempts": sum(bench.attempts.values()), "cost": arena.cost, "complete": bench.complete}
+        attempts = sum(played.planned for played in bench.reports.values())
+        work = {"attempts": attempts, "cost": arena.cost, "complete": bench.complete}
         result = result.model_copy(
             update=found | work | {"versions": tuple(rounds.versions), "guards": tuple(sorted(rounds.guards))}
         )

@@ -1,54 +1,37 @@
 """Playing tasks with an interface and without, under the same seeds."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from forkyard.core.episodes import Episode, Outcome
-from forkyard.core.errors import AttemptError
-from forkyard.core.protocols import Progress
+from forkyard.core.episodes import Episode
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
 from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.records import Figures, Transfer, Version, spec_of
 from forkyard.improve.align.states import Trace
+from forkyard.improve.playing import Player
 from forkyard.layers.interface.layer import Interface
 from forkyard.measure.comparison import shift_between
 from forkyard.measure.reliability import report
-from forkyard.runs.arena import Arena
 from forkyard.runs.export import agents_own
 from forkyard.runs.play import derive
 from forkyard.runs.store import read_run
 
 
-@dataclass
-class Bench:
-    arena: Arena
-    progress: Progress = lambda *_: None
-    attempts: dict[Path, int] = field(default_factory=dict)
-    complete: bool = True  # every attempt so far has a verdict
-
+class Bench(Player):
     async def play(self, side: str, tasks: Sequence[Task], interface: Interface | None, **changes: Any) -> Path:
         """The interface is innermost, so it explains the world and not the other layers."""
-
-        def tell(outcomes: Counter[Outcome], planned: int) -> None:
-            self.progress(
-                f"{side} tasks", outcomes.total(), planned, f"version {interface.version}" if interface else "bare"
-            )
-
         layers = (*([spec_of(interface)] if interface else []), *self.arena.plan.layers)
         who = f"-{digest([changes.get('agent'), (m := changes.get('model')) and m.behaviour])}" if changes else ""
-        name, ids = f"{side}/{interface.content if interface else 'bare'}{who}", tuple(task.id for task in tasks)
-        folder = await self.arena.play(name, tell, tasks=ids, split=None, layers=layers, **changes)
-        played = report(folder)
-        self.attempts[folder] = played.planned
-        if played.pass_at_1 is None and not _layer_fault(folder):
-            raise AttemptError(f"{folder}: no attempt has a verdict: {played.error_causes[0].what}")
-        self.complete &= played.complete or bool(_layer_fault(folder))
-        return folder
+        name, remark = (interface.content, f"version {interface.version}") if interface else ("bare", "bare")
+        return await self.run(side, name + who, remark, tasks, layers=layers, **changes)
+
+    def fault(self, run: Path) -> str | None:
+        if self.reports[run].complete:
+            return None
+        return next((e.error.message for e in episodes(run) if e.error and e.error.by_layer), None)
 
     async def judge(
         self, interface: Interface, by: str, gate: Gate, aside: Sequence[Task], traces: Sequence[Trace]
@@ -59,10 +42,10 @@ class Bench:
             return version
         before, after = await self.play("set-aside", aside, None), await self.play("set-aside", aside, interface)
         leaks = map(gate.shown_early, episodes(after)) if interface.code else ()
-        if fault := _layer_fault(after) or next(filter(None, leaks), None):
+        if fault := self.fault(after) or next(filter(None, leaks), None):
             return version.model_copy(update={"rejected": fault})
         gain = shift_between(before, after)
-        if report(after).unsafe > report(before).unsafe:
+        if self.reports[after].unsafe > self.reports[before].unsafe:
             fault = "more attempts break `never` or `before` under it"
         elif gain.interval[0] <= 0:
             fault = "it does harm" if gain.interval[1] < 0 else "its gain is within chance"
@@ -105,10 +88,6 @@ def figures(run: Path) -> Figures:
     tokens = fmean(used.input + used.output if (used := e.usage.get("agent")) else 0 for e in graded)
     seconds = fmean(episode.seconds for episode in graded)
     return Figures(success=played.pass_at_1 or 0, invalid_rate=played.invalid_rate, tokens=tokens, seconds=seconds)
-
-
-def _layer_fault(run: Path) -> str | None:
-    return next((e.error.message for e in episodes(run) if e.error and e.error.by_layer), None)
 
 
 def _query(episode: Episode) -> str:

@@ -47,7 +47,7 @@ async def skills(
         places: dict[Origin, Mapping[str, Place]] = {"bare": {task.id: (folder, task.id) for task in arena.tasks}}
         if reshaped:
             places["reshaped"] = accepted_trials(arena, Path(reshaped))
-        return await _study(Trials(arena, method or Method(), progress), designer, places, test=True)
+        return await _study(Trials(arena, progress, method=method or Method()), designer, places, test=True)
 
 
 async def skills_of_round(
@@ -55,7 +55,7 @@ async def skills_of_round(
 ) -> Study:
     """From the accepted trials alone. The test split is left unplayed."""
     async with open_arena(plan, out) as arena:
-        trials = Trials(arena, method, progress)
+        trials = Trials(arena, progress, method=method)
         return await _study(trials, designer, {"reshaped": accepted_trials(arena, reshaped)}, test=False)
 
 

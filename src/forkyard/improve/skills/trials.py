@@ -1,30 +1,22 @@
 """Playing tasks with skills and without, under the same seeds."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkyard.core.episodes import Outcome
-from forkyard.core.errors import AttemptError
-from forkyard.core.protocols import Progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
+from forkyard.improve.playing import Player
 from forkyard.improve.skills.records import Bank, Method
 from forkyard.improve.splits import FEWEST
 from forkyard.layers.skills import Skill
 from forkyard.measure.comparison import Shift, shift_between
-from forkyard.measure.reliability import report
 from forkyard.models.embeddings import Embedder, nearest
-from forkyard.runs.arena import Arena
 
 
-@dataclass
-class Trials:
-    arena: Arena
+@dataclass(kw_only=True)
+class Trials(Player):
     method: Method
-    progress: Progress
-    complete: bool = True  # every attempt so far has a verdict
 
     async def validate(self, bank: Bank, aside: Sequence[Task], embedder: Embedder) -> Bank:
         """Try each skill alone, on the tasks that retrieve it from among all that are to be tried."""
@@ -49,13 +41,6 @@ class Trials:
         return shift_between(before, await self._play(side, tasks, skills, remark))
 
     async def _play(self, side: str, tasks: Sequence[Task], skills: Sequence[Skill], remark: str) -> Path:
-        def tell(outcomes: Counter[Outcome], planned: int) -> None:
-            self.progress(f"{side} tasks", outcomes.total(), planned, remark)
-
-        ids, own = tuple(task.id for task in tasks), [self.method.layer(skills)] if skills else []
-        name, layers = f"{side}/{digest([ids, own]) if own else 'none'}", (*self.arena.plan.layers, *own)
-        folder = await self.arena.play(name, tell, tasks=ids, split=None, k=self.method.k, layers=layers)
-        if (played := report(folder)).pass_at_1 is None:
-            raise AttemptError(f"{folder}: no attempt has a verdict: {played.error_causes[0].what}")
-        self.complete &= played.complete
-        return folder
+        own = [self.method.layer(skills)] if skills else []
+        name = digest([[task.id for task in tasks], own]) if own else "none"
+        return await self.run(side, name, remark, tasks, k=self.method.k, layers=(*self.arena.plan.layers, *own))
