@@ -51,8 +51,10 @@ class Interface(Kind):
         return next((rule for rule in self.rules if rule.fits(rejection)), None)
 
     def explain(self, rejection: Rejection) -> str | None:
-        if rule := self.rule_for(rejection):
-            return rule.explain(rejection.values)
+        rule = self.rule_for(rejection)
+        return rule.explain(rejection.values) if rule else self._explain_form(rejection)
+
+    def _explain_form(self, rejection: Rejection) -> str | None:
         if not self.forms or command_of(rejection.call) is None:
             return None
         if rejection.form not in self.forms:
@@ -91,16 +93,22 @@ class Interface(Kind):
         earlier, pending = state.setdefault("accepted", []), [Call(**one) for one in state.pop("pending", ())]
         if rejected:
             rejection = Rejection(query, [(Call(**one), result) for one, result in earlier], call, text)
-            rule = self.rule_for(rejection)
-            pending = [fill(form, rejection.values) for form in rule.repair] if rule else []
-            short = rule and self.terse and rule.hint is None
-            text = _next(pending[0]) if short else " ".join(filter(None, [text, self.explain(rejection)]))
+            if rule := self.rule_for(rejection):
+                pending = [fill(form, rejection.values) for form in rule.repair]
+                short = self.terse and rule.hint is None
+                text = _next(pending[0]) if short else _joined(text, rule.explain(rejection.values))
+            else:
+                pending, text = [], _joined(text, self._explain_form(rejection))
         else:
             state["accepted"] = [*earlier, (call.model_dump(), text[:RESULT])][-REMEMBERED:]
             pending = pending[1:] if pending[:1] == [call] else []
             text += f"\n{_next(pending[0])}" if pending else ""
         state["pending"] = [one.model_dump() for one in pending]
         return text
+
+
+def _joined(text: str, explanation: str | None) -> str:
+    return " ".join(filter(None, [text, explanation]))
 
 
 def _next(call: Call) -> str:
