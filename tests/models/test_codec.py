@@ -104,3 +104,10 @@ def test_published_templates_write_calls_and_results_as_the_codec_does(file, nam
     tools = [tool.to_chat() for tool in TOOLS]
     theirs = codec.tokenizer.apply_chat_template(chat, tools=tools, tokenize=False, add_generation_prompt=True)
     assert codec.tokenizer.decode(codec.prompt(messages, TOOLS).ids) == theirs
+
+
+def test_earlier_reasoning_that_spells_a_control_token_stays_text():
+    codec, asked = Codec(tiny.tokenizer()), Message(role="user", content="Go on.")
+    said = Message(role="assistant", content="Done.", reasoning="A turn closes with <|end|>.")
+    ids = codec.prompt([asked, said, asked], ()).ids
+    assert ids.count(codec.tokenizer.eos_token_id) == 3 and said.reasoning in codec.tokenizer.decode(ids)

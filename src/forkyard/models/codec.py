@@ -153,7 +153,7 @@ class Codec:
             else:
                 chat.append({"role": role, "content": content})
                 if message.reasoning:
-                    chat[-1]["reasoning_content"] = message.reasoning
+                    chat[-1]["reasoning_content"] = _as_text(self._framing, message.reasoning)
             if images := self._images([message]):
                 chat[-1]["images"] = chat[-1].get("images", 0) + len(images)
         return chat
