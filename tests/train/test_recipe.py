@@ -1,7 +1,9 @@
 import pytest
 
 from forkyard import BadInput
+from forkyard.stages.jobs import jobs
 from forkyard.train.recipe_files import read_recipe
+from forkyard.train.verl.commands import for_stage
 
 BASE = "world: orders\nmodel: hf/a/b\n"
 GRPO = BASE + "stages: [grpo]\n"
@@ -52,3 +54,11 @@ def test_paths_are_found_beside_the_recipe(tmp_path):
 def test_a_bad_recipe_is_named(tmp_path, text, cause):
     with pytest.raises(BadInput, match=f"recipe.yaml: .*{cause}"):
         read(tmp_path, text)
+
+
+def test_a_processors_settings_reach_verl_as_hydra_reads_them(tmp_path):
+    vision = "{image_mean: [0.5, 0.5], max_pixels: null, size: {longest_edge: 512}, mode: ''}"
+    recipe = read(tmp_path, GRPO.replace("hf/a/b", f"{{name: hf/a/b, vision: {vision}}}") + "backend: verl")
+    overrides = for_stage(recipe, *next(jobs(recipe, tmp_path, ""))).overrides
+    own = [word.removeprefix("++data.mm_processor_kwargs.") for word in overrides if "mm_processor" in word]
+    assert own == ["image_mean=[0.5,0.5]", "max_pixels=null", "size.longest_edge=512", 'mode=""']

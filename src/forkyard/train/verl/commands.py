@@ -1,5 +1,6 @@
 """A recipe in verl's words. Nothing here imports verl, so a dry run needs none."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -131,15 +132,19 @@ def _spell(settings: Mapping[str, Any], prefix: str = "") -> list[str]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             words += _spell(value, f"{prefix}{key}.")
-        elif isinstance(value, list):
-            words.append(f"{prefix}{key}=[{','.join(value)}]")
         else:
-            words.append(f"{prefix}{key}={_quoted(str(value)) if isinstance(value, str | Path) else value}")
+            words.append(f"{prefix}{key}={_value(value)}")
     return words
+
+
+def _value(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_value, value))}]"
+    return _quoted(str(value)) if isinstance(value, str | Path) else "null" if value is None else str(value)
 
 
 def _quoted(text: str) -> str:
     """Hydra reads commas, brackets and ${...} in a value unless they are quoted and escaped."""
-    if all((char.isalnum() and char.isascii()) or char in "/._-:" for char in text) and not text[0].isdigit():
+    if re.fullmatch(r"(?!\d)[A-Za-z0-9/._:-]+", text):
         return text
     return '"{}"'.format(text.replace('"', '\\"').replace("${", "\\${"))
