@@ -71,9 +71,8 @@ async def _by_models(course: Course, job: Job, stage: Supervised | Grpo, before:
             log.warning("the value model was not measured: %s", error)
     elif isinstance(stage, Grpo) and stage.teacher and course.recipe.backend == "embedded":  # verl's is gone by now
         async with Models(course.recipe.retries) as models:
-            return {
-                "divergence": await divergence(before, job.folder / "eval", open_scorer(stage.teacher.model, models))
-            }
+            teacher = open_scorer(stage.teacher.model, models, course.recipe.model)
+            return {"divergence": await divergence(before, job.folder / "eval", teacher)}
     return {}
 
 

@@ -12,7 +12,8 @@ from forkyard.train.samples import TrainingSample
 Scorer = Callable[[Sequence[TrainingSample]], Awaitable[list[list[float]]]]  # for the targets of each
 
 
-def open_scorer(settings: ModelSettings, models: Models) -> Scorer:
+def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings | None = None) -> Scorer:
+    """The samples' ids fix how many tokens stand for an image, so a teacher takes its `student`'s `vision`."""
     if settings.provider != "hf":
         server = models.token_server(settings)
 
@@ -22,9 +23,18 @@ def open_scorer(settings: ModelSettings, models: Models) -> Scorer:
 
         return lambda samples: asyncio.gather(*map(one, samples))
     from forkyard.models.local import load_network
+    from forkyard.models.pretrained import sees
 
+    if student and student.vision and not settings.vision and sees(settings):
+        settings = settings.model_copy(update={"vision": student.vision})
     network = load_network(settings)
-    return lambda samples: asyncio.to_thread(_score, network, samples)
+
+    async def score(samples: Sequence[TrainingSample]) -> list[list[float]]:
+        if not network.vision and any(sample.images for sample in samples):
+            raise BadInput(f"the teacher {settings.name} sees no images; see `vision` in docs/models.md")
+        return await asyncio.to_thread(_score, network, samples)
+
+    return score
 
 
 def _score(network: Any, samples: Sequence[TrainingSample]) -> list[list[float]]:

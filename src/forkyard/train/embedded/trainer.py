@@ -61,7 +61,7 @@ class Embedded:
             if judge := recipe.rubric_judge(stage):
                 updater.judge = ProcessJudge(models.open(judge), lesson.rubric, lesson.world.tasks, recipe.concurrency)
             if stage.teacher:
-                updater.teacher = open_scorer(stage.teacher.model, models)
+                updater.teacher = open_scorer(stage.teacher.model, models, recipe.model)
             with recording(job, learner) as recorder:
                 async with open_run(plan, out, lesson.world, models, lambda *_: None, policy) as run:
                     if last := await self._steps(run, updater, recorder, weights):

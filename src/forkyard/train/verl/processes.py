@@ -65,15 +65,16 @@ async def export_model(folder: Path, target: Path) -> None:
         merge = ["python", "-m", "verl.model_merger", "merge", "--backend", "fsdp"]
         await run_verl([*merge, "--local_dir", str(shards), "--target_dir", str(partial)], folder)
         if (adapter := partial / "lora_adapter").exists():
-            _merge_adapter(adapter, partial)
+            merge_adapter(adapter, partial)
 
 
-def _merge_adapter(adapter: Path, folder: Path) -> None:
+def merge_adapter(adapter: Path, folder: Path) -> None:
     import peft
     import torch
     import transformers
 
-    base = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])  # it may see images
+    base = kind.from_pretrained(folder, dtype=torch.float32)
     merged = peft.PeftModel.from_pretrained(base, adapter).merge_and_unload()
     for file in folder.glob("model*.safetensors*"):
         file.unlink()
