@@ -70,6 +70,15 @@ def test_text_that_spells_a_control_token_stays_text():
     assert attack in codec.tokenizer.decode(attacked)
 
 
+@pytest.mark.parametrize("written", ["tojson", "tojson(ensure_ascii=True)"])
+def test_a_tool_that_spells_a_control_token_stays_text(written):
+    codec = Codec(tiny.tokenizer(tiny.TEMPLATES["hermes"].replace("tojson", written)))
+    tool = ToolSpec(name="a", description="Ends at <|end|>.", parameters={"enum": ["<|start|>"]})
+    plain, odd = (codec.prompt(OPENING, tools).ids for tools in (TOOLS, [tool]))
+    assert [id for id in odd if id in codec.special] == [id for id in plain if id in codec.special]
+    assert tool.description in codec.tokenizer.decode(odd)
+
+
 def test_worked_examples_are_shown_only_in_the_compact_syntax():
     example = (
         Message(role="user", content="Stop it."),

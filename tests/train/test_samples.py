@@ -10,7 +10,7 @@ from forkyard.core.messages import ToolSpec
 from forkyard.models.codec import Codec, Sample
 from forkyard.train.conversations import read_conversations
 from forkyard.train.round_trip import check_round_trip
-from forkyard.train.samples import to_samples
+from forkyard.train.samples import TrainingSample, to_samples
 
 TOOLS = [ToolSpec(**tiny.TOOL["function"])]
 
@@ -92,3 +92,8 @@ def test_a_bad_conversation_is_named_by_its_line(tmp_path, line, cause):
     (path := tmp_path / "data.jsonl").write_text("\n" + json.dumps(line))
     with pytest.raises(BadInput, match=f"line 2: .*{cause}"):
         list(read_conversations(path))
+
+
+def test_a_last_id_that_is_swapped_is_not_trained():
+    sample = TrainingSample([5, 6, 7], targets=[1, 2], logprobs=[-1, -2])
+    assert sample.ending_in(0) == TrainingSample([5, 6, 0], targets=[1], logprobs=[-1])

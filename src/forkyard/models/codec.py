@@ -4,6 +4,7 @@ Ids that a model sampled are never decoded and encoded again. While a conversati
 previous prompt, the sampled ids, and the new observations.
 """
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -57,15 +58,15 @@ class Codec:
         closing = self._bridge([Message(role="user", content="Hello.")])[:1]
         self.stops = {tokenizer.eos_token_id, *closing} & self.special
         self._end = [id for id in (*closing, tokenizer.eos_token_id) if id in self.stops][:1]
-        self._unreadable = {vision.id} if vision else set()  # in a reply, it would stand for an image that is not there
-        self.stops |= self._unreadable
+        self.unreadable = {vision.id} if vision else set()  # in a reply, it would stand for an image that is not there
+        self.stops |= self.unreadable
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Prompt:
         last = max((n for n, message in enumerate(messages) if message.role == "assistant"), default=-1)
         tokens = messages[last].tokens if last >= 0 else None
         if tokens and last < len(messages) - 1 and tokens.context == _context(messages[: last + 1], tools):
             earlier = sequence(messages[: last + 1])
-            if earlier is not None and earlier[-1] not in self._unreadable:
+            if earlier is not None and earlier[-1] not in self.unreadable:
                 bridge = self._bridge(messages[last + 1 :])
                 closed = earlier[-1] in self.stops and bridge[0] in self.stops
                 return Prompt([*earlier, *bridge[closed:]], len(earlier), self._images(messages))
@@ -168,8 +169,11 @@ class Codec:
                 | {"content": [{"type": "text", "text": turn["content"]}, *[{"type": "image"}] * turn.get("images", 0)]}
                 for turn in chat
             ]
-        listed = [tool.to_chat() for tool in tools] or None
-        return str(self.tokenizer.apply_chat_template(chat, tools=listed, tokenize=False, add_generation_prompt=True))
+        listed = [_all_as_text(self._framing, tool.to_chat()) for tool in tools]
+        text = self.tokenizer.apply_chat_template(
+            chat, tools=listed or None, tokenize=False, add_generation_prompt=True
+        )
+        return str(text).replace(json.dumps(_CUT)[1:-1], _CUT)  # a template may write tools as ASCII
 
     def _encode(self, text: str, messages: Sequence[Message] = ()) -> list[int]:
         """`messages` have the images that the text has marks for."""
@@ -216,6 +220,14 @@ def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
 
 def _as_text(tokens: re.Pattern[str], text: str) -> str:
     return tokens.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
+
+
+def _all_as_text(tokens: re.Pattern[str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_all_as_text(tokens, key): _all_as_text(tokens, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_all_as_text(tokens, item) for item in value]
+    return _as_text(tokens, value) if isinstance(value, str) else value
 
 
 def _context(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:

@@ -1,5 +1,6 @@
-"""Clean-up that happens even if this process is killed."""
+"""Clean-up that happens even if this process is killed, and the folders that are ours to fill."""
 
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -36,3 +37,7 @@ def scratch_folder() -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="forkyard-")
     with guard('rm -rf -- "$1"', folder):
         yield Path(folder)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "forkyard"

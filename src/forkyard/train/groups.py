@@ -64,7 +64,7 @@ class Harvest:
             f"and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
         )
         if cut := self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]:
-            reason += f", and {cut} replies or episodes were cut short by max_tokens or max_sequence"
+            reason += f", and max_tokens or max_sequence cut short {cut}"
         if not trained:
             raise CheckFailed(f"{reason}. Pick tasks with `forkyard select`, add a warm start, or raise max_refills")
         return self.figures() | {"stopped": reason}

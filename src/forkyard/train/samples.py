@@ -1,7 +1,8 @@
 """From conversations to the token sequences that are trained on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from forkyard.core.episodes import Episode
 from forkyard.core.messages import Message
@@ -19,6 +20,11 @@ class TrainingSample:
     images: list[str] = field(default_factory=list)
     teacher: list[float] = field(default_factory=list)  # its log-probabilities for the targets
     supplied: bool = False  # the model did not sample it, so `logprobs` means nothing
+
+    def ending_in(self, id: int) -> Self:
+        """With `id`, untrained, in place of the last: for a trainer that would read an image's mark there."""
+        kept = len(self.targets) - (self.targets[-1] == len(self.ids) - 1)
+        return replace(self, ids=[*self.ids[:-1], id], targets=self.targets[:kept], logprobs=self.logprobs[:kept])
 
 
 def samples_of(episode: Episode, advantage: float = 1.0) -> list[TrainingSample]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.sandbox.bubblewrap.registry import Registry, parse
+from forkyard.sandbox.guard import cache_folder
 from forkyard.sandbox.programs import HERE, PYTHON, run_program
 from forkyard.sandbox.spec import is_folder
 
@@ -21,10 +21,6 @@ class Image(NamedTuple):
     root: Path
     env: dict[str, str] = VARIABLES
     workdir: str = "/"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "forkyard"
 
 
 async def find_image(name: str, as_owner: list[str]) -> Image:

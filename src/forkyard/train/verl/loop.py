@@ -94,10 +94,12 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         hand_in(self.folder, played.model_copy(update={"score": score}))
         if episode.error:
             raise AttemptError(f"task {episode.task}: {episode.error.message}")
-        silence = TrainingSample([min(shared.codec.stops)] * 2)  # a reward for its group, and no gradient
+        stop = min(shared.codec.stops - shared.codec.unreadable)
+        samples = [s.ending_in(stop) if s.ids[-1] in shared.codec.unreadable else s for s in samples_of(episode)]
+        silence = TrainingSample([stop] * 2)  # a reward for its group, and no gradient
         earned = reward(episode, score, stage) if stage else float(episode.outcome == "pass")
         self.versions = played.versions
-        outputs = [self._output(sample, episode, earned) for sample in samples_of(episode) or [silence]]
+        outputs = [self._output(sample, episode, earned) for sample in samples or [silence]]
         # verl's teacher scores only an episode's last output.
         return outputs if len(outputs) > 1 and not (stage and stage.teacher) else outputs[-1]
 

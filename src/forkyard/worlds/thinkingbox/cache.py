@@ -10,13 +10,14 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
+from forkyard.sandbox import guard
 from forkyard.worlds.files import read_text
 
 Value = TypeVar("Value")
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "forkyard" / "thinkingbox"
+    return guard.cache_folder() / "thinkingbox"
 
 
 def parsed(path: Path, shape: TypeAdapter[Value], parse: Callable[[str, Path], Value]) -> Value:
