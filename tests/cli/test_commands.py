@@ -148,7 +148,8 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
     run("env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
     run("env/bin/forkyard", "init", "shop")
     for world in ("orders", "travel", "shop"):
-        run("env/bin/forkyard", "eval", world, "--agent", "solution", "--min-pass", 1)
+        run("env/bin/forkyard", "eval", world, "--agent", "solution", "--min-pass", 1, "--html", "report.html")
+    assert "Please cancel order 7" in (tmp_path / "report.html").read_text()
     assert (
         "pip install '.[local]'"
         in run("env/bin/forkyard", "eval", "orders", "--model", "hf/any/model", status=2).stderr
