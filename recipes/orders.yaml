@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on the bundled orders world: about half an hour on two cores.
+# SmolLM2-135M-Instruct on the bundled orders world: about 20 minutes on two cores.
 world: orders
 model:
   name: hf/HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,11 +1,12 @@
 """The real SDKs against a server on loopback."""
 
 import asyncio
+import json
 from email.utils import formatdate
 from time import time
 
 import pytest
-from support import Scripted, call
+from support import Scripted, call, forkyard
 
 from forkyard import AttemptError, BadInput, Message, ModelSettings, ToolCall
 from forkyard.core.errors import ContextOverflow, PermanentError
@@ -153,3 +154,12 @@ async def test_preflight_names_a_parser_mismatch():
     assert await preflight(Scripted(call("ping", word="hello"))) is None
     assert "parser mismatch" in await preflight(Scripted('```json\n{"name": "ping", "arguments": {}}\n```'))
     assert "down" in await preflight(Scripted(AttemptError("down")))
+
+
+def test_a_key_in_the_extra_body_is_sent_and_not_stored(endpoint, tmp_path):
+    body = {"api_key": "hush-1", "headers": {"Authorization": "hush-2"}, "stop_token": "x"}
+    model = ["--model", "openai/m", "--base-url", endpoint.url, "--extra-body", json.dumps(body)]
+    for _ in range(2):
+        forkyard("eval", "orders", "--task", "cancel-ada", *model, "--out", tmp_path)
+    stored = (tmp_path / "run.db").read_bytes()
+    assert endpoint.requests[-1]["api_key"] == "hush-1" and b"hush" not in stored and b"stop_token" in stored

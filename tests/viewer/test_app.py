@@ -1,13 +1,16 @@
 import re
 import socket
+import subprocess
 from pathlib import Path
 
+import apsw
 import pytest
 from starlette.testclient import TestClient
-from support import forkyard
+from support import FORKYARD, forkyard
 from viewing import episode, write_outcomes
 
 from forkyard import report
+from forkyard.core.episodes import Difference, Episode, Verdict
 from forkyard.core.messages import Message
 from forkyard.runs.store import Store, read_run, write_run
 from forkyard.viewer import grid
@@ -39,7 +42,8 @@ def shown(folder="runs/one", **filters):
         ({"outcome": "error"}, {"broken": 2}),
         ({"tag": "a"}, {"alternate": 4, "always": 4}),
         ({"harness": "pi", "outcome": "flaky"}, {"mostly": 2}),
-        ({"task": "AL"}, {"alternate": 4, "always": 4}),
+        ({"find": "AL"}, {"alternate": 4, "always": 4}),
+        ({"task": "never"}, {"never": 4}),
     ],
 )
 def test_the_grid_puts_flaky_tasks_first_and_filters(client, filters, rows):
@@ -92,7 +96,6 @@ def test_a_file_that_links_outside_is_not_read(client, tmp_path, page, file):
     (tmp_path / "runs" / "two").mkdir()
     (tmp_path / "runs" / "two" / file).symlink_to(tmp_path / "private" / "run.db")
     assert "not in the folders" in client.get(f"/{page}=runs/two").text
-    assert client.get("/").text.count("100.0%") == 0
 
 
 @pytest.mark.parametrize(
@@ -138,3 +141,61 @@ def test_the_command_names_a_missing_folder_and_a_taken_port(tmp_path):
     assert "no such folder" in forkyard("view", tmp_path / "none", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in forkyard("view", tmp_path, "--port", taken.getsockname()[1], status=2).stderr
+
+
+@pytest.mark.parametrize("damage", ["update manifest set body = substr(body, 1, 100)", "drop table episodes"])
+def test_a_damaged_run_is_named_and_spares_the_others(client, tmp_path, damage):
+    write_outcomes(tmp_path / "runs" / "two", 1, a="+")
+    apsw.Connection("runs/two/run.db").execute(damage)
+    assert "runs/one" in (listed := client.get("/").text) and "two/run.db" in listed
+    assert "two/run.db" in forkyard("report", "runs/two", status=2).stderr
+
+
+def test_the_later_run_is_the_candidate_whatever_is_done_to_the_earlier(client, tmp_path):
+    write_outcomes(tmp_path / "runs" / "a-later", 1, always="+")
+    write_outcomes(tmp_path / "runs" / "one", 4, **TASKS)
+    assert re.findall(r'value="(\S+)" selected', client.get("/").text) == ["runs/one", "runs/a-later"]
+
+
+def test_a_comparisons_curves_are_of_the_shared_tasks(client, tmp_path):
+    write_outcomes(tmp_path / "runs" / "two", 4, always="+---", extra="++++")
+    page = client.get("/compare?run=runs/one&run=runs/two").text
+    assert re.findall(r"<title>pass@1: (.*?)<", page) == ["100.0%", "25.0%"]
+
+
+def test_long_values_are_shown_where_they_differ(client, tmp_path):
+    rows = {side: {"id": 1, "text": "x" * 5000 + side} for side in ("expected", "actual")}
+    verdict = Verdict(differences=[Difference(kind="wrong", table="t", key={"id": 1}, columns=["text"], **rows)])
+    with write_run(tmp_path / "runs" / "one") as store:
+        store.put(Episode(task="waiting", attempt=0, verdict=verdict))
+    page = client.get("/episode?run=runs/one&task=waiting&attempt=0").text
+    assert "xexpected" in page and "xactual" in page and len(page) < 20_000
+
+
+def test_a_training_in_progress_and_its_rollouts(client, tmp_path):
+    write_outcomes((stage := tmp_path / "runs" / "t" / "1-grpo") / "rollouts", 4, a="+-")
+    (stage.parent / "training.json").write_text("{}")
+    (stage / "log.jsonl").write_text('{"step": 1, "reward": 0.5}\n{"step": 2, "rew')
+    assert "Step 1: 0.5" in client.get("/training?folder=runs/t").text
+    page = client.get("/run?run=runs/t/1-grpo/rollouts").text
+    assert "The model changed" in page and "Incomplete" not in page and "pass^k" not in page
+
+
+def test_a_resume_waits_for_a_reader(client, tmp_path):
+    command = [*FORKYARD, "eval", "orders", "--agent", "solution", "--task", "cancel-ada", "--out", "runs/two"]
+    subprocess.run(command, check=True, capture_output=True)
+    with read_run(Path("runs/two")) as store:
+        store.counts()
+        resume = subprocess.Popen([*command, "-k", "2"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        assert "waiting for a program that is reading" in resume.stderr.readline()
+    resume.communicate(timeout=60)
+    assert report("runs/two").passed == 2
+
+
+@pytest.mark.parametrize("flag", ["--html", "--markdown"])
+def test_a_report_overwrites_no_run_and_writes_through_a_link(client, tmp_path, flag):
+    for path in ("runs/one/run.db", ".", ""):
+        forkyard("report", "runs/one", flag, path, status=2)
+    (tmp_path / "link").symlink_to("target")
+    forkyard("report", "runs/one", flag, "link")
+    assert "alternate" in (tmp_path / "target").read_text()

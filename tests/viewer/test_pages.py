@@ -16,6 +16,7 @@ from wrapped import canceller
 from forkyard import ModelSettings, Plan, align, blame, evaluate, run_recipe, stress
 from forkyard.runs.store import read_run, write_run
 from forkyard.train.recipe import Recipe
+from forkyard.viewer.pages import Anchors
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="it needs Chromium on the PATH")]
@@ -69,6 +70,7 @@ async def page(address):
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "file:", "data:")) or faults.append(r.url))
+        page.faults = faults
         yield page
     assert not faults
 
@@ -195,8 +197,17 @@ async def test_a_live_run_is_followed_from_before_it_starts(page, tmp_path):
         with write_run(tmp_path / "runs" / "live") as store:
             store.put(episode("a", 1, "-"))
             await expect(page.locator(".cells a")).to_have_text(["✓", "✕"], timeout=30_000)
-        await expect(page.locator(".cells a").first).to_be_focused()
+            await expect(page.locator(".cells a").first).to_be_focused()
+            await page.get_by_label("Outcome").select_option("fail")
+            store.put(episode("a", 2, "+"))
+            await expect(page.locator(".cells a")).to_have_count(3, timeout=30_000)
+        await expect(page.get_by_label("Outcome")).to_have_value("fail")
+        assert not page.faults
+        shutil.rmtree(tmp_path / "runs" / "live")
+        await expect(page.locator("main")).to_contain_text("there is no run here", timeout=30_000)
         await page.close()
+        assert all("404" in fault for fault in page.faults)
+        page.faults.clear()
 
 
 async def test_text_stays_text_on_the_pages_and_in_the_file(page, home):
@@ -204,10 +215,13 @@ async def test_text_stays_text_on_the_pages_and_in_the_file(page, home):
     spelt = HOSTILE.replace("\u202e", r"\u202e")
     await page.goto("/run?run=runs/hostile")
     link = await page.locator(".cells a").first.get_attribute("href")
-    for address in ("/", "/run?run=runs/hostile", "/report?run=runs/hostile", link, (home / "hostile.html").as_uri()):
+    served = ["/", "/run?run=runs/hostile", "/report?run=runs/hostile", "/compare?run=runs/hostile&run=runs/hostile"]
+    for address in (*served, (home / "hostile.html").as_uri(), f"{link}&beside=1", link):
         await page.goto(address)
         await expect(page.locator("main")).to_contain_text(spelt)
         assert not await page.locator("main :is(img, script)").count() and await page.title() != "run"
+    await page.get_by_role("button", name="Put beside").click()
+    await expect(page.locator(".verdict")).to_have_count(2)
 
 
 async def test_the_file_holds_every_conversation_and_needs_nothing_else(page, home, tmp_path):
@@ -219,6 +233,8 @@ async def test_the_file_holds_every_conversation_and_needs_nothing_else(page, ho
     await page.locator(".cells a.pass").first.click()
     await expect(page.locator(":target .rows")).to_be_visible()
     with read_run(home / "runs" / "before") as store:
-        assert all(one.messages[-2].content in file.read_text() for one in store.episodes())
+        for one in store.episodes():
+            shown = await page.locator(f"{Anchors().attempts('', one.task)}{one.attempt}").text_content()
+            assert all(message.content.strip() in shown for message in one.messages)
     targets = "all => all.every(a => document.getElementById(a.getAttribute('href').slice(1)))"
     assert await page.eval_on_selector_all("a", targets) and requests == [file.as_uri()]

@@ -1,4 +1,4 @@
-from support import call
+from support import call, solution
 from wrapped import CANCEL, FIND, played
 
 from forkyard.core.episodes import Episode, Observation, Step
@@ -24,6 +24,15 @@ async def test_each_call_has_its_result_and_its_rows_and_two_attempts_part():
     wrong = story(Unblamed(), await played([], [FIND, FIND], call("cancel", id=1)))
     curt = story(Unblamed(), await played([], [FIND, FIND], CANCEL, says="No."))
     assert [parting(good, other) for other in (wrong, curt, good)] == [2, 3, None]
+
+
+async def test_what_a_layer_put_in_the_conversation_is_not_the_agents():
+    episode = await played([{"setup": {"actions": solution(FIND)}}], CANCEL)
+    assert [(beat.own, beat.turn) for beat in story(Unblamed(), episode).beats[1:]] == [
+        (False, None),
+        (True, 0),
+        (True, 1),
+    ]
 
 
 def test_a_harnesss_calls_are_matched_by_their_arguments():

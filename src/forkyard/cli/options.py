@@ -12,6 +12,19 @@ from typer import Argument, BadParameter, Option
 
 OUTPUT, MODEL, OTHERS = "Output", "The agent's model", "The simulated user and the judge"
 
+
+def _also(what: str) -> Any:
+    def spare_runs(path: Path | None) -> Path | None:
+        if path and path.resolve().name == "run.db":
+            raise BadParameter("that would overwrite a run")
+        return path
+
+    told = f"Also write {what}."
+    return Option(
+        metavar="FILE", help=told, dir_okay=False, readable=False, callback=spare_runs, rich_help_panel=OUTPUT
+    )
+
+
 World = Annotated[
     str,
     Argument(metavar="WORLD", help="A folder, a bundled name (orders, travel, office, ...), KIND:PATH or a URL."),
@@ -24,11 +37,9 @@ Tasks = Annotated[list[str] | None, Option(metavar="ID", help="Only this task; r
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that eval wrote.")]
 Folder = Annotated[Path | None, Option(metavar="DIR", help="The same one resumes. By default, a new one in runs/.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=OUTPUT)]
-Markdown = Annotated[Path | None, Option(metavar="FILE", help="Also write Markdown.", rich_help_panel=OUTPUT)]
-Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.", rich_help_panel=OUTPUT)]
-Html = Annotated[
-    Path | None, Option(metavar="FILE", help="Also write one page with every conversation.", rich_help_panel=OUTPUT)
-]
+Markdown = Annotated[Path | None, _also("Markdown")]
+Junit = Annotated[Path | None, _also("JUnit XML")]
+Html = Annotated[Path | None, _also("one page with every conversation")]
 MinPass = Annotated[float | None, Option(min=0, max=1, help="Exit with 1 if pass@1 is below this share.")]
 
 Agent = Annotated[

@@ -63,10 +63,11 @@ def show(result: BaseModel | dict[str, Any], blocks: Sequence[Block], as_json: b
         write(markdown, to_markdown(blocks))
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, text: str | Iterator[str]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines([text] if isinstance(text, str) else text)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
 

@@ -1,10 +1,14 @@
 """From the options that the commands which play share to a Plan."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
 from forkyard.cli import options, output
 from forkyard.core.errors import BadInput
+from forkyard.core.records import explain
 from forkyard.core.schemas import parse_json
 from forkyard.layers.files import read_layers
 from forkyard.models.settings import ModelSettings, Price
@@ -58,4 +62,7 @@ def settings(
 ) -> ModelSettings | None:
     if not name:
         return None
-    return ModelSettings(name=name, base_url=url, key_env=key, price=Price.parse(price) if price else None, **more)
+    try:
+        return ModelSettings(name=name, base_url=url, key_env=key, price=Price.parse(price) if price else None, **more)
+    except ValidationError as error:
+        raise BadInput(re.sub("^name:", "the model", explain(error))) from None

@@ -28,6 +28,7 @@ def evaluate(
 ) -> None:
     """Play every task k times and report how reliable the agent is."""
     import asyncio
+    import shlex
 
     from forkyard.cli import output, plans
     from forkyard.cli.reading import show_report
@@ -46,6 +47,8 @@ def evaluate(
         asyncio.run(evaluation.evaluate(plan, out, progress))
     result = report(out)
     show_report(result, json, markdown, junit, html)
+    if result.failed and not json:
+        output.complain("next", f"see the attempts with `forkyard view {shlex.quote(str(out))}`")
     output.exit_for(result, min_pass)
 
 

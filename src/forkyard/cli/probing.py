@@ -38,7 +38,7 @@ def blame(
             max_cost=max_cost,
             price=Price.parse(price) if price else None,
             base_url=base_url,
-            progress=lambda done, planned: bar("episodes", done, planned, ""),
+            progress=bar,
         )
         result = asyncio.run(finding)
     output.show(result, probing.blame(result), json, markdown)

@@ -45,9 +45,9 @@ def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path
     if junit:
         output.write(junit, xml.report(result))
     if html:
-        from forkyard.viewer.file import write_html
+        from forkyard.viewer.file import to_html
 
-        write_html(html, result)
+        output.write(html, to_html(result))
 
 
 def compare(

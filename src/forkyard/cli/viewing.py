@@ -20,6 +20,8 @@ def view(
 ) -> None:
     """Look at runs in a browser, finished or not."""
     import asyncio
+    import os
+    import signal
     import threading
     import webbrowser
 
@@ -30,4 +32,6 @@ def view(
         if open:  # a browser in the terminal would not return
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
+    for ending in (signal.SIGINT, signal.SIGTERM):  # it has nothing to save, and a page in the making would hold it up
+        signal.signal(ending, lambda *_: os._exit(0))
     asyncio.run(app.view(runs or (), port, begun))

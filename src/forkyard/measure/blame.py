@@ -1,12 +1,13 @@
 """`blame`: the reply that lost each failed episode, found by rolling the agent forward from forks of it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError
 from forkyard.core.messages import Message
+from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import shorten
@@ -59,7 +60,7 @@ async def blame(
     max_cost: float | None = None,
     price: Price | None = None,
     base_url: str | None = None,
-    progress: Callable[[int, int], None] = lambda done, planned: None,
+    progress: Progress = lambda *_: None,
 ) -> Blame:
     """Every failed episode, or the first `limit`. What is measured stays in the run, so a second call goes on."""
     with read_run(Path(run)) as store:
@@ -76,8 +77,10 @@ async def blame(
             key = job[0].id, job[1]
             found[key] = await _blame(forks, job[0], store.get(*key), rollouts)
             store.set_blamed(*key, json.dumps(found[key].model_dump()))
-            progress(len(found), len(jobs))
+            forks.ended()
 
+        forks.ended = lambda: progress("episodes", len(found), len(jobs), f"{forks.played} rollouts")
+        forks.ended()
         await each(jobs, one, max(1, plan.concurrency // rollouts))
     episodes = tuple(found[task.id, attempt] for task, attempt in jobs)
     cost = forks.purse.spent if forks.plan.cost({}) is not None else None

@@ -43,6 +43,7 @@ class Rollouts:
     purse: Purse
     most: int | None = None
     played: int = 0
+    ended: Callable[[], None] = lambda: None
 
     def counts(self, episode: Episode) -> dict[int, Count]:
         return {point: Count(*pair) for point, pair in self.store.values(episode.task, episode.attempt).items()}
@@ -53,6 +54,7 @@ class Rollouts:
         async def one(number: int) -> None:
             seed = derive(self.cast.seed, task.id, episode.attempt, "blame", point, number)
             self.store.add_value(task.id, episode.attempt, point, await self._roll(game, seed))
+            self.ended()
 
         if missing := range(self.counts(episode).get(point, Count()).total, total):
             self._afford()

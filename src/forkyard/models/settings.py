@@ -94,7 +94,7 @@ class ModelSettings(Record):
     @property
     def behaviour(self) -> dict[str, Any]:
         """All that shapes the replies. Two runs are of the same model when this is equal."""
-        return self.model_dump(exclude={"base_url", "key_env", "price"})
+        return self.model_dump(exclude={"base_url", "key_env", "price"}) | {"extra_body": _public(self.extra_body)}
 
     def beside(self, agent: "ModelSettings | None") -> Self:
         """A user's or judge's model, with the agent's address, key and price where it has none of its own."""
@@ -105,9 +105,12 @@ class ModelSettings(Record):
         return self.model_copy(update=shared)
 
     def stored(self) -> Self:
-        """For a manifest: the address in use, without the parts that may hold a secret."""
-        if self.address is None:
-            return self
-        parts = urlsplit(self.address)
+        """For a manifest: with the address in use, and without the parts that may hold a secret."""
+        parts = urlsplit(self.address or "")
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
-        return self.model_copy(update={"base_url": bare.geturl()})
+        return self.model_copy(update={"base_url": bare.geturl() or None, "extra_body": _public(self.extra_body)})
+
+
+def _public(body: dict[str, Any]) -> dict[str, Any]:
+    secret = re.compile(r"(api.?key|(access|auth).?(key|token)|authorization|password|secret)$", re.IGNORECASE)
+    return {k: _public(v) if isinstance(v, dict) else v for k, v in body.items() if not secret.search(k)}

@@ -2,8 +2,10 @@
 
 import fcntl
 import json
+import logging
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -11,20 +13,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import apsw
+from pydantic import ValidationError
 
 from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.errors import BadInput, StoreError
 from forkyard.core.messages import ToolSpec
-from forkyard.core.records import digest
-from forkyard.core.text import encodable
+from forkyard.core.records import digest, explain
+from forkyard.core.text import encodable, listed
 from forkyard.runs.manifest import Manifest
+
+log = logging.getLogger("forkyard")
 
 FORMAT = 1
 FILE = "run.db"
+_PATIENCE = 600  # seconds
 _IMAGES = re.compile(r'(?<=[{ ])"images": (\[(?:"data:[^"\\]*"(?:, )?)+\])')
 _PICTURES = re.compile(r'(?<=[{ ])"images": (\[(?:"picture:\w{16}"(?:, )?)+\])')
 _SCHEMA = f"""
-create table manifest (body text not null);
+create table manifest (body text not null, begun real not null);
 create table episodes (
     task text, attempt integer, outcome text not null, agent text, cause text not null, body blob not null,
     primary key (task, attempt)
@@ -67,15 +73,21 @@ class Store:
 
     @property
     def manifest(self) -> Manifest:
-        return Manifest.model_validate_json(self.connection.execute("select body from manifest").get)
+        try:
+            return Manifest.model_validate_json(self.connection.execute("select body from manifest").get)
+        except ValidationError as error:
+            raise BadInput(f"{self.folder / FILE}: its manifest is damaged: {explain(error)}") from None
+
+    @property
+    def begun(self) -> float:
+        """When the run was first started, in seconds since 1970."""
+        return float(self.connection.execute("select begun from manifest").get)
 
     def set_manifest(self, manifest: Manifest) -> None:
         with self.connection:
             if not self.started:
-                self.connection.execute(_SCHEMA)
-            self.connection.execute(
-                "delete from manifest; insert into manifest values (?)", (manifest.model_dump_json(),)
-            )
+                self.connection.execute(f"{_SCHEMA} insert into manifest values ('', ?)", (time.time(),))
+            self.connection.execute("update manifest set body = ?", (manifest.model_dump_json(),))
         self.started = True
 
     def grow(self, k: int) -> None:
@@ -193,7 +205,9 @@ def read_run(folder: Path, unstarted: bool = False) -> Iterator[Store]:
     """A consistent view of a run, finished or not."""
     folder = folder.parent if folder.name == FILE else folder
     if not (folder / FILE).is_file():
-        raise BadInput(f"{folder}: not a run: there is no {FILE}; `forkyard eval --out` writes one")
+        inner = [str(file.parent) for file in sorted(folder.glob(f"*/{FILE}"))]
+        advice = listed("these are:", inner) if inner else "`forkyard eval --out` writes one"
+        raise BadInput(f"{folder}: not a run: there is no {FILE}; {advice}")
     with _errors(folder), closing(apsw.Connection(str(folder / FILE), flags=apsw.SQLITE_OPEN_READWRITE)) as connection:
         store = Store(folder, connection)
         if not (store.started or unstarted):
@@ -222,13 +236,28 @@ def write_run(folder: Path) -> Iterator[Store]:
     """A new or existing run, locked against other writers."""
     with locked(folder), _errors(folder), closing(apsw.Connection(str(folder / FILE))) as connection:
         store = Store(folder, connection)
-        connection.execute("pragma journal_mode = wal; pragma synchronous = normal").fetchall()
+        _let_readers_in(store)
         try:
             yield store
         finally:
             with suppress(apsw.Error):  # at rest it is one file, which opens even where nothing can be written
                 connection.set_busy_timeout(0)
                 connection.pragma("journal_mode", "delete")
+
+
+def _let_readers_in(store: Store) -> None:
+    """In WAL mode nobody waits for a reader, but the change to it must wait for those that are there."""
+    store.connection.set_busy_timeout(1000)
+    for waited in range(_PATIENCE):
+        try:
+            store.connection.execute("pragma journal_mode = wal; pragma synchronous = normal").fetchall()
+            break
+        except apsw.BusyError:
+            if waited == _PATIENCE - 1:
+                raise
+            if not waited:
+                log.warning("%s: waiting for a program that is reading it, such as `view` or `export`", store.folder)
+    store.connection.set_busy_timeout(10_000)
 
 
 @contextmanager
@@ -241,5 +270,12 @@ def _errors(folder: Path) -> Iterator[None]:
         ) from None
     except apsw.BusyError:
         raise StoreError(f"{folder}: another program keeps the run locked; try again") from None
-    except (apsw.NotADBError, apsw.CorruptError, apsw.CantOpenError, apsw.ReadOnlyError, zlib.error) as error:
+    except (
+        apsw.NotADBError,
+        apsw.CorruptError,
+        apsw.CantOpenError,
+        apsw.ReadOnlyError,
+        apsw.SQLError,
+        zlib.error,
+    ) as error:
         raise BadInput(f"{folder / FILE}: {error}") from None

@@ -16,7 +16,9 @@ from forkyard.sheets.blocks import (
 def to_markdown(blocks: Sequence[Block]) -> str:
     def escape(text: str) -> str:
         text = " ".join(printable(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return re.sub(r"[\\`*\[\]|#~$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<!\w)@", r"\\\g<0>", text)
+        text = re.sub(r"[\\`*\[\]|#~$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+        # GitHub finds addresses, mentions and references after it has read the escapes, so those are split unseen.
+        return re.sub(r"(?<!\w)@(?=\w)|@(?=[\w-]+\.\w)|#(?=\d)", "\\g<0>&#8288;", text)
 
     parts = []
     for number, block in enumerate(abridged(blocks)):

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from forkyard.worlds.files import json_records, write_text
+from forkyard.core.errors import BadInput
+from forkyard.worlds.files import read_text, write_text
 
 FILE = "log.jsonl"
 Entry = dict[str, Any]
@@ -15,7 +16,12 @@ COUNTS += ["out_of_tokens", "replies_cut_short", "prefix_breaks", "supplied", "r
 
 
 def read_log(folder: Path) -> list[Entry]:
-    return [entry for _, entry in json_records(folder / FILE)] if (folder / FILE).exists() else []
+    """Without a last line that is still being written."""
+    lines = read_text(path).split("\n")[:-1] if (path := folder / FILE).exists() else []
+    try:
+        return list(map(json.loads, lines))
+    except ValueError:
+        raise BadInput(f"{path}: a line is not JSON") from None
 
 
 def write_log(folder: Path, entries: list[Entry]) -> None:

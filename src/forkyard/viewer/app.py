@@ -1,7 +1,6 @@
 """The viewer's routes. Each reads what it shows when asked, and changes nothing."""
 
 import asyncio
-import signal
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -19,6 +18,7 @@ from forkyard.core.records import explain
 from forkyard.measure.reliability import report
 from forkyard.runs.store import FILE
 from forkyard.sheets import reports
+from forkyard.train import journal
 from forkyard.viewer import overview
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.grid import Filters, grid
@@ -81,7 +81,8 @@ def application(folders: Folders) -> FastAPI:
     def run(request: Request, filters: Annotated[_RunFilters, Query()]) -> Response:
         def build() -> Page:
             with folders.read(filters.run) as store:
-                return {"run": filters.run, "filters": filters, "grid": grid(store, filters)}
+                drawn = store.folder.name == "rollouts" and store.folder.with_name(journal.FILE).exists()
+                return {"run": filters.run, "filters": filters, "grid": grid(store, filters), "drawn": drawn}
 
         return live(request, "run", [filters.run], build)
 
@@ -122,13 +123,11 @@ def application(folders: Folders) -> FastAPI:
 
 
 async def view(paths: Sequence[Path], port: int | None, begun: Callable[[str], None]) -> None:
-    """Until a signal ends it. `begun` hears the address of the first page. Without `port`, any will do for `PORT`."""
+    """It never returns. `begun` hears the address of the first page. Without `port`, any will do for `PORT`."""
     roots = [path.parent if path.name == FILE else path for path in paths]
     if bad := [root for root in roots if not root.is_dir()]:
         raise BadInput(f"{bad[0]}: no such folder; give what --out wrote, or a folder that holds several of those")
-    folders, stopped = Folders(roots or [Path("runs")]), asyncio.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(ending, stopped.set)
+    folders = Folders(roots or [Path("runs")])
     async with AsyncExitStack() as stack:
         app = application(folders)
         try:
@@ -140,4 +139,4 @@ async def view(paths: Sequence[Path], port: int | None, begun: Callable[[str], N
         first, *others = folders.roots
         kind = None if others or not roots else folders.kind(first)
         begun(f"http://127.0.0.1:{bound}{Addresses().folder(kind, folders.name(first)) if kind else '/'}")
-        await stopped.wait()
+        await asyncio.Event().wait()

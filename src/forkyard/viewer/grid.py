@@ -17,7 +17,8 @@ class Filters(BaseModel):
     outcome: Literal["", "flaky", "pass", "fail", "error"] = ""
     tag: str = ""
     harness: str = ""
-    task: str = ""  # an id, or else a part of some
+    task: str = ""
+    find: str = ""  # a part of some ids
     page: int = Field(default=1, ge=1)
 
 
@@ -69,9 +70,7 @@ def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
     manifest = store.manifest
     tasks, harnesses = results(store, manifest, filters.harness)
     tags = sorted({tag for task in tasks for tag in task.tags})
-    if filters.task:
-        named = [task for task in tasks if task.id == filters.task]
-        tasks = named or [task for task in tasks if filters.task.casefold() in task.id.casefold()]
+    tasks = [task for task in tasks if filters.task in ("", task.id) and filters.find.casefold() in task.id.casefold()]
     tasks = [task for task in tasks if filters.tag in ("", *task.tags)]
     shown = sorted((task for task in tasks if _has(task, filters.outcome)), key=_interest)
     size = max(len(shown), 1) if whole else PAGE

@@ -6,13 +6,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import ForkyardError
 from forkyard.improve.align import records
 from forkyard.layers.interface.forms import fill, quoted, split
 from forkyard.layers.interface.rules import Experiment, Rule
 from forkyard.measure import comparison as comparing
 from forkyard.measure import stress as stressing
-from forkyard.measure.reliability import Group, group
+from forkyard.measure.reliability import Group, curves, group
 from forkyard.sheets import improving, probing, reports
 from forkyard.sheets import training as trained
 from forkyard.sheets.blocks import Block, Link, points, share, span
@@ -40,7 +40,7 @@ _CURVES = {
 class Entry(NamedTuple):
     name: str
     kind: Kind
-    changed: datetime
+    date: datetime  # of a run's start, or else of the folder's last change
     about: str = ""
     figures: Group | None = None
     played: str = ""
@@ -53,12 +53,12 @@ def _entry(folders: Folders, folder: Path, kind: Kind) -> Entry:
     try:
         with folders.read(folder) as store:
             tasks, plan = results(store, manifest := store.manifest)[0], manifest.plan
-    except BadInput as error:
+            entry = entry._replace(date=datetime.fromtimestamp(store.begun))
+    except ForkyardError as error:
         return entry._replace(about=str(error))
     errors, planned = sum(task.errors for task in tasks), len(tasks) * plan.k
-    played = f"{planned - sum(task.pending for task in tasks):,} of {planned:,}" + f", {errors:,} in error" * bool(
-        errors
-    )
+    played = f"{planned - sum(task.pending for task in tasks):,} of {planned:,}"
+    played += f", {errors:,} in error" if errors else ""
     return entry._replace(about=headline(plan), figures=group(tasks), played=played)
 
 
@@ -86,9 +86,13 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
         for pairing in result.comparisons
         for label, shift in [("all tasks", pairing), *list(pairing.by_tag.items())[:12]]
     ]
+    apart = {id for pairing in result.comparisons for id in pairing.left_out}
+    shared = {run.run: curves([task for task in run.tasks if task.id not in apart]) for run in result.runs}
     charts = [
-        chart("pass@k: any of k attempts", "k", {r.run: by_k([*r.pass_at_k.values()], "@") for r in result.runs}),
-        chart("pass^k: all of k", "k", {r.run: by_k([*r.pass_hat_k.values()], "^") for r in result.runs}),
+        chart(
+            f"pass{sign}k: {what}, on the shared tasks", "k", {run: by_k(both[n], sign) for run, both in shared.items()}
+        )
+        for n, (sign, what) in enumerate([("@", "any of k"), ("^", "all of k")])
     ]
     return {
         "warning": warning,

@@ -6,6 +6,7 @@ import json
 import re
 from functools import cache
 from itertools import zip_longest
+from os.path import commonprefix
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -90,6 +91,12 @@ def _differing(before: Row, after: Row) -> tuple[str, ...]:
     return tuple(name for name, value in after.items() if before.get(name) != value)
 
 
+def _excerpt(value: object, first: object, second: object) -> str:
+    """One of two values that differ; if it is long, from just before they do."""
+    text, alike = _json(value), len(commonprefix([_json(first), _json(second)]))  # noqa: RUF071
+    return shorten(text if alike < 300 else f"...{text[alike - 100 :]}", 2000)
+
+
 def _columns(first: Row | None, second: Row | None, marked: tuple[str, ...]) -> list[str]:
     """The first column, which is most often the key, and then those that differ."""
     names = list({**(first or {}), **(second or {})})
@@ -97,7 +104,10 @@ def _columns(first: Row | None, second: Row | None, marked: tuple[str, ...]) -> 
 
 
 def _shown(value: object) -> object:
-    return blocks.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    """What a form must send back unchanged is escaped beforehand, and so passes."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return blocks.printable(value.replace("\r\n", "\n"))
+    return value
 
 
 @cache
@@ -122,6 +132,7 @@ def templates() -> Environment:
         "headline": headline,
         "differing": _differing,
         "columns": _columns,
+        "excerpt": _excerpt,
         "zip": zip_longest,
     }
     environment.filters |= {"share": blocks.share, "span": blocks.span, "shorten": shorten}

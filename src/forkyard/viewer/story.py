@@ -27,6 +27,7 @@ class Beat(NamedTuple):
     calls: list[Call]
     after: list[Message]
     said: Step | None = None  # that of a reply without calls
+    own: bool = True  # not an example or a set-up call, nor a reply that a harness repeats from elsewhere
 
     @property
     def turn(self) -> int | None:
@@ -79,7 +80,8 @@ def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) 
             )
             result = None if (found := next(answers, None)) is None else after.pop(found)
             calls.append(Call(call, result, _take(steps, call) if own[start] else None))
-        yield Beat(reply, calls, after, _take(steps, Reply(text=reply.content)) if own[start] and not calls else None)
+        said = _take(steps, Reply(text=reply.content)) if own[start] and not calls else None
+        yield Beat(reply, calls, after, said, own[start])
 
 
 def _take(steps: list[Step], action: ToolCall | Reply) -> Step | None:

@@ -45,7 +45,10 @@ async def align(
     async with open_arena(plan, Path(out)) as arena:
         learning, aside = divide(arena, ())
         if len(learning) < 2:
-            raise BadInput(f"align needs {FEWEST + 2} training tasks: {FEWEST} to set aside, and two to learn from")
+            raise BadInput(
+                f"align needs {FEWEST + 2} training tasks: {FEWEST} to set aside, and two to learn from. "
+                f"There are {len(learning) + len(aside)}; write more, or try the bundled world `depot`"
+            )
         others = [{"agent": agent} for agent in effort.agents] + [{"model": model} for model in effort.models]
         for changes in others:
             prepare(arena.plan.model_copy(update=changes), arena.world)

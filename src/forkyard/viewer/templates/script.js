@@ -29,6 +29,7 @@ function nextStep(by) {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
+  if (key == "Escape" && target.matches("main form *")) target.blur();
   if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input:not([type=checkbox]), select")) return;
   const bound = all("[data-key]").find((element) => element.dataset.key == key);
   let focus;
@@ -55,7 +56,14 @@ function replaceMain(fresh) {
   const opened = all("details", main).map((details) => details.open);
   const { id } = document.activeElement;
   const href = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const chosen = all("form :is(select, [type=search])", main);
   main.replaceWith(fresh);
+  all("form :is(select, [type=search])", fresh).forEach((control, number) => {
+    if (chosen[number]?.name == control.name && chosen[number].dataset.edited) {
+      control.value = chosen[number].value;
+      control.dataset.edited = true;
+    }
+  });
   all("details", fresh).forEach((details, number) => (details.open = opened[number]));
   const again = href ? all("a", fresh).find((link) => link.getAttribute("href") == href) : document.getElementById(id);
   oneStopInEachRow();
@@ -65,16 +73,21 @@ function replaceMain(fresh) {
 async function follow() {
   const state = document.getElementById("state");
   const busy = () => document.activeElement.matches("main form *") || !getSelection().isCollapsed;
+  const box = document.getElementById("follow");
+  box.checked = !sessionStorage.still;
+  box.onchange = () => (sessionStorage.still = box.checked ? "" : "yes");
+  addEventListener("input", ({ target }) => (target.dataset.edited = true));
   let { stamp } = document.body.dataset;
   let shown = document.querySelector("main").innerHTML;
   for (let took = 0; ; ) {
     await new Promise((wake) => setTimeout(wake, 1000 + 4 * took)); // so that a heavy page leaves the run its CPU
-    if (document.hidden || !document.getElementById("follow").checked || busy()) continue;
+    if (box.checked && busy()) state.textContent = "Paused";
+    if (document.hidden || !box.checked || busy()) continue;
     const began = performance.now();
     try {
       const response = await fetch(location.href, { headers: { "x-stamp": stamp } });
       state.textContent = "Live";
-      if (response.status == 200) {
+      if (response.status != 204) {
         const page = new DOMParser().parseFromString(await response.text(), "text/html");
         const fresh = page.querySelector("main");
         if (busy()) continue;
