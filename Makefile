@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
+# The tests start hundreds of interpreters, which should not each compile the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-verl test-harnesses test-recipes lint bench
 
@@ -11,7 +13,7 @@ demo: $(READY)
 		--split test -k 3 --max-steps 4 --max-tokens 24 --concurrency 32
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not slow and not recipes"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow and not recipes"
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow --ignore tests/agents/harness

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -17,6 +18,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks torch and transformers
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from support import ROOT, call, forkyard, solution, write_world
 
 
+@pytest.mark.slow
 def test_from_init_to_a_gated_pull_request(tmp_path):
     def run(*arguments, status=0):
         return forkyard(*arguments, status=status, cwd=tmp_path).stdout

@@ -35,6 +35,7 @@ def plan(endpoint, tmp_path):
     return Plan(world=shop(tmp_path / "world"), model=model)
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_depots_rules_and_resumes(endpoint, tmp_path):
     endpoint.respond = follower
     command = "align", "depot", "--model", "openai/m", "--base-url", endpoint.url, "-k", 1, "--out", tmp_path

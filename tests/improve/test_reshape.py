@@ -35,6 +35,7 @@ def test_how_often_a_true_rate_is_accepted(rate, least, most):
     assert least <= accepted / 1000 <= most
 
 
+@pytest.mark.slow
 async def test_the_command_hardens_an_easy_task_and_resumes(endpoint, tmp_path):
     endpoint.respond = canceller()
     command = (
@@ -69,6 +70,7 @@ async def test_a_hard_task_gets_a_start_and_a_cost_limit_pauses_it(endpoint, tmp
     assert result.cost == pytest.approx(0.0011 * (len(endpoint.requests) - 2))  # two are preflight calls
 
 
+@pytest.mark.slow
 async def test_each_bad_proposal_is_rejected_and_the_designer_hears_why(endpoint, tmp_path):
     proposals = {
         "not a JSON object": "I would accept this one.",

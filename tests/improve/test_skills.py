@@ -40,6 +40,7 @@ async def plan(endpoint, monkeypatch):
     return Plan(world="orders", model=ModelSettings(name="openai/m", base_url=endpoint.url), tasks=ids, k=8)
 
 
+@pytest.mark.slow
 async def test_the_command_keeps_what_helps_and_resumes(endpoint, plan, tmp_path):
     await evaluate(plan.model_copy(update={"layers": (OUTAGES,)}), tmp_path / "run")
     command = "skills", tmp_path / "run", "--out", tmp_path / "out", "--embedder", "openai/e"
@@ -77,6 +78,7 @@ async def test_both_origins_give_equal_rollouts(plan, tmp_path):
     assert bare.contrasts == 0 < reshaped.contrasts
 
 
+@pytest.mark.slow
 async def test_the_next_round_is_played_with_the_skills(plan, tmp_path):
     method = METHOD.model_copy(update={"k": 8})
     plan = plan.model_copy(update={"layers": (OUTAGES,)})

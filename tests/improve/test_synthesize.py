@@ -56,6 +56,7 @@ def model(endpoint):
     return lambda name: ModelSettings(name=f"openai/{name}", base_url=endpoint.url)
 
 
+@pytest.mark.slow
 async def test_only_new_and_sound_tasks_are_kept(model, endpoint, tmp_path):
     plan, order = Plan(world="office", model=model("agent")), Order(count=7, attempts=2)
     result = await synthesize(plan, tmp_path, model("designer"), order)
@@ -79,6 +80,7 @@ async def test_only_new_and_sound_tasks_are_kept(model, endpoint, tmp_path):
     assert await synthesize(plan, tmp_path, model("designer"), order) == result and len(endpoint.requests) == calls
 
 
+@pytest.mark.slow
 def test_real_conversations_become_tasks_of_a_served_world(model, endpoint, tmp_path):
     said = [{"role": "user", "content": [{"type": "text", "text": "skip the standup pls"}]}]
     (logs := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": said}), encoding="utf-16")
@@ -174,6 +176,7 @@ async def test_an_episode_becomes_the_solution_and_the_rest_of_the_file_stays(te
     assert (now := (folder / "tasks.yaml").read_text()).startswith("# Mine.\n") and now.endswith(OTHER)
 
 
+@pytest.mark.slow
 def test_an_episode_that_would_break_the_task_is_not_accepted(tmp_path):
     folder = shutil.copytree(BUNDLED / "office", tmp_path / "w")
     forkyard("eval", folder, "--agent", "idle", "--task", "add-gym", "--out", tmp_path / "run")

@@ -14,6 +14,7 @@ from forkyard.runs.play import Cast
 TASKS = [f"cancel-{name}" for name in ("ada", "alan", "amy", "anna", "beth", "bob", "chris", "clara")]
 
 
+@pytest.mark.slow
 def test_the_table_names_what_the_agent_is_fragile_to(endpoint, tmp_path):
     endpoint.respond = canceller()
     chosen = [f"--task={id}" for id in TASKS] + [f"--only={name}" for name in ("outages", "confirm", "reorder", "user")]

@@ -1,6 +1,7 @@
 import os
 import sys
 
+import pytest
 from support import FORKYARD, forkyard
 
 from forkyard.improve.align.records import approve
@@ -34,6 +35,7 @@ INTERFACE = """
 """
 
 
+@pytest.mark.slow
 async def test_only_an_approved_interface_is_served(tmp_path):
     (file := tmp_path / "interface.yaml").write_text(INTERFACE)
     command = "serve", "--interface", str(file), "--", sys.executable, "-c", SERVER

@@ -220,6 +220,7 @@ def test_without_a_key_only_programs_on_loopback_are_served():
         assert "cannot listen" in forkyard("serve", "--port", api.base_url.port, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_lease_ends_an_unused_sandbox_but_not_a_busy_one():
     with service("--lease", 2) as process, client(process, None) as api:
         mark = f"sleep 300.{time.time_ns()}"

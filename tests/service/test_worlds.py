@@ -41,6 +41,7 @@ def api_at(address):
     return httpx2.Client(base_url=address, headers={"X-API-Key": KEY["FORKYARD_API_KEY"]}, timeout=60)
 
 
+@pytest.mark.slow
 def test_a_served_world_is_the_same_world(served, tmp_path):
     for name, world in (("here", "orders"), ("there", f"{served}/worlds/orders")):
         forkyard("eval", world, "--agent", "solution", "--split", "test", "--out", tmp_path / name)
@@ -134,13 +135,15 @@ def test_an_unused_episode_expires_and_a_key_has_only_so_many():
         assert eventually(lambda: begin() == 200)
 
 
-async def balance(ports):
-    """Each connection goes to the next replica that takes it."""
+async def balance(ports, watch):
+    """Each connection goes to the next replica that takes it. `watch` sees each request before that does."""
     turns = cycle(ports)
 
     async def pipe(reader, writer):
+        request = b""
         try:
             while data := await reader.read(1 << 16):
+                watch(request := (request + data).rpartition(b"POST /")[2])
                 writer.write(data)
         except OSError:
             pass
@@ -158,6 +161,7 @@ async def balance(ports):
     return await asyncio.start_server(join, "127.0.0.1", 0)
 
 
+@pytest.mark.slow
 async def test_killing_one_of_two_replicas_loses_and_doubles_no_episode(tmp_path):
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in "12"]
     ports = [listener.getsockname()[1] for listener in listeners]
@@ -169,19 +173,24 @@ async def test_killing_one_of_two_replicas_loses_and_doubles_no_episode(tmp_path
         assert api_at(second.address).post(f"/episodes/{made}/grade").json()["passed"] is False
         assert api_at(second.address).post(f"/episodes/{made[:-4]}0000/grade").status_code == 404
 
-        def progress(outcomes, planned):
-            if outcomes.total() == 40:
+        done, step = [], f"{made[made.index('.') :]}/step ".encode()
+
+        def watch(request):  # part-way through the run, and while the first replica holds an attempt
+            if len(done) > 40 and step in request and b'"find"' in request:
                 first.kill()
 
-        async with await balance(ports) as front:
+        async with await balance(ports, watch) as front:
             address = f"http://127.0.0.1:{front.sockets[0].getsockname()[1]}"
-            await evaluate(Plan(world=address, agent="solution", split="test", k=2), tmp_path, progress)
+            await evaluate(
+                Plan(world=address, agent="solution", split="test", k=2), tmp_path, lambda *_: done.append(1)
+            )
     result = report(tmp_path)
     assert (result.planned, result.passed, result.complete) == (120, 120, True)
     with read_run(tmp_path) as store:
         assert {episode.outcome for episode in store.abandoned()} == {"error"}
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_room_at_the_cap(tmp_path):
     with service("--world", "orders", "--max-episodes", 3) as process:
         forkyard("eval", process.address, "--agent", "solution", "--split", "test", "--retries", 0, "--out", tmp_path)

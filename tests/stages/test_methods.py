@@ -135,6 +135,7 @@ async def test_a_supplied_solution_gives_a_hopeless_task_a_gradient(make_recipe,
     assert (entry["reward"], entry["supplied"]) == (0, 2) and entry["grad_norm"] > 0 and entry["ratio_error"] < 1e-4
 
 
+@pytest.mark.slow
 def test_a_value_model_picks_the_passes_of_tasks_that_it_never_saw(make_recipe, coin, tmp_path):
     stages = [
         {"grpo": {"steps": 1, "groups": 4, "learning_rate": 1e-7}},

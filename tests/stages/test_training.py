@@ -36,6 +36,7 @@ def weights(out):
     return torch.cat([tensor.flatten() for tensor in load_file(out / "model" / "model.safetensors").values()])
 
 
+@pytest.mark.slow
 def test_grpo_raises_the_held_out_pass_rate(make_recipe, tmp_path):
     recipe = make_recipe({"steps": 30, "learning_rate": 2e-3}, evaluate={"k": 16}, log_with=["tensorboard"])
     result = json.loads(forkyard("train", recipe, "--out", out := tmp_path / "out", "--json", env=ONE_THREAD).stdout)
@@ -68,6 +69,7 @@ async def test_a_resumed_stage_ends_where_an_unbroken_one_does(make_recipe, coin
     assert (weights(whole) - weights(broken)).norm() < moved / 20
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(make_recipe, tmp_path):
     recipe, out = make_recipe({"steps": 40, "learning_rate": 1e-6}, save_every=1), tmp_path / "out"
     with subprocess.Popen([*FORKYARD, "train", recipe, "--out", out], stderr=subprocess.DEVNULL) as process:
@@ -218,6 +220,7 @@ def orders_tasks():
     return map(json.loads, (BUNDLED / "orders" / "tasks.jsonl").read_text().splitlines())
 
 
+@pytest.mark.slow
 async def test_a_pools_holdout_is_not_measured_on_the_samples_that_selected_it(make_recipe, coin, tmp_path):
     recipe = make_recipe({"steps": 1}, pool="pool.json", evaluate={"k": 8})
     settings = ["--model", f"hf/{coin}", "--max-tokens", 3, "--holdout", 0.5, "--out", tmp_path / "pool.json"]

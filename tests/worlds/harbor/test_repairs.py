@@ -15,11 +15,13 @@ async def world():
         yield world
 
 
+@pytest.mark.slow
 async def test_every_solution_passes_and_idling_fails(world):
     assert len(world.tasks) == 5 and all(task.solution for task in world.tasks)
     assert await check(world) == []
 
 
+@pytest.mark.slow
 async def test_sandboxes_may_come_from_a_service():
     with service() as server:
         async with open_world(f"harbor:{REPAIRS}", {"runtime": server.address}) as world:
