@@ -6,17 +6,20 @@ HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
 # The tests start hundreds of interpreters, which should not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-verl test-harnesses test-recipes lint bench
+TESTS := test test-slow test-verl test-harnesses test-recipes
+.PHONY: demo $(TESTS) lint bench
+# Tests run side by side, and torch's threads spin when they share a core.
+$(TESTS): export OMP_NUM_THREADS = 1
 
 demo: $(READY)
 	$(BIN)/forkyard eval orders --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \
 		--split test -k 3 --max-steps 4 --max-tokens 24 --concurrency 32
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow and not recipes"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not recipes"
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow --ignore tests/agents/harness
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --ignore tests/agents/harness
 
 test-verl: $(READY) .venv-verl/.ready
 	FORKYARD_VERL_PYTHON=$(CURDIR)/.venv-verl/bin/python $(BIN)/pytest -n 2 tests/train/test_verl.py
