@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import time
@@ -61,6 +62,16 @@ async def test_a_tools_children_end_with_their_attempt(shed):
     world = await shed()
     async with world.open(world.tasks[0], 0) as attempt:
         child = await run(attempt, SLEEPER)
+    assert all_end([child])
+
+
+async def test_they_end_too_if_the_copy_hears_of_the_end_before_its_template(shed):
+    world = await shed()
+    async with world.open(world.tasks[0], 0) as attempt:
+        template, copy, child = await run(attempt, f"[LOADED_IN, os.getpid(), {SLEEPER}]")
+        os.kill(template, signal.SIGSTOP)
+    assert all_end([copy])
+    os.kill(template, signal.SIGCONT)
     assert all_end([child])
 
 

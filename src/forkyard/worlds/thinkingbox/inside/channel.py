@@ -34,6 +34,7 @@ class Channel:
 
     def receive(self) -> Any:
         if not (header := self._reader.read(LENGTH.size)):
+            _kill_children(os.getpid())  # once this process is gone, the template cannot find them
             os._exit(0)
         return pickle.loads(self._reader.read(*LENGTH.unpack(header)))
 
@@ -42,14 +43,19 @@ class Channel:
         self.socket.close()
 
 
+def _kill_children(pid: int) -> None:
+    """Where /proc does not list them, they go with the template's process group, at the end of the run."""
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                for child in (thread / "children").read_text().split():
+                    _kill_with_children(int(child))
+
+
 def _kill_with_children(pid: int) -> None:
-    """Where /proc does not list them, children go with the template's process group, at the end of the run."""
     with suppress(OSError):
         os.kill(pid, signal.SIGSTOP)
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in listing.read_text().split():
-                _kill_with_children(int(child))
-    with suppress(OSError):
+        _kill_children(pid)
         os.kill(pid, signal.SIGKILL)
 
 
