@@ -1,5 +1,6 @@
 # Every target sets up .venv first. It needs Python 3.11 or newer, and no key, Docker or root.
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 READY := .venv/.ready
 HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
@@ -16,13 +17,13 @@ demo: $(READY)
 		--split test -k 3 --max-steps 4 --max-tokens 24 --concurrency 32
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not recipes"
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not slow and not recipes"
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m slow --ignore tests/agents/harness
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m slow --ignore tests/agents/harness
 
 test-verl: $(READY) .venv-verl/.ready
-	FORKYARD_VERL_PYTHON=$(CURDIR)/.venv-verl/bin/python $(BIN)/pytest -n 2 tests/train/test_verl.py
+	FORKYARD_VERL_PYTHON=$(CURDIR)/.venv-verl/bin/python $(BIN)/pytest -n $(WORKERS) tests/train/test_verl.py
 
 test-harnesses: $(READY) .harnesses
 	$(HARNESSES) $(BIN)/pytest -m slow tests/agents/harness
@@ -47,7 +48,7 @@ $(READY): pyproject.toml constraints.txt
 
 .venv-verl/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-verl
-	.venv-verl/bin/pip install $(shell grep '^torch==' constraints.txt) verl==0.9.1 --editable '.[verl]'
+	.venv-verl/bin/pip install --no-compile $(shell grep '^torch==' constraints.txt) verl==0.9.1 --editable '.[verl]'
 	touch $@
 
 .harnesses:
