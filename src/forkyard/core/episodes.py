@@ -129,6 +129,7 @@ class Check(Record):
 class Verdict(Record):
     differences: tuple[Difference, ...] = ()
     checks: tuple[Check, ...] = ()
+    cheats: tuple[str, ...] = ()  # known ways to pass this task without doing it, each of which was tried and worked
 
     @property
     def passed(self) -> bool:
@@ -187,10 +188,16 @@ class Episode(Record):
     turns: tuple[Turn, ...] = ()  # of a harness: every call with its ids, where `messages` is only the main branch
     left_out: tuple[str, ...] = ()  # of a harness's requests
     unrecorded: bool = False  # a harness worked in the task's own sandbox, so the steps cannot rebuild the end state
+    diverged: bool = False  # it was graded on a replay, in which the world did not answer as it had
 
     @property
     def outcome(self) -> Outcome:
         return "error" if self.verdict is None else "pass" if self.verdict.passed else "fail"
+
+    @property
+    def trainable(self) -> bool:
+        """Whether it has a verdict that can be trusted as a reward."""
+        return self.verdict is not None and not self.verdict.cheats and not self.diverged
 
     @property
     def cause(self) -> str:

@@ -28,7 +28,7 @@ def data_files(folder: Path, tables: dict[str, Table]) -> Iterator[tuple[Path, T
             raise BadInput(f"{path}: this kind of file cannot be read; save it as .csv, .json or .jsonl")
 
 
-def read_rows(path: Path, table: Table) -> Iterator[tuple[str, Row]]:
+def read_rows(path: Path, table: Table, encoding: str | None) -> Iterator[tuple[str, Row]]:
     """Each row with its place, for error messages."""
     return csv_rows(path, table) if path.suffix.lower() in (".csv", ".tsv") else _json_rows(path, table)
 

@@ -41,6 +41,7 @@ class Example(Record):
 class Settings(Record):
     database: str | None = None
     engine: Literal["sqlite", "postgresql"] | None = None  # of schema.sql
+    encoding: str | None = None  # of the files in data/
     scratch: str | None = None
     server: tuple[str, ...] = ()
     now: datetime = datetime(2026, 1, 1, 12, tzinfo=UTC)

@@ -61,7 +61,7 @@ def load(folder: Path, settings: Settings) -> Iterator[Template]:
                     programs.restore(scratch.url(name), script)
                     with psycopg.connect(scratch.url(name)) as connection:
                         _cut_off(connection)
-                        content.update(_load_data(connection, folder))
+                        content.update(_load_data(connection, folder, settings.encoding))
                         source = source._replace(settings=source.settings or _settings(connection))
             except (BadInput, psycopg.Error) as error:
                 origin = "the dump of `database`" if settings.database else str(folder / "schema.sql")
@@ -101,7 +101,7 @@ def _cut_off(connection: psycopg.Connection[Any]) -> None:
         connection.execute(f"drop server {quote(server)} cascade")
 
 
-def _load_data(connection: psycopg.Connection[Any], folder: Path) -> bytes:
+def _load_data(connection: psycopg.Connection[Any], folder: Path, encoding: str | None) -> bytes:
     """Foreign keys are put off until every file is in, and sequences then move past the keys that came."""
     files, content = list(data_files(folder, catalog.read_tables(connection))), hashlib.sha256()
     if not files:
@@ -112,7 +112,7 @@ def _load_data(connection: psycopg.Connection[Any], folder: Path) -> bytes:
     for table, name, _ in foreign_keys:
         connection.execute(f"alter table {table} drop constraint {quote(name)}")
     for path, table in files:
-        for place, row in read_rows(path, table):
+        for place, row in read_rows(path, table, encoding):
             values = sql.SQL(", ").join(sql.Literal(_text(value, table, column)) for column, value in row.items())
             columns = ", ".join(map(quote, row))
             statement = (

@@ -66,7 +66,7 @@ def _fill(connection: apsw.Connection, folder: Path, settings: Settings) -> tupl
     if not tables:
         raise BadInput(f"{settings.database or schema}: there are no tables")
     connection.execute("pragma foreign_keys = off; begin")
-    rows = [_load(connection, path, table) for path, table in data_files(folder, tables)]
+    rows = [_load(connection, path, table, settings.encoding) for path, table in data_files(folder, tables)]
     connection.execute("commit")
     if settings.database:
         return tables, None
@@ -126,10 +126,10 @@ def _run_schema(connection: apsw.Connection, path: Path, sql: str, timeout: floa
     connection.set_progress_handler(None)
 
 
-def _load(connection: apsw.Connection, path: Path, table: Table) -> str:
+def _load(connection: apsw.Connection, path: Path, table: Table, encoding: str | None) -> str:
     content = hashlib.sha256(table.name.encode())
     statements: dict[tuple[str, ...], str] = {}
-    for place, row in read_rows(path, table):
+    for place, row in read_rows(path, table, encoding):
         if (columns := tuple(row)) not in statements:
             names, marks = ", ".join(map(quote, columns)), ", ".join("?" * len(columns))
             statements[columns] = f"insert into {quote(table.name)} ({names}) values ({marks})"
