@@ -116,6 +116,18 @@ class Difference(Record):
     expected: Row | None = None
     actual: Row | None = None
 
+    @property
+    def summary(self) -> str:
+        """A whole row that has no key is named by its values."""
+        expected, actual = self.expected or {}, self.actual or {}
+        keyed = any(value is not None for value in self.key.values())
+        naming = self.key if keyed or self.columns else expected or actual
+        key = ", ".join(f"{column}={shorten(repr(value), 80)}" for column, value in naming.items())
+        cells = ", ".join(f"{c} is {actual[c]!r}, expected {expected[c]!r}" for c in self.columns[:3])
+        if not keyed and (self.kind, bool(actual)) in (("missing", True), ("extra", False)):
+            cells = cells or ("not deleted" if actual else "deleted")
+        return f"{self.kind} {self.table}{key and f'({key})'}{cells and f': {cells}'}"
+
 
 class Check(Record):
     """One condition besides the rows. `passed` is None for a rubric that no judge was asked about."""
@@ -148,12 +160,7 @@ class Verdict(Record):
     @property
     def reason(self) -> str:
         """A failure in one line."""
-        causes = []
-        for difference in self.differences[:3]:
-            key = ", ".join(f"{column}={value!r}" for column, value in difference.key.items())
-            expected, actual = difference.expected or {}, difference.actual or {}
-            cells = ", ".join(f"{c} is {actual[c]!r}, expected {expected[c]!r}" for c in difference.columns[:3])
-            causes.append(f"{difference.kind} {difference.table}{key and f'({key})'}{cells and f': {cells}'}")
+        causes = [difference.summary for difference in self.differences[:3]]
         causes += [f"{check.kind}: {check.subject}" for check in self.checks if check.passed is False]
         return shorten("; ".join(causes), 500)
 

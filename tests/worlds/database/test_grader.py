@@ -143,7 +143,7 @@ DIFFERENT = {
     "notes swapped between uuids": (
         [ticket("a", "x"), ticket("b", "y")],
         [ticket("a", "y"), ticket("b", "x")],
-        [("missing", "notes")] * 2 + [("extra", "notes")] * 2,
+        [("wrong", "notes")] * 2,
     ),
     "a key built from an argument": (
         [call("code", code="12a")],
@@ -205,6 +205,26 @@ async def test_a_difference_shows_both_rows_without_ignored_columns(make_world):
     assert (difference.key, difference.columns) == ({"id": 7}, ("status",))
     assert (difference.expected["status"], difference.actual["status"]) == ("cancelled", "gone")
     assert "note" not in difference.actual
+
+
+def log(*rows):
+    return f"insert into log values {', '.join(map(repr, rows))}"
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "reason"),
+    [
+        ([log(("pay", 7))], [log(("pay", 4242))], "wrong log: n is 4242, expected 7"),
+        ([log(("a", 1), ("b", 2))], [log(("b", 3))], "wrong log: n is 3, expected 2; missing log(event='a', n=1)"),
+        ([], [log(("pay", 7))], "extra log(event='pay', n=7)"),
+        (["update log set n = 2 where rowid = 1"], [], "missing log: n is 1, expected 2"),
+        (["delete from log where rowid = 1"], [], "missing log(event='x', n=1): not deleted"),
+        ([], ["delete from log where rowid = 1"], "extra log(event='x', n=1): deleted"),
+        ([], ["insert into codes values (null, 9)"], "extra codes(code=None, v=9)"),
+    ],
+)
+async def test_a_row_with_no_key_is_named_by_its_values(make_world, expected, actual, reason):
+    assert (await grade(await shop(make_world, expected), *actual)).reason == reason
 
 
 async def test_natural_keys_are_always_compared(make_world):

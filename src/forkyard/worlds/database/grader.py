@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from forkyard.core.episodes import Cell, Difference, Row, RowChange
 from forkyard.worlds.database.columns import Columns
-from forkyard.worlds.database.keys import Fact, Unknown, match
+from forkyard.worlds.database.keys import MAX_PAIRS, Fact, Unknown, match
 
 Cells = dict[str, Cell | Unknown]
+Kind = Literal["missing", "extra", "wrong"]
 
 
 class Net(NamedTuple):
@@ -152,24 +153,55 @@ def _explain(want: Net, got: Net, pairs: Mapping[Unknown, Unknown], columns: Col
         for table, cells in rows:
             key = tuple(cells[column] for column in columns.tables[table].key)
             groups[table, key if key and None not in key else (None, *cells.values())][slot].append(cells)
+    keyless: dict[str, list[_Mismatch]] = defaultdict(list)
     for (table, _), (want_old, want_new, got_old, got_new) in groups.items():
         while want_old or want_new or got_old or got_new:
             a, b, c, d = (rows.pop() if rows else None for rows in (want_old, want_new, got_old, got_new))
             if (a, b) == (c, d):
                 continue
             solution_acted, agent_acted = (a, b) != (None, None), (c, d) != (None, None)
-            kind: Literal["missing", "extra", "wrong"]
-            kind = "missing" if not agent_acted else "wrong" if solution_acted else "extra"
-            expected, actual = b if solution_acted else c, d if agent_acted else a
-            row = _plain(table, expected or actual, columns) or {}
-            yield Difference(
-                kind=kind,
-                table=table,
-                key={column: row[column] for column in columns.tables[table].key if column in row},
-                columns=tuple(k for k in expected if expected[k] != actual[k]) if expected and actual else (),
-                expected=_plain(table, expected, columns),
-                actual=_plain(table, actual, columns),
-            )
+            kind: Kind = "missing" if not agent_acted else "wrong" if solution_acted else "extra"
+            mismatch = _Mismatch(kind, b if solution_acted else c, d if agent_acted else a)
+            if columns.tables[table].key:
+                yield mismatch.described(table, columns)
+            else:
+                keyless[table].append(mismatch)
+    for table, mismatches in keyless.items():
+        yield from (mismatch.described(table, columns) for mismatch in _near_misses(mismatches))
+
+
+class _Mismatch(NamedTuple):
+    kind: Kind
+    expected: Cells | None
+    actual: Cells | None
+
+    def described(self, table: str, columns: Columns) -> Difference:
+        kind, expected, actual = self
+        row = _plain(table, expected or actual, columns) or {}
+        return Difference(
+            kind=kind,
+            table=table,
+            key={column: row[column] for column in columns.tables[table].key if column in row},
+            columns=tuple(k for k in expected if expected[k] != actual[k]) if expected and actual else (),
+            expected=_plain(table, expected, columns),
+            actual=_plain(table, actual, columns),
+        )
+
+
+def _near_misses(mismatches: list[_Mismatch]) -> list[_Mismatch]:
+    """With no key to go by, a row that is lacking and the surplus row most like it read as one row with wrong cells."""
+    lacking = {n: one.expected for n, one in enumerate(mismatches) if one.expected and not one.actual}
+    surplus = {n: one.actual for n, one in enumerate(mismatches) if one.actual and not one.expected}
+    if len(lacking) * len(surplus) > MAX_PAIRS:
+        return mismatches
+    alike = {(a, b): len(lacking[a].items() & surplus[b].items()) for a in lacking for b in surplus}
+    left, joined = dict(enumerate(mismatches)), []
+    for a, b in sorted(alike, key=lambda pair: -alike[pair]):
+        kinds = mismatches[a].kind, mismatches[b].kind
+        if a in left and b in left and kinds != ("extra", "missing"):  # that is one row deleted in place of another
+            del left[a], left[b]
+            joined.append(_Mismatch(kinds[0] if kinds[0] == kinds[1] else "wrong", lacking[a], surplus[b]))
+    return [*joined, *left.values()]
 
 
 def _plain(table: str, cells: Cells | None, columns: Columns) -> Row | None:

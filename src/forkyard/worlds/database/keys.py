@@ -9,7 +9,7 @@ from forkyard.core.episodes import Cell, Exchange, NewKey, Row
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
 
-_MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by likeness
+MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by likeness
 
 
 class Unknown(NamedTuple):
@@ -121,7 +121,7 @@ def _pair_by_likeness(expected: list[Fact], actual: list[Fact], pairs: dict[Unkn
     for table in dict.fromkeys(fact.table for fact in actual):
         wanted, got = ([fact for fact in side if fact.table == table] for side in (expected, actual))
         candidates = list(zip(wanted, got, strict=False))
-        if len(wanted) * len(got) <= _MAX_PAIRS:
+        if len(wanted) * len(got) <= MAX_PAIRS:
             candidates = sorted(
                 ((a, b) for a in wanted for b in got), key=lambda pair: -_likeness(pair[0], pair[1], pairs)
             )
