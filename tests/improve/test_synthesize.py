@@ -83,7 +83,7 @@ async def test_only_new_and_sound_tasks_are_kept(model, endpoint, tmp_path):
 @pytest.mark.slow
 def test_real_conversations_become_tasks_of_a_served_world(model, endpoint, tmp_path):
     said = [{"role": "user", "content": [{"type": "text", "text": "skip the standup pls"}]}]
-    (logs := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": said}), encoding="utf-16")
+    (logs := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": said}), encoding="utf-8-sig")
     with service("--world", "office") as served:
         options = "--designer-model", "openai/designer", "--designer-base-url", endpoint.url, "--conversations", logs
         assert (

@@ -41,11 +41,11 @@ def select(
 
     from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
+    from forkyard.files.records import write_record
     from forkyard.measure import selection
     from forkyard.measure.pool import Criteria, refuse_overwriting
     from forkyard.runs.store import FILE
     from forkyard.sheets import training as sheets
-    from forkyard.worlds.files import write_record
 
     with output.validating():
         kept = {"bands": bands.replace(",", " ").split(), "exclude": exclude or (), "min_attempts": min_attempts}

@@ -12,13 +12,14 @@ from forkyard.core.messages import Message, Usage
 from forkyard.core.records import digest
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.export import altered
 from forkyard.runs.play import derive
 from forkyard.runs.purse import Purse
-from forkyard.worlds.files import read_text, write_text
 
 _HEAD, _TAIL = 6, 14  # steps of a long episode
 

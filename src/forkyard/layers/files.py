@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain, suggest
+from forkyard.files.typed_yaml import read_yaml, resolve
+from forkyard.files.writing import write_text
 from forkyard.layers.kind import Kind
-from forkyard.worlds.files import write_text
-from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 FORMAT = 1
 MAX_LAYERS = 100_000

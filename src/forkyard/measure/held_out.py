@@ -6,10 +6,10 @@ from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.core.tasks import Task
+from forkyard.files.typed_yaml import read_yaml
 from forkyard.runs.manifest import TaskEntry
 from forkyard.runs.store import FILE, Store, read_run
 from forkyard.worlds.registry import open_world
-from forkyard.worlds.typed_yaml import read_yaml
 
 log = logging.getLogger("forkyard")
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
+from forkyard.files.records import read_record
 from forkyard.measure.difficulty import Band
-from forkyard.worlds.files import read_record
 
 Reason = Literal["evaluation", "excluded", "gate", "too_few_attempts", "band"]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import Record, Versioned, suggest
+from forkyard.files.records import write_record
 from forkyard.layers.files import Spec
 from forkyard.measure.comparison import compare
 from forkyard.measure.fairness import Answer, find_answer, solve
@@ -17,7 +18,6 @@ from forkyard.runs.evaluation import Progress, Run
 from forkyard.runs.manifest import Plan
 from forkyard.runs.play import Cast
 from forkyard.runs.schedule import each
-from forkyard.worlds.files import write_record
 
 BARE, FILE = "bare", "stress.json"
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.core.turns import Turn, main_branch
+from forkyard.files.writing import write_text
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.atif import of_turns
 from forkyard.runs.store import locked
 from forkyard.wire.listening import listening
 from forkyard.wire.proxy.recorder import Recorder
-from forkyard.worlds.files import write_text
 
 FORMAT = 1
 TURNS, TRAJECTORY, TOKEN_VARIABLE = "turns.jsonl", "trajectory.json", "FORKYARD_PROXY_TOKEN"

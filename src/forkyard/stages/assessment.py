@@ -6,6 +6,8 @@ from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.measure.comparison import Pairing, compare
 from forkyard.measure.reliability import report
 from forkyard.models.registry import Models
@@ -16,7 +18,6 @@ from forkyard.train.journal import COUNTS, read_log
 from forkyard.train.methods import Grpo, Supervised, Value
 from forkyard.train.rerank import Reranking, rerank
 from forkyard.train.scoring import open_scorer
-from forkyard.worlds.files import read_text, write_text
 
 log = logging.getLogger("forkyard")
 FILE = "result.json"

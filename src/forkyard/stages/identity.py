@@ -9,9 +9,10 @@ from forkyard import __version__
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, digest
 from forkyard.core.text import listed
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.models.settings import ModelSettings
 from forkyard.train.recipe import Recipe
-from forkyard.worlds.files import read_text, write_text
 
 FORMAT = 1
 FILE = "training.json"

@@ -7,6 +7,8 @@ from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.improve.synthesize.building import as_line
 from forkyard.improve.synthesize.loop import RESULT, synthesize
 from forkyard.improve.synthesize.records import FILE as TASKS
@@ -25,7 +27,6 @@ from forkyard.train.recipe import Recipe
 from forkyard.train.recipe_files import read_recipe
 from forkyard.train.samples import TrainingSample
 from forkyard.worlds import added
-from forkyard.worlds.files import read_text, write_text
 from forkyard.worlds.registry import open_world
 
 

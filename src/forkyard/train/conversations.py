@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, ToolCall, ToolSpec
 from forkyard.core.records import explain
+from forkyard.files.reading import MAX_DATA_BYTES
+from forkyard.files.records import json_records
 from forkyard.runs.atif import failed, to_chats
-from forkyard.worlds.files import MAX_DATA_BYTES, json_records
 
 
 class Conversation(NamedTuple):

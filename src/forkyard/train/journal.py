@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import BadInput
-from forkyard.worlds.files import read_text, write_text
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 
 FILE = "log.jsonl"
 Entry = dict[str, Any]

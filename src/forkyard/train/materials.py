@@ -6,6 +6,8 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput, CheckFailed
 from forkyard.core.protocols import Progress
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.layers.files import read_layers
 from forkyard.measure.held_out import HeldOut
 from forkyard.models.pretrained import context_of, load, load_codec
@@ -18,7 +20,6 @@ from forkyard.train.credit import rising, values_of
 from forkyard.train.demonstrations import Demonstrations, add_rising, encode, failures_in, narrow, passes_in
 from forkyard.train.methods import Distil, Imitation, Sft, Value
 from forkyard.train.samples import TrainingSample
-from forkyard.worlds.files import read_text, write_text
 
 DATA, COUNTS = "data.jsonl", "counts.json"
 

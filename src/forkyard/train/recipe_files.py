@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
+from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.train.recipe import FORMAT, Recipe
 from forkyard.worlds import added
-from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 _PATHS = {"pool", "data", "layers", "reshaped", "file", "conversations"}
 _AGENT_FILE = re.compile(r"[^,=]+\.ya?ml(?=$|[,=:])")

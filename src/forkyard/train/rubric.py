@@ -16,11 +16,11 @@ from forkyard.core.protocols import Model
 from forkyard.core.records import Record, explain
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.improve.designer import read_object
 from forkyard.runs.export import as_record
 from forkyard.runs.play import derive
 from forkyard.train.methods import Grpo, Positive
-from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 log = logging.getLogger("forkyard")
 _OBSERVATION, _REFERENCE = 1200, 8000  # characters

@@ -10,13 +10,13 @@ from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.messages import Message
 from forkyard.core.records import Versioned
+from forkyard.files.records import read_record
 from forkyard.measure.held_out import HeldOut
 from forkyard.models.codec import Codec
 from forkyard.runs.export import as_record
 from forkyard.runs.manifest import TaskEntry
 from forkyard.runs.store import read_run
 from forkyard.train.samples import TrainingSample
-from forkyard.worlds.files import read_record
 
 FILE = "value.json"
 _OBSERVATION = 1200  # characters

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forkyard.core.errors import ForkyardError
+from forkyard.files.reading import read_text
+from forkyard.files.records import read_record
 from forkyard.improve.align import records
 from forkyard.layers.interface.forms import fill, quoted, split
 from forkyard.layers.interface.rules import Experiment, Rule
@@ -22,7 +24,6 @@ from forkyard.viewer.charts import Chart, Point, bars, by_k, chart
 from forkyard.viewer.folders import Folders, Kind, Missing
 from forkyard.viewer.grid import results
 from forkyard.viewer.pages import headline
-from forkyard.worlds.files import read_record, read_text
 
 Page = dict[str, Any]  # a template's variables
 _CURVES = {

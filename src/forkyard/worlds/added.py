@@ -10,8 +10,8 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import explain
 from forkyard.core.tasks import Problem, Task
+from forkyard.files.records import json_records
 from forkyard.worlds.database.tasks import tidied
-from forkyard.worlds.files import json_records
 
 OPTION = "add_tasks"
 Adopted = tuple[Sequence[Task], Sequence[Problem]]

@@ -15,9 +15,9 @@ from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Instance, Judge, World
 from forkyard.core.records import Record, explain
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits, choose
+from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.worlds import conduct
 from forkyard.worlds.registry import open_world
-from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 NEXT = ToolSpec(
     name="next_task",

@@ -20,9 +20,6 @@ SAVED = {
     "grouped decimal commas": SEMICOLONS.replace("1234,5", "1.234,50 €"),
     "grouped": CLEAN.replace("1234.5", '"$1,234.50"'),
     "sep line": "sep=;\n" + SEMICOLONS,
-    "windows-1252": CLEAN.encode("cp1252"),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n,,,,,\n\n"),
     "titles": 'Stock, by "item"\nprice\n\n' + CLEAN,
     "header case": CLEAN.replace("id,item_name,price", "ID,Item Name, Price "),
@@ -35,8 +32,8 @@ SAVED = {
 }
 
 
-async def load(make_world, name, text, schema=SCHEMA):
-    world = await make_world(schema, data={name: text})
+async def load(make_world, name, text, schema=SCHEMA, **files):
+    world = await make_world(schema, data={name: text}, **files)
     async with world.open(world.tasks[0], 0) as instance:
         return await rows(instance, "select * from items")
 
@@ -47,8 +44,44 @@ async def test_a_csv_reads_like_the_clean_one(make_world, form):
 
 
 async def test_json_and_json_lines_read_the_same(make_world):
-    assert await load(make_world, "Items.JSON", json.dumps(RECORDS).encode("utf-16")) == ROWS
+    assert await load(make_world, "Items.JSON", json.dumps(RECORDS).encode("utf-8-sig")) == ROWS
     assert await load(make_world, "items.jsonl", "\r\n\r\n".join(map(json.dumps, RECORDS))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("windows-1251", "Чайник"),
+        ("cp1252", "Café €"),
+        ("Shift_JIS", "やかん"),
+        ("utf-16", "kettle"),
+        ("utf-16-le", "kettle"),
+        ("UTF-16BE", "Чайник"),
+    ],
+)
+async def test_data_in_another_encoding_is_refused_until_it_is_named(make_world, encoding, word):
+    raw, schema = f"a\r\n{word}\r\n".encode(encoding), "create table items (a text)"
+    with pytest.raises(BadInput, match=r"items\.csv.*not UTF-8 text.*world\.yaml.*`encoding: "):
+        await load(make_world, "items.csv", raw, schema)
+    assert await load(make_world, "items.csv", raw, schema, world=f"encoding: {encoding}") == [(word,)]
+
+
+async def test_the_named_encoding_governs_json_too(make_world):
+    assert await load(make_world, "items.json", json.dumps(RECORDS).encode("utf-16"), world="encoding: utf-16") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [
+        ("windows", "world.yaml: encoding: no encoding is called 'windows'"),
+        ("base64", "no encoding is called 'base64'"),
+        ("utf-16", r"items\.csv.*`encoding: "),
+        ("ascii", r"items\.csv, line 2: not ascii text"),
+    ],
+)
+async def test_a_wrong_encoding_is_refused(make_world, encoding, message):
+    with pytest.raises(BadInput, match=message):
+        await load(make_world, "items.csv", CLEAN, world=f"encoding: {encoding}")
 
 
 async def test_other_numbers_in_the_file_settle_a_doubtful_one(make_world):
@@ -71,7 +104,7 @@ async def test_other_numbers_in_the_file_settle_a_doubtful_one(make_world):
         ("items.csv", 'id,price\n"a,1\nb,2\n', "line 2: a quote"),
         ("items.csv", "id\na\n\na\n", "line 4: UNIQUE"),
         ("items.csv", "a,b\n", "no header row"),
-        ("items.csv", "id\né\n".encode() + b"\xe9\n", "not valid text"),
+        ("items.csv", "id\né\n".encode() + b"\xe9\n", "line 3: not UTF-8 text"),
         ("item.csv", "id\n", "there is no table 'item'"),
         ("items.xlsx", b"PK", "save it as .csv"),
         ("items.jsonl", '{"id": "a"}\n{"id": }', "line 2: not valid JSON"),

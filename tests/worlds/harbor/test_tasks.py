@@ -106,15 +106,15 @@ async def test_hashes_cover_the_files(write, load, file, text, same_situation):
     assert (after.situation == before.situation) == same_situation
 
 
-@pytest.mark.parametrize(("mark", "encoding"), [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (b"", "utf-16")])
-async def test_files_saved_on_windows(write, load, mark, encoding):
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
+async def test_files_saved_on_windows(write, load, mark):
     folder = write(
         toml="[environment.env]\nB = 'é'\n",
         dockerfile="FROM host\nWORKDIR /w\nENV A=a\nRUN echo \\\n  $A > made\n",
         check='[ -f done ] && [ "$(cat made)$B" = aé ]',
     )
     for path in filter(lambda path: path.is_file(), folder.rglob("*")):
-        path.write_bytes(mark + path.read_text().replace("\n", "\r\n").encode(encoding))
+        path.write_bytes(mark + path.read_text().replace("\n", "\r\n").encode())
     assert await check(await load()) == []
 
 

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, explain, suggest
-from forkyard.worlds.typed_yaml import read_yaml, resolve
+from forkyard.files.typed_yaml import read_yaml, resolve
 
 BUNDLED = Path(__file__).with_name("definitions")
 _PLACE = re.compile(r"<<(\w+)(?::([\w-]*))?>>")

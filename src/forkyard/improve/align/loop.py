@@ -9,6 +9,7 @@ from typing import Any
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
+from forkyard.files.records import write_record
 from forkyard.improve.align.analyzer import hypothesise
 from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.induction import analyse, grammar_of
@@ -26,7 +27,6 @@ from forkyard.runs.arena import OutOfMoney, open_arena
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Plan
 from forkyard.runs.retrace import Diverged
-from forkyard.worlds.files import write_record
 from forkyard.worlds.registry import folders_of
 
 

@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
 from forkyard.core.tasks import SolutionCall
+from forkyard.files.records import read_record, write_record
 from forkyard.layers.files import Spec, write_layers
-from forkyard.worlds.files import read_record, write_record
 
 FILE, LAYERS = "reshaped.json", "layers.yaml"
 Decision = Literal["accepted", "too_hard", "too_easy", "rejected"]

@@ -13,11 +13,12 @@ from forkyard.core.messages import ToolCall
 from forkyard.core.records import Record
 from forkyard.core.tasks import SolutionCall, choose
 from forkyard.core.text import listed
+from forkyard.files.reading import read_text
+from forkyard.files.writing import write_text
 from forkyard.measure.checks import check
 from forkyard.runs.store import read_run
 from forkyard.worlds import added
 from forkyard.worlds.database.settings import find_file
-from forkyard.worlds.files import read_text, write_text
 from forkyard.worlds.registry import BUNDLED, folders_of, open_world
 
 

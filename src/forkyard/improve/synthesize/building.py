@@ -14,6 +14,7 @@ from forkyard.core.messages import Message
 from forkyard.core.records import digest, explain
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.core.text import shorten
+from forkyard.files.writing import write_text
 from forkyard.improve.designer import Designer, read_object, trajectory
 from forkyard.improve.synthesize.records import FILE, Candidate, Order
 from forkyard.measure.checks import check
@@ -21,7 +22,6 @@ from forkyard.runs.arena import Arena
 from forkyard.runs.store import read_run
 from forkyard.worlds import added
 from forkyard.worlds.database.tasks import tidied
-from forkyard.worlds.files import write_text
 
 _KEYS = ("query", "solution", "says", "never", "before")
 _EXAMPLES, _LOOKS, _CALLS = 3, 4, 8

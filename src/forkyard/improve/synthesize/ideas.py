@@ -11,9 +11,9 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.files.records import json_records
 from forkyard.improve.designer import Designer
 from forkyard.runs.schedule import each
-from forkyard.worlds.files import json_records
 
 _AT_ONCE, _SHOWN, _EXAMPLES = 10, 40, 5
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")

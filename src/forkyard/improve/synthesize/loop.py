@@ -5,6 +5,7 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import Progress, World
+from forkyard.files.writing import write_text
 from forkyard.improve.designer import Designer
 from forkyard.improve.synthesize import ideas
 from forkyard.improve.synthesize.building import Workshop, as_line
@@ -16,7 +17,6 @@ from forkyard.runs.arena import OutOfMoney, open_arena
 from forkyard.runs.manifest import Plan
 from forkyard.runs.schedule import each
 from forkyard.worlds import added
-from forkyard.worlds.files import write_text
 
 RESULT = "synthesis.json"
 

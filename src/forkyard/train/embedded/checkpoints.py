@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from forkyard.core.errors import BadInput, StoreError
+from forkyard.files.writing import replacing
 from forkyard.train.course import Job
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.journal import Entry, append_log, write_log
-from forkyard.worlds.files import replacing
 
 FORMAT = 1
 FILE = "checkpoint.pt"

@@ -14,6 +14,7 @@ import transformers
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from forkyard.core.errors import CheckFailed
+from forkyard.files.writing import replacing
 from forkyard.models.local import load_network, revision_of
 from forkyard.models.pretrained import load
 from forkyard.models.settings import ModelSettings
@@ -22,7 +23,6 @@ from forkyard.train.embedded.packing import Pack, packs
 from forkyard.train.methods import Grpo, Optimised
 from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample
-from forkyard.worlds.files import replacing
 
 _EYES = r"(.*\.)?(vision_\w+|visual)\..*"  # a vision encoder's layers, which stay frozen
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.protocols import Progress
+from forkyard.files.writing import write_text
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.store import Store, write_run
@@ -21,7 +22,6 @@ from forkyard.train.verl import commands
 from forkyard.train.verl.following import Follower, GroupFollower
 from forkyard.train.verl.processes import export_model, run_verl
 from forkyard.train.verl.spool import ORDER, SPOOL, Order, collect
-from forkyard.worlds.files import write_text
 from forkyard.worlds.registry import open_world
 
 

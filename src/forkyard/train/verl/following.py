@@ -7,6 +7,7 @@ from statistics import fmean
 
 from forkyard.core.errors import CheckFailed
 from forkyard.core.protocols import Progress
+from forkyard.files.writing import write_text
 from forkyard.runs.store import Store
 from forkyard.train.course import Job
 from forkyard.train.groups import Group, Harvest
@@ -17,7 +18,6 @@ from forkyard.train.samples import samples_of
 from forkyard.train.verl import commands
 from forkyard.train.verl.processes import saved_step
 from forkyard.train.verl.spool import Played, collect
-from forkyard.worlds.files import write_text
 
 _FIGURES = {
     "train/loss": "loss",

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError
 from forkyard.core.text import redact
+from forkyard.files.writing import replacing
 from forkyard.train.verl.commands import CHECKPOINTS, METRICS
-from forkyard.worlds.files import replacing
 
 OUTPUT = "verl.log"
 

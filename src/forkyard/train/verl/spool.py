@@ -8,10 +8,10 @@ from pathlib import Path
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError
 from forkyard.core.records import Record
+from forkyard.files.writing import write_text
 from forkyard.runs.manifest import Plan
 from forkyard.train.methods import Grpo
 from forkyard.train.rubric import Criterion
-from forkyard.worlds.files import write_text
 
 ORDER, SPOOL, FAULT = "order.json", "spool", "spool/fault.txt"
 

@@ -16,13 +16,13 @@ from forkyard.core.protocols import Judge
 from forkyard.core.records import explain
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.core.text import shorten
+from forkyard.files.records import json_records
 from forkyard.models.judge import read_answer
 from forkyard.worlds.browser.chromium import Chromium
 from forkyard.worlds.browser.episode import HASHES, Attempt, brief
 from forkyard.worlds.browser.hosts import check_hosts, hosts_of
 from forkyard.worlds.browser.options import SiteOptions, Words
 from forkyard.worlds.browser.window import Site, open_window
-from forkyard.worlds.files import json_records
 
 _SUBJECT = "the judge finds the task done"
 

@@ -14,11 +14,11 @@ from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
 from forkyard.core.text import hide, hide_addresses, secret_values
+from forkyard.files.reading import MAX_TEXT_BYTES, read_text
 from forkyard.worlds.database.backend import MAX_OUTPUT, Backend, Result, State
 from forkyard.worlds.database.engine import Engine
 from forkyard.worlds.database.settings import Settings, find_file
 from forkyard.worlds.database.sqlite.backend import open_sqlite
-from forkyard.worlds.files import MAX_TEXT_BYTES, read_text
 from forkyard.worlds.options import need
 from forkyard.worlds.workers import Recipe, Workers, minimal_environment
 

@@ -8,10 +8,11 @@ from typing import Any
 from forkyard.core.episodes import Row
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
+from forkyard.files.reading import MAX_DATA_BYTES
+from forkyard.files.records import json_records
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.database.spreadsheet import column_for, csv_rows
 from forkyard.worlds.database.tables import Table, table_named
-from forkyard.worlds.files import MAX_DATA_BYTES, json_records
 
 
 def data_files(folder: Path, tables: dict[str, Table]) -> Iterator[tuple[Path, Table]]:
@@ -30,11 +31,12 @@ def data_files(folder: Path, tables: dict[str, Table]) -> Iterator[tuple[Path, T
 
 def read_rows(path: Path, table: Table, encoding: str | None) -> Iterator[tuple[str, Row]]:
     """Each row with its place, for error messages."""
-    return csv_rows(path, table) if path.suffix.lower() in (".csv", ".tsv") else _json_rows(path, table)
+    read = csv_rows if path.suffix.lower() in (".csv", ".tsv") else _json_rows
+    return read(path, table, encoding or "UTF-8")
 
 
-def _json_rows(path: Path, table: Table) -> Iterator[tuple[str, Row]]:
-    for place, record in json_records(path, MAX_DATA_BYTES):
+def _json_rows(path: Path, table: Table, encoding: str) -> Iterator[tuple[str, Row]]:
+    for place, record in json_records(path, MAX_DATA_BYTES, encoding=encoding):
         row: dict[str, Any] = {}
         for name, value in record.items():
             if (column := column_for(table, name)) is None:

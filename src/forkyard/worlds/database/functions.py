@@ -19,8 +19,8 @@ from forkyard.core.errors import BadInput, ToolError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import explain
 from forkyard.core.text import encodable
+from forkyard.files.reading import read_text
 from forkyard.worlds.database.toolkit import Database
-from forkyard.worlds.files import read_text
 
 
 class Tool:

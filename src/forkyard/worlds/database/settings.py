@@ -14,7 +14,8 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, ToolCall, ToolSpec
 from forkyard.core.records import Record, explain
 from forkyard.core.tasks import SolutionCall
-from forkyard.worlds.typed_yaml import read_yaml, resolve
+from forkyard.files.reading import Encoding
+from forkyard.files.typed_yaml import read_yaml, resolve
 
 
 class ExampleCall(SolutionCall):
@@ -41,7 +42,7 @@ class Example(Record):
 class Settings(Record):
     database: str | None = None
     engine: Literal["sqlite", "postgresql"] | None = None  # of schema.sql
-    encoding: str | None = None  # of the files in data/
+    encoding: Encoding | None = None  # of the files in data/
     scratch: str | None = None
     server: tuple[str, ...] = ()
     now: datetime = datetime(2026, 1, 1, 12, tzinfo=UTC)

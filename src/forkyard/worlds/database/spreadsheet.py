@@ -14,8 +14,8 @@ from forkyard.core.episodes import Cell, Row
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
 from forkyard.core.text import shorten
+from forkyard.files.reading import MAX_DATA_BYTES, MIB, read_text
 from forkyard.worlds.database.tables import Table
-from forkyard.worlds.files import MAX_DATA_BYTES, MIB, read_text
 
 MAX_CELL = 16 * MIB
 _TITLE_ROWS = 20
@@ -48,8 +48,8 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def csv_rows(path: Path, table: Table) -> Iterator[tuple[str, Row]]:
-    text = read_text(path, MAX_DATA_BYTES)
+def csv_rows(path: Path, table: Table, encoding: str) -> Iterator[tuple[str, Row]]:
+    text = read_text(path, MAX_DATA_BYTES, encoding)
     if not text.strip():
         return
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))

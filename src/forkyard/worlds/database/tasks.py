@@ -10,10 +10,10 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import explain, suggest
 from forkyard.core.tasks import Problem, Task
+from forkyard.files.records import json_records
+from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.database.tables import Table, table_named
-from forkyard.worlds.files import json_records
-from forkyard.worlds.typed_yaml import read_yaml, resolve
 
 _LISTS = ("says", "never", "rubrics", "tags", "expect", "may_change")
 _CHECKS = ("says", "never", "before", "rubrics", "expect")

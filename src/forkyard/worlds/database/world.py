@@ -14,6 +14,7 @@ from forkyard.core.protocols import Judge
 from forkyard.core.records import digest, suggest
 from forkyard.core.tasks import Problem, Task, Traits
 from forkyard.core.text import shorten
+from forkyard.files.reading import read_text
 from forkyard.worlds import conduct
 from forkyard.worlds.database import keys
 from forkyard.worlds.database.backend import Result, State
@@ -23,7 +24,6 @@ from forkyard.worlds.database.grader import differences, net_changes
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
-from forkyard.worlds.files import read_text
 
 log = logging.getLogger("forkyard")
 

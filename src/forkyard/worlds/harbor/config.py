@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, explain
+from forkyard.files.reading import read_text
 from forkyard.sandbox.spec import Limits, Variables
-from forkyard.worlds.files import read_text
 
 ROOT = ("root", "0")
 Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]

@@ -9,7 +9,7 @@ from posixpath import normpath
 from tempfile import TemporaryDirectory
 
 from forkyard.core.errors import BadInput
-from forkyard.worlds.files import read_text
+from forkyard.files.reading import read_text
 from forkyard.worlds.harbor.dockerfile import Instruction
 
 _WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}

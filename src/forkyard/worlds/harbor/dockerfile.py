@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
-from forkyard.worlds.files import read_text
+from forkyard.files.reading import read_text
 from forkyard.worlds.harbor.config import ROOT
 
 _FOLLOWED = ("FROM", "RUN", "COPY", "ADD", "WORKDIR", "ENV", "ARG", "SHELL")

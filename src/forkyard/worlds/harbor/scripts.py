@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from forkyard.worlds.files import read_text
+from forkyard.files.reading import read_text
 
 _LITTER = ("__pycache__", ".DS_Store")
 _SAVED_ON_WINDOWS = re.compile(rb"[\xef\xfe\xff]|[^\n]*[\r\0]")

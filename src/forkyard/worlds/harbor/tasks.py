@@ -9,8 +9,8 @@ from pathlib import Path
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Problem, SolutionCall, Task
+from forkyard.files.reading import read_text
 from forkyard.sandbox.spec import HOST, is_folder
-from forkyard.worlds.files import read_text
 from forkyard.worlds.harbor.config import Config, read_config, resolve
 from forkyard.worlds.harbor.context import sources
 from forkyard.worlds.harbor.dockerfile import Dockerfile, read_dockerfile

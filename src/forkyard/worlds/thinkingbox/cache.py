@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
+from forkyard.files.reading import read_text
 from forkyard.sandbox import guard
-from forkyard.worlds.files import read_text
 
 Value = TypeVar("Value")
 

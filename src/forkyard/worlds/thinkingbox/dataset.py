@@ -11,7 +11,7 @@ from pydantic import Field, InstanceOf, TypeAdapter
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest, suggest
 from forkyard.core.tasks import Problem, Task
-from forkyard.worlds.files import read_text
+from forkyard.files.reading import read_text
 from forkyard.worlds.thinkingbox.cache import parsed
 from forkyard.worlds.thinkingbox.cases import Test, golden_calls, read_tests
 from forkyard.worlds.thinkingbox.formats import (

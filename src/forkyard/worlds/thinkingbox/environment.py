@@ -13,9 +13,9 @@ from pathlib import Path
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.text import redact
+from forkyard.files.reading import read_text
 from forkyard.sandbox.guard import process_group
 from forkyard.worlds.downloads import before_download
-from forkyard.worlds.files import read_text
 from forkyard.worlds.thinkingbox.cache import cache_folder
 from forkyard.worlds.workers import minimal_environment
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, ToolCall
-from forkyard.worlds.files import read_text
+from forkyard.files.reading import read_text
 from forkyard.worlds.thinkingbox.formats import (
     History,
     HistoryRange,

@@ -12,13 +12,13 @@ import psycopg
 from psycopg import sql
 
 from forkyard.core.errors import BadInput
+from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.datafiles import data_files, read_rows
 from forkyard.worlds.database.postgres import catalog, dialect, programs
 from forkyard.worlds.database.postgres.scratch import Scratch, connect, identity, open_scratch
 from forkyard.worlds.database.settings import Settings, expand, find_file
 from forkyard.worlds.database.tables import Table, quote
-from forkyard.worlds.files import MAX_DATA_BYTES, read_text
 
 
 class Source(NamedTuple):

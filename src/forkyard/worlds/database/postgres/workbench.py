@@ -10,12 +10,12 @@ import psycopg
 from psycopg import sql
 
 from forkyard.core.errors import BadInput
+from forkyard.files.reading import MAX_DATA_BYTES, MIB
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.postgres import catalog, programs
 from forkyard.worlds.database.postgres.template import Template, advance_sequences, array_text, load
 from forkyard.worlds.database.settings import Settings
 from forkyard.worlds.database.tables import Table, quote
-from forkyard.worlds.files import MAX_DATA_BYTES, MIB
 
 
 @contextmanager

@@ -13,12 +13,12 @@ import apsw
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
+from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.worlds.database.datafiles import data_files, read_rows
 from forkyard.worlds.database.settings import Settings, expand, find_file
 from forkyard.worlds.database.sqlite.catalog import read_tables
 from forkyard.worlds.database.sqlite.pages import Clock
 from forkyard.worlds.database.tables import Table, quote
-from forkyard.worlds.files import MAX_DATA_BYTES, read_text
 
 _SCHEMA_PATIENCE = 6  # schema.sql may build a large table, so a statement there gets this many query time limits
 

@@ -1,8 +1,8 @@
 import pytest
 
 from forkyard import BadInput
-from forkyard.worlds.files import MAX_TEXT_BYTES
-from forkyard.worlds.typed_yaml import read_yaml
+from forkyard.files.reading import MAX_TEXT_BYTES
+from forkyard.files.typed_yaml import read_yaml
 
 TOOLS = """
 @tool
