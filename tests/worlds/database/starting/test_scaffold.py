@@ -71,10 +71,24 @@ def everything(folder):
 async def test_a_world_from_a_database_works_at_once(database, tmp_path):
     forkyard("init", folder := tmp_path / "world", "--database", database)
     assert forkyard("check", folder).stdout == "4 tasks, 0 problems\n"
-    assert read_settings(folder).stamps == ("Order Lines.updated_at", "customers.joined", "customers.touched")
+    assert read_settings(folder).stamps == ()
     if password := urlsplit(database).password:
         assert password.encode() not in everything(folder)
         assert await read(folder, "show timezone") == [[("Asia/Tokyo",)]]
+
+
+async def test_a_date_that_the_agent_chooses_is_graded_though_its_default_reads_the_clock(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.executescript("""
+            create table loans (id integer primary key, due text default (date('now', '+14 days')));
+            insert into loans values (1, '2027-01-10'), (2, '2027-01-20')""")
+    await from_database(tmp_path / "world", str(tmp_path / "a.db"), None, None, [])
+    async with open_world(tmp_path / "world") as world:
+        for due, passes in (("2027-01-20", True), ("1999-12-31", False)):
+            async with world.open(task := world.tasks[-1], 0) as instance:
+                call = task.solution[0].model_copy(update={"arguments": {"id": 1, "due": due}})
+                await instance.step(call.to_call())
+                assert (await instance.grade([])).passed == passes
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The workbench for PostgreSQL: the template on the scratch server, before anything is added to it."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -72,18 +72,6 @@ class PostgresWorkbench:
         self.run(f"update {name} t set {cell} = m.new from _masks m where m.old = {_spelt(table, column)}")
         self.run("drop table _masks;" + f"alter table {name} alter {cell} set generated always" * always)
         advance_sequences(self.connection, table, name, [column])
-
-    def defaults(self) -> Sequence[tuple[str, str, str]]:
-        return self.run(
-            f"""select t.name, attname, pg_get_expr(adbin, adrelid) from ({catalog.TABLES}) t
-                join pg_attrdef on adrelid = t.oid join pg_attribute on (attrelid, attnum) = (adrelid, adnum)"""
-        )
-
-    def triggers(self) -> Sequence[tuple[str, str]]:
-        return self.run(
-            f"""select t.name, prosrc from ({catalog.TABLES}) t join pg_trigger on tgrelid = t.oid
-                join pg_proc p on p.oid = tgfoid where not tgisinternal"""
-        )
 
     def save(self, folder: Path, scrub: bool) -> dict[str, str]:
         # Policies name roles that a new server lacks, and the owner of a clone is not bound by them anyway.

@@ -1,7 +1,7 @@
 """The workbench for SQLite."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,15 +50,6 @@ class SqliteWorkbench:
         cell = f"{quote(table.name)}.{quote(column)}"
         self.run(f"update {quote(table.name)} set {quote(column)} = (select new from _masks where old = +{cell})")
         self.run("drop table _masks; commit")
-
-    def defaults(self) -> Sequence[tuple[str, str, str]]:
-        return self.run(
-            """select t.name, c.name, c.dflt_value from sqlite_schema t, pragma_table_info(t.name) c
-               where t.type = 'table' and c.dflt_value is not null"""
-        )
-
-    def triggers(self) -> Sequence[tuple[str, str]]:
-        return self.run("select tbl_name, sql from sqlite_schema where type = 'trigger'")
 
     def save(self, folder: Path, scrub: bool) -> dict[str, str]:
         if scrub:

@@ -1,4 +1,4 @@
-"""First tools, tasks and `stamps` for a database that Forkyard has only just met."""
+"""First tools and tasks for a database that Forkyard has only just met."""
 
 import json
 import keyword
@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from forkyard.worlds.database.starting.workbench import CLOCK, Workbench
+from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.tables import Table, quote
 
 _MAX_TABLES, _MAX_COLUMNS = 12, 3  # tried; a draft is a start, not an interface
-_CLOCK_NAME = re.compile(r"(date_?|last_?)?(created|inserted|updated|modified|deleted)(_?(at|on|time|date))?", re.I)
 _HEAD = '''"""What the agent can do. These are a start: replace them with your product's own actions."""
 
 from forkyard import Database, ToolError, tool
@@ -47,21 +46,7 @@ class Draft(NamedTuple):
     task: dict[str, Any]
 
 
-def stamps(bench: Workbench) -> list[str]:
-    """Columns whose default reads a clock, that a trigger sets from one, or whose name says when a row was written."""
-    found = {(table, column) for table, column, default in bench.defaults() if CLOCK.search(default)}
-    for table, code in bench.triggers():
-        for column, value in re.findall(r"""(\w+)"?\s*:?=\s*((?:[^;,()=]|\([^;()]*\))+)""", code):
-            columns = bench.tables[table].types if table in bench.tables else ()
-            found |= {(table, c) for c in columns if c.lower() == column.lower() and CLOCK.search(value)}
-    for table, (_, types, *_) in bench.tables.items():
-        for column, type in types.items():
-            named = _CLOCK_NAME.fullmatch(column)
-            found |= {(table, column)} if named and (named[1] or named[3] or re.search("TIME|DATE", type)) else set()
-    return sorted(f"{t}.{column}" for t, column in found if t in bench.tables and column not in bench.tables[t].key)
-
-
-def drafts(bench: Workbench, stamped: Sequence[str]) -> Iterator[Draft]:
+def drafts(bench: Workbench) -> Iterator[Draft]:
     """Counting works on any database. Each other task changes one cell, and may turn out to break a constraint."""
     name = next(iter(bench.tables))
     ((rows,),) = bench.run(f"select count(*) from {bench.names[name]}")
@@ -72,7 +57,7 @@ def drafts(bench: Workbench, stamped: Sequence[str]) -> Iterator[Draft]:
     simple = [table for table in bench.tables.values() if table.key and all(_type(table, key) for key in table.key)]
     for table in simple[:_MAX_TABLES]:
         taken = {*table.key, *table.references, *table.generated}
-        free = [c for c in table.types if _type(table, c) and c not in taken and f"{table.name}.{c}" not in stamped]
+        free = [c for c in table.types if _type(table, c) and c not in taken]
         for column in sorted(free, key=lambda c: not re.search("status|state", c, re.I))[:_MAX_COLUMNS]:
             if draft := _change(bench, table, column):
                 yield draft

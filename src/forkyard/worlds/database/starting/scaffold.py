@@ -1,6 +1,5 @@
 """Writing the folder."""
 
-import json
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -37,17 +36,14 @@ async def from_database(folder: Path, database: str, rows: int | None, root: str
         if rows is not None:
             take_subset(bench, rows, root)
         mask_columns(bench, masks)
-        stamps = draft.stamps(bench)
         named = bench.save(work, scrub=rows is not None or bool(masks))
         settings = [
             *(f"{key}: {value}" for key, value in named.items()),
             f"now: {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-            "# Proposed: columns that a clock seems to write. They are graded only as null, unchanged or changed.",
-            "stamps:" + ("".join(f"\n  - {json.dumps(stamp, ensure_ascii=False)}" for stamp in stamps) or " []"),
             "# To use your own MCP server in place of tools.py:",
             "# server: [python, server.py]",
         ]
-        drafts = list({one.task["id"]: one for one in draft.drafts(bench, stamps)}.values())
+        drafts = list({one.task["id"]: one for one in draft.drafts(bench)}.values())
         _write(work, {"world.yaml": "\n".join(settings) + "\n", "policy.md": _POLICY, **draft.files(bench, drafts)})
         working = await _working(work)
         firsts = {one.table: one for one in reversed(drafts) if one.task["id"] in working}

@@ -1,15 +1,10 @@
 """A private copy of the user's database, on which triggers and foreign keys are off, to cut down and mask."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 from forkyard.worlds.database.tables import ForeignKey, Table
-
-CLOCK = re.compile(
-    r"\bcurrent_(timestamp|date|time)\b|\blocaltime|\bnow\b|_timestamp\(|\b(unixepoch|datetime)\(\s*\)", re.I
-)
 
 
 class Workbench(Protocol):
@@ -28,12 +23,6 @@ class Workbench(Protocol):
         """A column's distinct values other than null, in a form that `replace` takes."""
 
     def replace(self, table: Table, column: str, pairs: Iterable[tuple[Any, Any]]) -> None: ...
-
-    def defaults(self) -> Sequence[tuple[str, str, str]]:
-        """Table, column and the default's SQL."""
-
-    def triggers(self) -> Sequence[tuple[str, str]]:
-        """Table and the trigger's code."""
 
     def save(self, folder: Path, scrub: bool) -> dict[str, str]:
         """Write the database, and return the settings that name it. `scrub` clears hidden copies of old values."""
