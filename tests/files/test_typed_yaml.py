@@ -51,6 +51,10 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]
         ("a: 1\nb: 2\na: 3", "line 3: duplicate key 'a'"),
         ("query: Cancel order #7 please", "line 1: YAML drops #7"),
         ("é: 1\norder: #W123", "line 2: YAML drops #W123"),
+        ("query: Order #123", "YAML drops #123"),
+        ("query: 2 of order  #123", "YAML drops #123"),
+        ("- Post it in #general today", "YAML drops #general"),
+        ("colour: #fff", "YAML drops #fff"),
         ("says: [$8,276.23]", r"the comma splits \$8,276"),
         ("query: Note: this", "line 1: not valid YAML.*quotes"),
         ("a:\n\tb: 1", "line 2: .*not tabs"),
@@ -71,6 +75,15 @@ def test_doubtful_yaml_is_refused_with_its_line(tmp_path, text, message):
 def test_comments_are_still_comments(tmp_path):
     (path := tmp_path / "a.yaml").write_text("---\na: x # 7 of them\nb: y #todo\nc: [100,200]\n...\n")
     assert read_yaml(path) == {"a": "x", "b": "y", "c": ["100", "200"]}
+
+
+@pytest.mark.parametrize(
+    "value", ["0.2", "-3", "1e-4", ".5", "true", "No", "null", "2026-01-15T09:00:00Z", "'a b'", "[a]"]
+)
+def test_a_comment_after_anything_but_bare_text_is_a_comment(tmp_path, value):
+    (plain := tmp_path / "plain.yaml").write_text(f"rate: {value}\nall:\n  - {value}\n")
+    (commented := tmp_path / "commented.yaml").write_text(f"rate: {value} #v2\nall: #1\n  - {value} #3rd try\n")
+    assert read_yaml(commented) == read_yaml(plain)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -16,6 +16,8 @@ from forkyard.files.reading import read_text
 
 MAX_NODES = 5_000_000  # counting each use of an alias
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NULLS = ("~", "null", "Null", "NULL")
+_NUMBER_OR_TIME = re.compile(r"[+-]?(\.?\d[\d_.:eETZ+-]*|0x[\da-fA-F]+|\.inf)")
 
 
 class Plain(str):
@@ -63,6 +65,15 @@ def resolve(value: Any, schema: Any, root: schemas.Schema) -> Any:
             return text
         allowed = (allowed or {"boolean", "number"}) - {"string", "null"}
     return schemas.cast(text, allowed)
+
+
+def _cut_off(text: str, rest: str) -> str | None:
+    """The start of a comment that may be meant as part of unquoted text: `order #7`, `post it in #general`."""
+    if text.lower() in _BOOLEANS or text in _NULLS or _NUMBER_OR_TIME.fullmatch(text):
+        return None
+    one_word = len(text.split()) == 1
+    found = re.match(r" (#\w*\d\w*)" if one_word else r"\s+(#\w+)", rest)
+    return found[1] if found else None
 
 
 class _Reader:
@@ -139,13 +150,12 @@ class _Reader:
             return text
         end = event.end_mark
         rest = self.lines[end.line][end.column : end.column + 40] if end.line < len(self.lines) else ""
-        if cut := re.match(r" #\w*\d\w*", rest):
-            raise self.error(
-                event, f"YAML drops {cut[0].strip()} and what follows as a comment; put the text in quotes"
-            )
+        if cut := _cut_off(text, rest):
+            advice = "put the text in quotes, or a space after the # of a comment"
+            raise self.error(event, f"YAML drops {cut} and what follows as a comment; {advice}")
         if key == "says" and re.search(r"(?<![\d.])\d{1,3}$", text) and re.match(r",\d{3}(?!\d)", rest):
             raise self.error(event, f"the comma splits {text}{rest[:4]} into two items; put the number in quotes")
-        return None if text in ("", "~", "null", "Null", "NULL") else Plain(text)
+        return None if not text or text in _NULLS else Plain(text)
 
     def count(self, event: Any, nodes: int) -> None:
         self.nodes += nodes
