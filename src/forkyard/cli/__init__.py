@@ -1,7 +1,8 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
-import io
+import errno
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -13,6 +14,7 @@ from forkyard.cli import (
     reshaping,
     serving,
     skills,
+    streams,
     synthesizing,
     training,
     viewing,
@@ -58,12 +60,23 @@ def _root(version: bool = typer.Option(False, "--version", callback=_version, he
 def main() -> None:
     from forkyard.core.errors import BadInput, CheckFailed, ForkyardError
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a task's text may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.protect()
     try:
         app(prog_name="forkyard")
     except ForkyardError as error:
-        from forkyard.cli.output import complain
+        _fail(str(error), 2 if isinstance(error, BadInput) else 1 if isinstance(error, CheckFailed) else 3)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _fail(f"{error.filename or 'a file could not be written'}: {error.strerror}", 3)
+    except SystemExit:
+        if (lost := streams.output_error()) and not isinstance(lost, BrokenPipeError):
+            _fail(f"standard output: {lost.strerror}", 2)
+        raise
 
-        complain("error", str(error))
-        sys.exit(2 if isinstance(error, BadInput) else 1 if isinstance(error, CheckFailed) else 3)
+
+def _fail(message: str, status: int) -> NoReturn:
+    from forkyard.cli.output import complain
+
+    complain("error", message)
+    sys.exit(status)

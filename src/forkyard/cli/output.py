@@ -20,6 +20,7 @@ from rich.text import Text
 from forkyard.core.episodes import Outcome
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
+from forkyard.files.writing import write_text
 from forkyard.sheets.blocks import Block, Code, Heading, Table, abridged, printable
 from forkyard.sheets.markdown import to_markdown
 
@@ -64,12 +65,8 @@ def show(result: BaseModel | dict[str, Any], blocks: Sequence[Block], as_json: b
 
 
 def write(path: Path, text: str | Iterator[str]) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines([text] if isinstance(text, str) else text)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
+    print(end="", flush=True)  # the path may be /dev/stdout
+    write_text(path, text)
 
 
 def complain(label: str, message: str) -> None:

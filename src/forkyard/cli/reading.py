@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Option
 
-from forkyard.cli import options
+from forkyard.cli import options, streams
 
 if TYPE_CHECKING:
     from forkyard.core.episodes import Role
@@ -79,7 +79,8 @@ def compare(
 def export(
     run: options.Run,
     format: Annotated[
-        Literal["jsonl", "atif", "sft"], Option(help="jsonl, atif: every episode. sft: passes on training tasks.")
+        Literal["jsonl", "atif", "sft"],
+        Option(help="jsonl: every episode. atif: as trajectories. sft: passes on training tasks."),
     ] = "jsonl",
 ) -> None:
     """Print a run's episodes, one a line, finished or not."""
@@ -100,8 +101,12 @@ def export(
         plan = store.manifest.plan
         barred = {task.id for task in store.manifest.tasks if held.why(task)}
         for episode in store.episodes():
+            if streams.output_error():
+                return
             if format == "jsonl":
                 print(json.dumps(to_jsonl(episode)))
+            elif episode.verdict and not episode.trainable:
+                left_out["whose verdict cannot be trusted as a reward"] += 1
             elif format == "atif" and (
                 trajectory := to_atif(episode, plan.agent, plan.model.name if plan.model else None)
             ):

@@ -18,6 +18,19 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
             file.write(part.encode(errors="backslashreplace"))
 
 
+def append_text(path: Path, text: str) -> None:
+    """For a log with one writer. No half of a line is left for the next one to run into."""
+    with _errors(path):
+        size = path.stat().st_size if path.exists() else 0
+        try:
+            with path.open("a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError:
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise
+
+
 def copy_file(source: Path, path: Path) -> None:
     with source.open("rb") as original, writing(path) as file:
         shutil.copyfileobj(original, file)

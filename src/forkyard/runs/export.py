@@ -44,6 +44,7 @@ def to_jsonl(episode: Episode) -> dict[str, Any]:
         "task": episode.task,
         "attempt": episode.attempt,
         "outcome": episode.outcome,
+        "trainable": episode.trainable,
         "messages": [message.to_chat() for message in episode.messages],
         **verdict.model_dump(),
         "steps": steps,

@@ -1,6 +1,5 @@
 """Running a recipe's stages in order, and measuring each on held-out tasks."""
 
-import shutil
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, CheckFailed
@@ -8,7 +7,7 @@ from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
 from forkyard.files.reading import read_text
-from forkyard.files.writing import write_text
+from forkyard.files.writing import copy_file, write_text
 from forkyard.improve.synthesize.building import as_line
 from forkyard.improve.synthesize.loop import RESULT, synthesize
 from forkyard.improve.synthesize.records import FILE as TASKS
@@ -61,7 +60,7 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
                     job.folder.mkdir(exist_ok=True)
                     await _train(course, backend, job, stage, samples.get(job.folder.name), progress)
                 if isinstance(stage, Value):
-                    shutil.copy(job.folder / value.FILE, job.target)
+                    copy_file(job.folder / value.FILE, job.target)
                 else:
                     await _measure(course, backend, f"hf/{job.target}", job.folder)
                 stages.append(await assess(course, job, stage, latest))

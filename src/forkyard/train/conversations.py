@@ -77,6 +77,7 @@ class _Line(BaseModel):
     tools: list[_Wrapped] | None = None
     task: Any = None
     outcome: Any = None
+    trainable: Any = None
 
 
 def _chats(path: Path, left_out: Counter[str]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -106,6 +107,8 @@ def read_conversations(path: Path, left_out: Counter[str] | None = None) -> Iter
             raise BadInput(f"{place}: not a Chat Completions conversation: {explain(error)}") from None
         if line.outcome in ("fail", "error"):
             raise BadInput(f"{place}: this attempt did not pass; `forkyard export --format sft` gives those that did")
+        if line.trainable is False:
+            raise BadInput(f"{place}: this pass cannot be trusted; `forkyard export --format sft` leaves it out")
         taught = [message.role == "assistant" and message.weight != 0 for message in line.messages]
         if not any(taught):
             raise BadInput(f"{place}: there is no assistant message to learn from")

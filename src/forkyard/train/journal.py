@@ -6,7 +6,7 @@ from typing import Any
 
 from forkyard.core.errors import BadInput
 from forkyard.files.reading import read_text
-from forkyard.files.writing import write_text
+from forkyard.files.writing import append_text, write_text
 
 FILE = "log.jsonl"
 Entry = dict[str, Any]
@@ -30,8 +30,7 @@ def write_log(folder: Path, entries: list[Entry]) -> None:
 
 
 def append_log(folder: Path, entry: Entry) -> None:
-    with (folder / FILE).open("a", encoding="utf-8") as file:
-        file.write(json.dumps(entry) + "\n")
+    append_text(folder / FILE, json.dumps(entry) + "\n")
 
 
 def wrong_ratio(error: float) -> str:

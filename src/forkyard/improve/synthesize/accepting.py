@@ -46,7 +46,7 @@ async def accept(run: str | Path, task: str, attempt: int) -> Accepted:
                 listed("with that solution the task has problems, so nothing is changed:", list(map(str, problems)))
             )
     edit = _in_json if path == extra or path.suffix.lower() == ".jsonl" else _in_yaml
-    write_text(path.resolve(), edit(read_text(path), task, [call.model_dump() for call in calls]))
+    write_text(path, edit(read_text(path), task, [call.model_dump() for call in calls]))
     return Accepted(task=task, file=str(path), solution=calls, replaced=old.solution)
 
 

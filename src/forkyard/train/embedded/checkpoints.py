@@ -52,7 +52,10 @@ class Recorder:
             "optimizer": self.learner.optimizer.state_dict(),
         }
         with replacing(self.path) as partial, partial.open("wb") as file:
-            torch.save(state, file)
+            try:
+                torch.save(state, file)
+            except RuntimeError as error:  # torch hides a full disk behind an error of its own
+                raise error.__context__ or error from None
 
     def _restore(self) -> list[Entry]:
         try:

@@ -11,9 +11,10 @@ from typing import Any
 import peft
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from forkyard.core.errors import CheckFailed
+from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.files.writing import replacing
 from forkyard.models.local import load_network, revision_of
 from forkyard.models.pretrained import load
@@ -107,7 +108,10 @@ class Learner:
         """The end of training. An adapter is merged in float32, since bfloat16 would round much of it away."""
         network = self.adapted.cpu().float().merge_and_unload() if self.adapted else self.network
         with replacing(folder) as partial:
-            network.save_pretrained(partial)
+            try:
+                network.save_pretrained(partial)
+            except SafetensorError as error:
+                raise BadInput(f"{folder}: {error}") from None
             load(transformers.AutoTokenizer, self.name).save_pretrained(partial)
             if self.network.vision:
                 self.network.vision.processor.save_pretrained(partial)

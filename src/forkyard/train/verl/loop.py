@@ -18,6 +18,7 @@ from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import Model, World
 from forkyard.core.tasks import Task
 from forkyard.core.text import redact
+from forkyard.files.writing import write_text
 from forkyard.models.codec import Codec, Sample
 from forkyard.models.pretrained import load_codec
 from forkyard.models.registry import Models
@@ -78,7 +79,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             shared, info, step = await _shared[self.folder], row["extra_info"], int(row.get("global_steps", 0))
         except Exception as error:  # verl would draw other tasks without end
             (self.folder / SPOOL).mkdir(exist_ok=True)
-            (self.folder / FAULT).write_text(redact(str(error), os.environ), encoding="utf-8")
+            write_text(self.folder / FAULT, redact(str(error), os.environ))
             raise
         stage, group, place = shared.order.stage, str(row.get("uid", info["task"])), int(row.get("session_id", 0))
         attempt = partial(self._attempt, shared, shared.tasks[info["task"]], sampling_params, step, group)

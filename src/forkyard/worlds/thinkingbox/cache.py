@@ -1,7 +1,6 @@
 """The user's cache folder, and parsed files kept there by content hash."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -11,6 +10,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from forkyard.files.reading import read_text
+from forkyard.files.writing import writing
 from forkyard.sandbox import guard
 
 Value = TypeVar("Value")
@@ -28,11 +28,8 @@ def parsed(path: Path, shape: TypeAdapter[Value], parse: Callable[[str, Path], V
     with suppress(OSError, ValueError):
         return shape.validate_json(entry.read_bytes())
     value = parse(text, path)
-    with suppress(OSError, ValueError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        draft = entry.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(shape.dump_json(value))
-        draft.replace(entry)
+    with suppress(ValueError), writing(entry) as file:
+        file.write(shape.dump_json(value))
     return value
 
 

@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
+from forkyard.files.writing import copy_file
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.settings import Settings, expand
 from forkyard.worlds.database.starting import draft
@@ -89,10 +90,12 @@ def _refuse_taken(folder: Path) -> None:
 
 
 def _install(source: Path, folder: Path) -> None:
-    try:
+    """Half a world would be refused by the next `init`, so none is left."""
+    with ExitStack() as undo:
         for path in source.rglob("*"):
             if path.is_file() and "__pycache__" not in path.parts:
-                (target := folder / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target)
-    except OSError as error:
-        raise BadInput(f"{folder}: {error.strerror}") from None
+                if not (target := folder / path.relative_to(source)).parent.exists():
+                    undo.callback(shutil.rmtree, target.parent, ignore_errors=True)
+                copy_file(path, target)
+                undo.callback(target.unlink)
+        undo.pop_all()
