@@ -14,13 +14,14 @@ from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
 from forkyard.worlds.database.postgres import catalog, journal, programs
 from forkyard.worlds.database.postgres.driver import PostgresDriver
-from forkyard.worlds.database.postgres.template import Template, create_empty, load, pin_clock
+from forkyard.worlds.database.postgres.template import Template, create_empty, load
 from forkyard.worlds.database.settings import Settings
 
 
 @asynccontextmanager
 async def open_postgres(folder: Path, settings: Settings) -> AsyncIterator[Backend]:
-    with load(folder, settings) as template:
+    # A server's own statements read the real clock, and its database must agree with them.
+    with load(folder, settings, pin=True, now=None if settings.server else settings.now) as template:
         yield PostgresBackend(template, settings)
 
 
@@ -32,17 +33,13 @@ class PostgresBackend:
 
     def __init__(self, template: Template, settings: Settings) -> None:
         self.template, self.scratch, self.digest, self.base = template, template.scratch, template.digest, template.url
-        # A server's own statements read the real clock, and its database must agree with them.
-        now = None if settings.server else settings.now
         with psycopg.connect(template.url, autocommit=True) as connection:
             self.tables = catalog.read_tables(connection)
             if not self.tables:
                 raise BadInput("the database has no tables")
-            if now:
-                pin_clock(connection, now)
             journal.install(connection, self.tables)
             connection.execute("analyze")
-        self.driver: Callable[[], Driver] = partial(PostgresDriver, self.tables, now, settings.query_timeout)
+        self.driver: Callable[[], Driver] = partial(PostgresDriver, self.tables, settings.query_timeout)
 
     @asynccontextmanager
     async def clone(self, state: str, in_use: bool = False) -> AsyncIterator[str]:

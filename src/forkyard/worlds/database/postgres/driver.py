@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from datetime import datetime
 from enum import Enum
 from typing import Any
 
@@ -16,6 +15,7 @@ from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.postgres import dialect, journal
+from forkyard.worlds.database.postgres.pins import pinned
 from forkyard.worlds.database.tables import Table
 
 
@@ -24,8 +24,10 @@ class PostgresDriver:
 
     refusals = (errors.IntegrityError, errors.RaiseException)
 
-    def __init__(self, tables: dict[str, Table], now: datetime | None, timeout: float) -> None:
-        self.tables, self.now, self.timeout = tables, now, timeout
+    def __init__(self, tables: dict[str, Table], timeout: float) -> None:
+        self.tables, self.timeout = tables, timeout
+        columns = [(c.lower(), type) for table in tables.values() for c, type in table.types.items()]
+        self.dates = {c for c, _ in columns} - {c for c, type in columns if not type.startswith(("DATE", "TIME"))}
 
     def is_outage(self, error: BaseException) -> bool:
         """A lost connection, exhausted resources, a shutdown or a failing disk."""
@@ -51,8 +53,7 @@ class _Transaction:
         """As in SQLite, a statement that fails is undone alone, so a tool may catch the error and go on."""
         if not dialect.is_allowed(sql):
             raise ToolError(NOT_ALLOWED)
-        if self.driver.now:
-            sql = dialect.pinned(sql)
+        sql = pinned(sql, self.driver.dates)
         values: Any = None
         if parameters:
             sql = dialect.with_placeholders(sql, parameters)

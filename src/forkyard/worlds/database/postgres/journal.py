@@ -34,7 +34,7 @@ _SHAPES = f"""
 def install(connection: Connection[Any], tables: Mapping[str, Table]) -> None:
     connection.execute(
         """create schema if not exists _forkyard;
-           create table _forkyard.journal (id bigserial, name text, old text[], new text[]);
+           create table _forkyard.journal (at timestamptz default clock_timestamp(), name text, old text[], new text[]);
            create table _forkyard.shapes (name text, shape text)"""
     )
     leaves = f"""select leaf.quoted, root.name from ({TABLES}) leaf
@@ -75,7 +75,8 @@ def _cells(table: Table, row: str) -> str:
 
 def drain(connection: Connection[Any], tables: Mapping[str, Table], arguments: Mapping[str, Any]) -> list[RowChange]:
     """The net changes since the journal was last emptied."""
-    journal = sorted(connection.execute("delete from _forkyard.journal returning *"))
+    # Not numbered by a sequence, which would change what the tool's `lastval()` returns.
+    journal = sorted(connection.execute("delete from _forkyard.journal returning *"), key=lambda entry: entry[0])
     changes = _net([(name, _row(tables[name], old), _row(tables[name], new)) for _, name, old, new in journal], tables)
     for table in {change.table: tables[change.table] for change in changes}.values():
         inserted = {n: c.after for n, c in enumerate(changes) if c.table == table.name and c.after and not c.before}

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -15,8 +15,9 @@ from forkyard.core.errors import BadInput
 from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.datafiles import data_files, read_rows
-from forkyard.worlds.database.postgres import catalog, dialect, programs
+from forkyard.worlds.database.postgres import catalog, clock, programs
 from forkyard.worlds.database.postgres.scratch import Scratch, connect, identity, open_scratch
+from forkyard.worlds.database.postgres.script import Pinned, Portable, rewritten
 from forkyard.worlds.database.settings import Settings, expand, find_file
 from forkyard.worlds.database.tables import Table, quote
 
@@ -42,8 +43,11 @@ class Template(NamedTuple):
 
 
 @contextmanager
-def load(folder: Path, settings: Settings) -> Iterator[Template]:
-    """A plain copy of the user's database, or of schema.sql, with the files in data/."""
+def load(folder: Path, settings: Settings, pin: bool = False, now: datetime | None = None) -> Iterator[Template]:
+    """A copy of the user's database, or of schema.sql, with the files in data/.
+
+    With `pin`, its SQL calls the stand-ins of clock.py, which read `now` or else the real clock.
+    """
     with ExitStack() as stack:
         with scratch_folder() as work:
             source = _read_source(folder, settings, script := work / "schema.sql")
@@ -52,16 +56,24 @@ def load(folder: Path, settings: Settings) -> Iterator[Template]:
             with script.open("rb") as lines:  # a dump's comments and its \restrict lines differ each time
                 for line in lines:
                     content.update(b"" if line.startswith((b"-- Dump", b"\\restrict", b"\\unrestrict")) else line)
+            if not settings.database:
+                _rewrite(script, Portable())
             try:
                 name = create_empty(scratch, source)
                 for role in source.roles:
                     with suppress(psycopg.Error):
                         scratch.admin.execute(f"create role {quote(role)}")
                 with scratch.privileged():
+                    if pin:
+                        with psycopg.connect(scratch.url(name)) as connection:
+                            clock.install(connection, now)
+                        _rewrite(script, Pinned())
                     programs.restore(scratch.url(name), script)
                     with psycopg.connect(scratch.url(name)) as connection:
                         _cut_off(connection)
                         content.update(_load_data(connection, folder, settings.encoding))
+                        if pin:
+                            clock.finish_loading(connection)
                         source = source._replace(settings=source.settings or _settings(connection))
             except (BadInput, psycopg.Error) as error:
                 origin = "the dump of `database`" if settings.database else str(folder / "schema.sql")
@@ -82,6 +94,13 @@ def _read_source(folder: Path, settings: Settings, script: Path) -> Source:
         source = Source(identity(connection), _settings(connection), locale, roles)
     programs.dump(url, script)
     return source
+
+
+def _rewrite(script: Path, change: Callable[[str], str]) -> None:
+    new = script.with_suffix(".new")
+    with script.open(encoding="utf-8", newline="\n") as lines, new.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(rewritten(lines, change))
+    new.replace(script)
 
 
 def _settings(connection: psycopg.Connection[Any]) -> dict[str, str]:
@@ -149,30 +168,3 @@ def array_text(value: Any) -> str:
         return f"{{{','.join(map(array_text, value))}}}"
     text = value if isinstance(value, str) else json.dumps(value)
     return "NULL" if value is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def pin_clock(connection: psycopg.Connection[Any], now: datetime) -> None:
-    """Rewrite the defaults, checks, views and functions that read the clock."""
-    connection.execute(f"create schema _forkyard; {dialect.clock_functions(now)}")
-    query = f"""
-        select format('alter table only %s alter %I set default %s', t.quoted, attname, pg_get_expr(adbin, adrelid))
-        from ({catalog.TABLES}) t join pg_attrdef on adrelid = t.oid
-        join pg_attribute on (attrelid, attnum) = (adrelid, adnum) where attgenerated = ''
-        union all
-        select format('alter table %s drop constraint %I, add constraint %2$I %s not valid', t.quoted, conname,
-                      pg_get_constraintdef(k.oid))
-        from ({catalog.TABLES}) t join pg_constraint k on conrelid = t.oid where contype = 'c' and coninhcount = 0
-        union all
-        select format('create or replace view %s %s as %s', c.oid::regclass,
-                      'with (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(c.oid))
-        from pg_class c join pg_namespace n on n.oid = relnamespace
-        where relkind = 'v' and {catalog.OWN_SCHEMA} and pg_has_role(relowner, 'usage')
-        union all
-        select pg_get_functiondef(p.oid) from pg_proc p join pg_namespace n on n.oid = pronamespace
-        join pg_language l on l.oid = prolang
-        where lanname in ('sql', 'plpgsql') and prokind in ('f', 'p') and {catalog.OWN_SCHEMA}
-          and pg_has_role(proowner, 'usage')"""
-    for (definition,) in connection.execute(query).fetchall():
-        if (rewritten := dialect.pinned(definition)) != definition:
-            with suppress(psycopg.Error):  # one that cannot be rewritten keeps the real clock, which `check` then finds
-                connection.execute(rewritten)
