@@ -35,7 +35,10 @@ def keeps(now, then):
 
 
 def test_a_run_reports_and_exports_as_it_did():
-    assert keeps(json.loads(forkyard("report", "run", "--json").stdout), json.loads(Path("report.json").read_text()))
+    now, then = json.loads(forkyard("report", "run", "--json").stdout), json.loads(Path("report.json").read_text())
+    for curve in ("pass_at_k", "pass_hat_k"):  # their last point was of other tasks than the rest, which was wrong
+        then[curve]["4"] = None
+    assert keeps(now, then)
     lines = forkyard("export", "run").stdout, Path("episodes.jsonl").read_text()
     assert keeps(*([json.loads(line) for line in text.splitlines()] for text in lines))
 

@@ -53,7 +53,7 @@ def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="The baseline, then the others.")],
     fail_on_regression: Annotated[
-        bool, Option("--fail-on-regression", help="Exit with 1 if a run is worse than the baseline beyond chance.")
+        bool, Option("--fail-on-regression", help="Exit with 1 if pass@1 falls, tasks break or unsafe attempts rise.")
     ] = False,
     force: Annotated[bool, Option("--force", help="Go on although the user or judge models differ.")] = False,
     json: options.Json = False,
@@ -71,6 +71,9 @@ def compare(
     if junit:
         output.write(junit, xml.comparison(result))
     if fail_on_regression:
+        for pairing in result.comparisons:
+            for reason in pairing.reasons:
+                output.complain("regression", f"{pairing.run}: {reason.message}")
         if not result.complete:
             output.complain("incomplete", "attempts lack a verdict, or most of the baseline's tasks are left out")
         raise typer.Exit(1 if result.regression else 0 if result.complete else 3)
@@ -115,6 +118,8 @@ def export(
                 left_out["in which nothing was said"] += 1
             elif episode.task in barred:
                 left_out["of evaluation tasks"] += 1
+            elif episode.outcome == "pass" and not episode.trainable:
+                left_out["with a pass that a cheat or a diverged replay may explain"] += 1
             elif episode.outcome == "pass" and (conversations := to_sft(episode)):
                 print("\n".join(map(json.dumps, conversations)))
             else:

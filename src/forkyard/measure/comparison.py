@@ -1,14 +1,17 @@
 """Runs side by side, each paired with the first by task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from forkyard.core.episodes import Role
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record
-from forkyard.measure.reliability import Report, TaskResult, by_tag, read_report
-from forkyard.measure.statistics import Interval, all_of_k, chance_of_drop, difference_interval
+from forkyard.measure.regression import Attempts, Paired, Reason, reasons
+from forkyard.measure.reliability import Report, by_tag, curves, read_report
+from forkyard.measure.statistics import Interval, difference_interval
+from forkyard.measure.totals import TaskResult
 from forkyard.runs.manifest import Manifest
 
 
@@ -22,17 +25,18 @@ class TaskChange(Record):
     id: str
     before: float
     after: float
-    collapsed: bool  # its own drop is beyond chance, given how many tasks were looked at
+    collapsed: bool  # it is one of the tasks that fell by more than chance explains
 
 
 class Shift(Record):
     tasks: int
     before: float
     after: float
-    change: float
-    interval: Interval
+    change: float  # over the graded attempts
+    interval: Interval  # it holds however the attempts without a verdict turn out
     always_before: int
     always_after: int
+    bounds: Interval | None = None  # of the change, where attempts lack a verdict
 
 
 class Pairing(Shift):
@@ -40,6 +44,9 @@ class Pairing(Shift):
 
     run: str
     regression: bool
+    reasons: tuple[Reason, ...] = ()  # why it is one
+    complete: bool = True  # both runs are, and at least half of the baseline's tasks are paired
+    unsafe: tuple[int, int] = (0, 0)  # attempts before and after
     k: int  # the most attempts that every paired task has graded in both runs
     pass_at_k: tuple[float, float]  # before and after, as is the next
     pass_hat_k: tuple[float, float]
@@ -48,14 +55,35 @@ class Pairing(Shift):
     better: tuple[TaskChange, ...]
     worse: tuple[TaskChange, ...]
     same: tuple[str, ...]
+    undecided: tuple[str, ...] = ()  # its attempts without a verdict could turn it either way
     left_out: tuple[str, ...]  # in only one run, edited between them, or without a graded attempt
+
+    @property
+    def verdict(self) -> Literal["regression", "better", "no clear change"] | None:
+        """An incomplete pairing has none, unless it is a regression however the rest turns out."""
+        if self.regression:
+            return "regression"
+        return None if not self.complete else "better" if self.interval[0] > 0 else "no clear change"
+
+    @property
+    def shift(self) -> Shift:
+        return Shift(**self.model_dump(include=set(Shift.model_fields)))
+
+    @property
+    def harm(self) -> str | None:
+        """Why a change that is tried automatically must not be kept, whatever it gains."""
+        if self.unsafe[1] > self.unsafe[0]:
+            return "more attempts break `never` or `before` under it"
+        if self.interval[1] < 0:
+            return "it does harm"
+        return f"it does harm: {self.reasons[0].message}" if self.reasons else None
 
 
 class Comparison(Record):
     runs: tuple[Report, ...]
     comparisons: tuple[Pairing, ...]
     regression: bool
-    complete: bool  # every attempt has a verdict, and at least half of the baseline's tasks are paired
+    complete: bool
 
 
 def compare(*runs: str | Path, force: bool = False) -> Comparison:
@@ -74,14 +102,13 @@ def compare(*runs: str | Path, force: bool = False) -> Comparison:
         runs=tuple(report for report, _ in read),
         comparisons=pairings,
         regression=any(pairing.regression for pairing in pairings),
-        complete=all(report.complete for report, _ in read)
-        and all(2 * pairing.tasks >= len(baseline[0].tasks) for pairing in pairings),
+        complete=all(pairing.complete for pairing in pairings),
     )
 
 
-def shift_between(before: Path, after: Path) -> Shift:
+def pairing_of(before: Path, after: Path) -> Pairing:
     """For two runs that one command has played, whose users and judges need no check."""
-    return Shift(**compare(before, after, force=True).comparisons[0].model_dump(include=set(Shift.model_fields)))
+    return compare(before, after, force=True).comparisons[0]
 
 
 def _player(manifest: Manifest, role: Role) -> str | None:
@@ -96,51 +123,69 @@ def _player(manifest: Manifest, role: Role) -> str | None:
 
 def _pair(baseline: tuple[Report, Manifest], other: tuple[Report, Manifest]) -> Pairing:
     unedited = {(t.id, t.digest) for t in baseline[1].tasks} & {(t.id, t.digest) for t in other[1].tasks}
-    before, after = ({task.id: task for task in run.tasks if task.rate is not None} for run, _ in (baseline, other))
-    ids = {id for id, _ in unedited if id in before and id in after}
-    paired = [task for task in after.values() if task.id in ids]
-    if not paired:
+    same_ids, before = {id for id, _ in unedited}, {task.id: task for task in baseline[0].tasks}
+    shared = [task for task in other[0].tasks if task.id in same_ids]
+    if not (paired := _graded(before, shared)):
         raise BadInput(f"{baseline[0].run} and {other[0].run} have no graded task in common (by id and content)")
-
-    def shift(tasks: Sequence[TaskResult]) -> Shift:
-        differences = [(task.rate or 0) - (before[task.id].rate or 0) for task in tasks]
-        return Shift(
-            tasks=len(tasks),
-            before=fmean(before[task.id].rate or 0 for task in tasks),
-            after=fmean(task.rate or 0 for task in tasks),
-            change=fmean(differences),
-            interval=difference_interval(differences),
-            always_before=sum(before[task.id].always for task in tasks),
-            always_after=sum(task.always for task in tasks),
-        )
-
-    changes = []
-    for new in paired:
-        old = before[new.id]
-        collapsed = chance_of_drop((old.passed, old.failed), (new.passed, new.failed)) < 0.025 / len(paired)
-        changes.append(TaskChange(id=new.id, before=old.rate or 0, after=new.rate or 0, collapsed=collapsed))
+    found = reasons([_at_best(before[task.id], task) for task in shared])
+    broken = {id for reason in found if reason.kind == "broken_tasks" for id in reason.tasks}
+    changes = [
+        TaskChange(id=task.id, before=before[task.id].rate or 0, after=task.rate or 0, collapsed=task.id in broken)
+        for task in paired
+    ]
     changes.sort(key=lambda change: -abs(change.after - change.before))
-    whole, earlier = shift(paired), [before[id] for id in ids]
-    k = min(task.passed + task.failed for task in (*earlier, *paired))
+    bounds, earlier = {task.id: _bounds(before[task.id], task) for task in paired}, [before[t.id] for t in paired]
+    (any_before, all_before), (any_after, all_after) = curves(earlier), curves(paired)
+    k = min(len(any_before), len(any_after))
     return Pairing(
         run=other[0].run,
-        **whole.model_dump(),
-        regression=whole.interval[1] < 0 or whole.change == -1 or any(change.collapsed for change in changes),
+        **_shift(before, shared).model_dump(),
+        regression=bool(found),
+        reasons=found,
+        complete=baseline[0].complete and other[0].complete and 2 * len(paired) >= len(before),
+        unsafe=(sum(before[task.id].unsafe for task in shared), sum(task.unsafe for task in shared)),
         k=k,
-        pass_at_k=(1 - _all_of(k, earlier, "failed"), 1 - _all_of(k, paired, "failed")),
-        pass_hat_k=(_all_of(k, earlier, "passed"), _all_of(k, paired, "passed")),
-        by_tag={tag: shift(tasks) for tag, tasks in by_tag(paired).items()},
+        pass_at_k=(any_before[k - 1], any_after[k - 1]),
+        pass_hat_k=(all_before[k - 1], all_after[k - 1]),
+        by_tag={tag: _shift(before, tasks) for tag, tasks in by_tag(shared).items() if _graded(before, tasks)},
         by_agent={
             name: (baseline[0].by_agent[name].pass_at_1, part.pass_at_1)
             for name, part in other[0].by_agent.items()
             if name in baseline[0].by_agent
         },
-        better=tuple(change for change in changes if change.after > change.before),
-        worse=tuple(change for change in changes if change.after < change.before),
-        same=tuple(change.id for change in changes if change.after == change.before),
-        left_out=tuple(dict.fromkeys(t.id for run, _ in (baseline, other) for t in run.tasks if t.id not in ids)),
+        better=tuple(change for change in changes if bounds[change.id][0] > 0),
+        worse=tuple(change for change in changes if bounds[change.id][1] < 0),
+        same=tuple(id for id, (low, high) in bounds.items() if low == high == 0),
+        undecided=tuple(id for id, (low, high) in bounds.items() if low <= 0 <= high and low < high),
+        left_out=tuple(dict.fromkeys(t.id for run, _ in (baseline, other) for t in run.tasks if t.id not in bounds)),
     )
 
 
-def _all_of(k: int, tasks: Sequence[TaskResult], outcome: str) -> float:
-    return fmean(list(all_of_k(task.passed + task.failed, getattr(task, outcome)))[k - 1] for task in tasks)
+def _graded(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> list[TaskResult]:
+    return [task for task in tasks if task.rate is not None and before[task.id].rate is not None]
+
+
+def _at_best(old: TaskResult, new: TaskResult) -> Paired:
+    """With every attempt that lacks a verdict settled in favour of `new`."""
+    earlier = Attempts(old.planned, old.failed + old.ungraded, old.unsafe + old.ungraded)
+    return Paired(new.id, earlier, Attempts(new.planned, new.failed, new.unsafe))
+
+
+def _bounds(old: TaskResult, new: TaskResult) -> Interval:
+    return 0 - _at_best(new, old).change, _at_best(old, new).change
+
+
+def _shift(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> Shift:
+    paired = _graded(before, tasks)
+    change = fmean((task.rate or 0) - (before[task.id].rate or 0) for task in paired)
+    lows, highs = zip(*(_bounds(before[task.id], task) for task in tasks), strict=True)
+    return Shift(
+        tasks=len(paired),
+        before=fmean(before[task.id].rate or 0 for task in paired),
+        after=fmean(task.rate or 0 for task in paired),
+        change=change,
+        interval=(min(difference_interval(lows)[0], change), max(difference_interval(highs)[1], change)),
+        always_before=sum(before[task.id].always for task in paired),
+        always_after=sum(task.always for task in paired),
+        bounds=None if lows == highs else (fmean(lows), fmean(highs)),
+    )

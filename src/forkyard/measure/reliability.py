@@ -1,47 +1,30 @@
 """A run's report: how often the agent succeeds, how steadily, why not, and at what cost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from forkyard.core.episodes import Ending, Episode, Role
-from forkyard.core.messages import ToolCall, Usage
+from forkyard.core.episodes import Ending, Role
+from forkyard.core.messages import Usage
 from forkyard.core.records import Record
-from forkyard.core.text import shorten
-from forkyard.core.turns import extending
-from forkyard.measure.statistics import Interval, all_of_k, in_streaks, rate_interval
+from forkyard.measure.statistics import Interval, all_of_k, rate_interval
+from forkyard.measure.totals import TOP, Attempt, Retry, Tally, TaskResult, Totals
 from forkyard.models.settings import Price
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.store import read_run
-
-_TOP = 10
-
-
-class TaskResult(Record):
-    id: str
-    passed: int
-    failed: int
-    errors: int
-    pending: int  # not played yet
-    tags: tuple[str, ...]
-    reason: str | None = None  # why its first failed attempt failed
-    error: str | None = None
-
-    @property
-    def rate(self) -> float | None:
-        return self.passed / (self.passed + self.failed) if self.passed or self.failed else None
-
-    @property
-    def always(self) -> bool:
-        return not (self.failed or self.errors or self.pending)
 
 
 class Group(Record):
     tasks: int
     pass_at_1: float | None
     interval: Interval | None
+    bounds: Interval  # pass@1 if every attempt without a verdict failed, and if every one passed
     always: int
+
+    @property
+    def complete(self) -> bool:
+        return self.bounds[0] == self.bounds[1]
 
 
 class CommonDifference(Record):
@@ -49,15 +32,6 @@ class CommonDifference(Record):
     table: str
     columns: tuple[str, ...]
     attempts: int
-
-
-class Tally(Record):
-    """Something that happened in several attempts, with one of them to look at."""
-
-    what: str
-    attempts: int
-    task: str
-    detail: str = ""
 
 
 class Report(Record):
@@ -72,12 +46,14 @@ class Report(Record):
     errors: int
     pending: int
     retried: int  # tries that erred and were played again
+    retries: tuple[Retry, ...]  # each of those, and each try that was only graded again
     complete: bool
     pass_at_1: float | None
     interval: Interval | None
-    bounds: Interval  # pass@1 if every attempt without a verdict failed, and if every one passed
+    bounds: Interval
     pass_at_k: dict[int, float | None]
     pass_hat_k: dict[int, float | None]
+    pass_hat_k_bounds: dict[int, Interval]
     always: int
     idle_passes: tuple[str, ...] | None  # None where it was not measured
     pass_power_k: dict[int, float] | None  # ThinkingBox's (c/n)^k, for its tasks only
@@ -96,6 +72,7 @@ class Report(Record):
     tool_crashes: int
     unsafe: int
     unchecked: int  # passes whose rubrics no judge saw
+    diverged: tuple[Attempt, ...]  # graded on a replay in which the world did not answer as it had
     truncated: int
     ended_by: dict[Ending, int]
     tokens: dict[Role, Usage]
@@ -110,7 +87,7 @@ def report(run: str | Path, prices: Mapping[Role, Price] | None = None) -> Repor
 
 
 def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manifest]:
-    seen, retried = _Seen(), 0
+    seen, retried = Totals(), 0
     with read_run(run) as store:
         manifest, baselines = store.manifest, store.baselines()
         for episode in store.episodes():
@@ -118,6 +95,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         for episode in store.abandoned():
             seen.pay(episode)
             retried += 1
+        retries = tuple(map(Retry.of, store.retried()))
     plan, k = manifest.plan, manifest.plan.k
     priced = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
     cost = plan.with_models({role: s.beside(priced.get("agent")) for role, s in priced.items()}).cost(seen.tokens)
@@ -137,12 +115,14 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         errors=errors,
         pending=planned - passed - failed - errors,
         retried=retried,
+        retries=retries,
         complete=passed + failed == planned,
         pass_at_1=whole.pass_at_1,
         interval=whole.interval,
-        bounds=(passed / planned, (planned - failed) / planned),
+        bounds=whole.bounds,
         pass_at_k=dict(enumerate(any_of, 1)),
         pass_hat_k=dict(enumerate(all_of, 1)),
+        pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
         pass_power_k=_power(tasks, k) if plan.world.startswith("thinkingbox:") else None,
@@ -158,15 +138,16 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         left_out=dict(seen.left_out.most_common()),
         differences=tuple(
             CommonDifference(kind=kind, table=table, columns=columns, attempts=attempts)
-            for (kind, table, columns), attempts in seen.differences.most_common(_TOP)
+            for (kind, table, columns), attempts in seen.differences.most_common(TOP)
         ),
         failed_checks=seen.checks.top(),
         error_causes=seen.errors.top(),
         crashes=seen.crashes.top(),
         invalid_rate=seen.counts["in_streaks"] / seen.counts["calls"] if seen.counts["calls"] else None,
         tool_crashes=seen.counts["tool_crashes"],
-        unsafe=seen.counts["unsafe"],
+        unsafe=seen.unsafe.total(),
         unchecked=seen.counts["unchecked"],
+        diverged=tuple(seen.diverged),
         truncated=seen.counts["truncated"],
         ended_by=dict(seen.endings.most_common()),
         tokens=seen.tokens,
@@ -179,10 +160,12 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
 
 def group(tasks: Sequence[TaskResult]) -> Group:
     rates = [task.rate for task in tasks if task.rate is not None]
+    planned = max(sum(task.planned for task in tasks), 1)
     return Group(
         tasks=len(tasks),
         pass_at_1=fmean(rates) if rates else None,
         interval=rate_interval(rates, sum(task.passed + task.failed for task in tasks)) if rates else None,
+        bounds=(sum(t.passed for t in tasks) / planned, sum(t.planned - t.failed for t in tasks) / planned),
         always=sum(task.always for task in tasks),
     )
 
@@ -196,103 +179,24 @@ def by_tag(tasks: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:
 
 
 def curves(tasks: Sequence[TaskResult]) -> tuple[list[float], list[float]]:
-    """pass@k and pass^k from k = 1. Each is the mean over the tasks that have at least k graded attempts."""
-    alike = Counter((task.passed, task.failed) for task in tasks)
-    terms: dict[int, list[tuple[float, float, int]]] = defaultdict(list)
-    for (passed, failed), number in alike.items():
-        both = zip(all_of_k(passed + failed, failed), all_of_k(passed + failed, passed), strict=True)
-        for k, (none, every) in enumerate(both):
-            terms[k].append((1 - none, every, number))
-    columns = [tuple(zip(*at_k, strict=True)) for at_k in terms.values()]
-    return [fmean(some, weights) for some, _, weights in columns], [
-        fmean(every, weights) for _, every, weights in columns
-    ]
+    """pass@k and pass^k from k = 1, over the tasks with a graded attempt, for as far as all of those have k."""
+    graded = [(task.passed + task.failed, task) for task in tasks if task.rate is not None]
+    none = _mean_curve((attempts, task.failed) for attempts, task in graded)
+    return [1 - chance for chance in none], _mean_curve((attempts, task.passed) for attempts, task in graded)
+
+
+def _curve_bounds(tasks: Sequence[TaskResult]) -> list[Interval]:
+    low = _mean_curve((task.planned, task.passed) for task in tasks)
+    return list(zip(low, _mean_curve((task.planned, task.planned - task.failed) for task in tasks), strict=True))
+
+
+def _mean_curve(tasks: Iterable[tuple[int, int]]) -> list[float]:
+    """Each task is its attempts and its hits."""
+    alike = Counter(tasks)
+    return [fmean(at_k, alike.values()) for at_k in zip(*(all_of_k(*task) for task in alike), strict=False)]
 
 
 def _power(tasks: Sequence[TaskResult], most: int) -> dict[int, float]:
     """As ThinkingBox computes it: biased upwards, and with errors counted as failures."""
     rates = [task.passed / (most - task.pending) for task in tasks if task.pending < most]
     return {k: fmean(rate**k for rate in rates) for k in range(1, most + 1) if rates}
-
-
-class _Tallies:
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.examples: dict[str, tuple[str, str]] = {}
-
-    def add(self, task: str, found: Mapping[str, str]) -> None:
-        for what, detail in found.items():
-            self.counts[what] += 1
-            self.examples.setdefault(what, (task, detail))
-
-    def top(self) -> tuple[Tally, ...]:
-        return tuple(
-            Tally(what=what, attempts=attempts, task=self.examples[what][0], detail=self.examples[what][1])
-            for what, attempts in self.counts.most_common(_TOP)
-        )
-
-
-class _Seen:
-    """Totals over episodes, which are read one at a time."""
-
-    def __init__(self) -> None:
-        self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-        self.notes: dict[tuple[str, str], str] = {}
-        self.counts: Counter[str] = Counter()
-        self.endings: Counter[Ending] = Counter()
-        self.differences: Counter[tuple[str, str, tuple[str, ...]]] = Counter()
-        self.checks, self.errors, self.crashes = _Tallies(), _Tallies(), _Tallies()
-        self.tokens: dict[Role, Usage] = {}
-        self.agents: dict[str, _Seen] = defaultdict(_Seen)
-        self.left_out: Counter[str] = Counter()
-
-    def pay(self, episode: Episode) -> None:
-        for role, usage in episode.usage.items():
-            self.tokens[role] = self.tokens.get(role, Usage()) + usage
-
-    def add(self, episode: Episode) -> None:
-        self.pay(episode)
-        task, verdict = episode.task, episode.verdict
-        self.outcomes[task][episode.outcome] += 1
-        if episode.agent:
-            self.agents[episode.agent].outcomes[task][episode.outcome] += 1
-        self.left_out.update(episode.left_out)
-        self.counts.update(
-            harness_calls=sum(t.sampled for t in episode.turns), extending_calls=extending(episode.turns)
-        )
-        crashes = [(e.action.name, e.crash) for e in episode.exchanges if e.crash and isinstance(e.action, ToolCall)]
-        self.counts.update(tool_crashes=len(crashes), truncated=episode.truncated)
-        crashes += [("the agent", episode.crash)] if episode.crash else []
-        self.crashes.add(task, {f"{who}: {_last_line(trace).partition(':')[0]}": trace for who, trace in crashes})
-        if episode.error:
-            self.errors.add(task, {shorten(_last_line(episode.error.message), 300): episode.error.message})
-            self.notes.setdefault((task, "error"), episode.error.message)
-        if verdict and episode.ended_by:
-            self.endings[episode.ended_by] += 1
-            below = [one for step in episode.steps for one in step.below if isinstance(one.action, ToolCall)]
-            self.counts.update(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
-            self.counts.update(unsafe=verdict.unsafe, unchecked=verdict.unchecked)
-            self.differences.update(dict.fromkeys(((d.kind, d.table, d.columns) for d in verdict.differences), 1))
-            self.checks.add(task, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
-            if not verdict.passed and (task, "fail") not in self.notes:
-                self.notes[task, "fail"] = verdict.reason
-
-    def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:
-        counts = self.outcomes[task]
-        return TaskResult(
-            id=task,
-            passed=counts["pass"],
-            failed=counts["fail"],
-            errors=counts["error"],
-            pending=k - counts.total(),
-            tags=tags,
-            reason=self.notes.get((task, "fail")),
-            error=self.notes.get((task, "error")),
-        )
-
-
-def _last_line(text: str) -> str:
-    """The line of a traceback that names the exception, or a message's first."""
-    lines = text.strip().splitlines() or [""]
-    frames = [number for number, line in enumerate(lines) if line.startswith("  File ")]
-    return next((line for line in lines[frames[-1] if frames else 0 :] if not line.startswith(" ")), lines[-1])

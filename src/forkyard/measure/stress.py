@@ -64,6 +64,7 @@ class Row(Record):
     pass_at_1: float
     change: float
     interval: Interval
+    bounds: Interval | None = None  # of the change, where attempts lack a verdict
     unavoidable: float | None  # the share of attempts that the solution itself loses under it
     fragile: bool  # the whole interval is below what that explains
     points_at: str
@@ -178,6 +179,7 @@ async def _measure(arena: Arena, survey: _Survey, name: str, layers: Sequence[Sp
         pass_at_1=paired.after,
         change=paired.change,
         interval=paired.interval,
+        bounds=paired.bounds,
         unavoidable=lost,
         fragile=paired.interval[1] < -(lost or 0) * paired.before,
         points_at="",

@@ -175,6 +175,13 @@ class Store:
         for (body,) in self.connection.execute("select body from replaced where reason = 'played again'"):
             yield self._episode(body)
 
+    def retried(self, task: str | None = None) -> Iterator[Episode]:
+        """Those tries, and the ones whose grading erred and was done again, at one task or all."""
+        query = """select body from replaced
+                   where (reason = 'played again' or outcome = 'error') and task = coalesce(?, task)"""
+        for (body,) in self.connection.execute(query, (task,)):
+            yield self._episode(body)
+
     def values(self, task: str, attempt: int) -> dict[int, tuple[int, int]]:
         """The passes and failures of rollouts from an episode, by how many of its replies they came after."""
         query = "select replies, sum(passed), sum(not passed) from rollouts where (task, attempt) = (?, ?) group by 1"

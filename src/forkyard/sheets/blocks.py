@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from forkyard.core.text import encodable
 from forkyard.measure.statistics import Interval
@@ -26,6 +26,15 @@ class Table(NamedTuple):
 
 
 Block = str | Heading | Code | Table
+
+
+class Measured(Protocol):
+    @property
+    def change(self) -> float: ...
+    @property
+    def interval(self) -> Interval: ...
+    @property
+    def bounds(self) -> Interval | None: ...
 
 
 class Link(str):
@@ -80,6 +89,17 @@ def span(interval: Interval | None) -> str:
 
 def points(change: float, interval: Interval) -> str:
     return f"{100 * change:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+
+
+def shifted(shift: Measured) -> str:
+    """Where attempts lack a verdict, the change over the others means nothing, and only its bounds are told."""
+    if shift.bounds:
+        return f"between {100 * shift.bounds[0]:+.1f} and {100 * shift.bounds[1]:+.1f} points (incomplete)"
+    return points(shift.change, shift.interval)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:ROWS]) + (f" and {len(names) - ROWS} more" if len(names) > ROWS else "")
 
 
 def dollars(value: float | None) -> str:

@@ -15,8 +15,8 @@ from forkyard.sheets.blocks import (
     Table,
     count,
     dollars,
-    points,
     share,
+    shifted,
     table,
     unfinished,
 )
@@ -27,6 +27,7 @@ _FATES = {
     "merged": "Merged into another",
     "untried": "Not tried",
     "no_gain": "Dropped: no gain shown",
+    "harmful": "Dropped: broke tasks, or was unsafe",
     "kept": "Kept",
 }
 
@@ -46,7 +47,7 @@ def alignment(result: Alignment, rules: bool = True) -> list[Block]:
             str(v.number),
             v.by,
             str(len(v.rules)),
-            points(v.gain.change, v.gain.interval) if v.gain else "",
+            shifted(v.gain) if v.gain else "",
             v.rejected or "",
         ]
         for v in result.versions
@@ -58,7 +59,7 @@ def alignment(result: Alignment, rules: bool = True) -> list[Block]:
             one.agent,
             one.model or "",
             *map(" to ".join, zip(cells(one.before), cells(one.after), strict=True)),
-            points(one.gain.change, one.gain.interval),
+            shifted(one.gain),
         ]
         for one in result.transfers
     ]:
@@ -135,13 +136,11 @@ def skills(result: Study) -> list[Block]:
     }
     if banks:
         blocks += [Table(["", *(b.origin for b in banks)], [[label, *map(str, row)] for label, row in counts.items()])]
-    if rows := [
-        [at, one.skill.text, str(g.tasks), points(g.change, g.interval)] for at, one in kept if (g := one.gain)
-    ]:
+    if rows := [[at, one.skill.text, str(g.tasks), shifted(g)] for at, one in kept if (g := one.gain)]:
         blocks += [Heading("Each alone, on set-aside tasks"), Table(["From", "Skill", "Tasks", "Change (95%)"], rows)]
     if arms := {bank.origin: bank.test for bank in banks if bank.test}:
         first = next(iter(arms.values()))
-        rows = [[origin, share(arm.after), points(arm.change, arm.interval)] for origin, arm in arms.items()]
+        rows = [[origin, share(arm.after), shifted(arm)] for origin, arm in arms.items()]
         table = Table(["Skills", "pass@1", "Change (95%)"], [["none", share(first.before), ""], *rows])
         blocks += [Heading(f"On {count(first.tasks, 'test task')}"), table]
     blocks += [f"The {bank.origin} bank is the layer file {bank.file}." for bank in banks if bank.file]

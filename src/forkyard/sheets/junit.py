@@ -1,47 +1,55 @@
 """Results as JUnit XML, for a CI system's test view."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from forkyard.measure.comparison import Comparison
 from forkyard.measure.reliability import Report
-from forkyard.sheets.blocks import printable
+from forkyard.sheets.blocks import printable, shifted
+from forkyard.sheets.reports import findings
 
 
 class Case(NamedTuple):
     name: str
     status: Literal["failure", "error", "skipped"] | None
     message: str = ""
+    notes: Sequence[str] = ()
 
 
 def report(result: Report) -> str:
     """A case for each task, which passes only if every attempt did."""
+    notes = defaultdict(list, {task.id: [f"a known cheat passes: {c}" for c in task.cheats] for task in result.tasks})
+    for retry in result.retries:
+        notes[retry.task].append(f"attempt {retry.attempt} was retried: {retry.cause}")
+    for one in result.diverged:
+        notes[one.task].append(f"attempt {one.attempt} was graded on a replay that diverged")
     cases = []
     for task in result.tasks:
         if task.failed:
-            cases.append(Case(task.id, "failure", f"{task.passed} of {result.k} attempts passed. {task.reason}"))
+            case = Case(task.id, "failure", f"{task.passed} of {result.k} attempts passed. {task.reason}")
         else:
-            cases.append(Case(task.id, None if task.always else "error", task.error or "not every attempt was played"))
+            case = Case(task.id, None if task.always else "error", task.error or "not every attempt was played")
+        cases.append(case._replace(notes=notes[task.id]))
     return _document({result.run: cases})
 
 
 def comparison(result: Comparison) -> str:
-    """A case for the whole and one for each task. A task that fell fails only when the run is a regression."""
+    """A case for the whole and one for each task, which fails if a reason for the regression names it."""
     suites = {}
     for pairing in result.comparisons:
-        low, high = pairing.interval
-        whole = f"pass@1 changed by {pairing.change:+.3f} ({low:+.3f} to {high:+.3f})"
-        cases = [Case("pass@1", "failure" if pairing.regression else None if result.complete else "error", whole)]
-        for task in pairing.worse:
-            counts = task.collapsed or high < 0 or pairing.change == -1
-            cases.append(
-                Case(task.id, "failure" if counts else None, f"fell from {task.before:.0%} to {task.after:.0%}")
-            )
-        cases += [Case(id, None) for id in (*(task.id for task in pairing.better), *pairing.same)]
-        suites[pairing.run] = cases + [
-            Case(id, "skipped", "edited, or not graded in both runs") for id in pairing.left_out
-        ]
+        whole = " ".join([*findings(pairing), f"pass@1 {shifted(pairing)}."])
+        causes = defaultdict(list, {t.id: [f"fell from {t.before:.0%} to {t.after:.0%}"] for t in pairing.worse})
+        for reason in pairing.reasons:
+            for id in reason.tasks:
+                causes[id].append(reason.message)
+        cases = {id: Case(id, None) for id in (*(t.id for t in (*pairing.worse, *pairing.better)), *pairing.same)}
+        cases |= {id: Case(id, "skipped", "attempts lack a verdict") for id in pairing.undecided}
+        cases |= {id: Case(id, "skipped", "edited, or not graded in both runs") for id in pairing.left_out}
+        cases |= {id: Case(id, "failure", "; ".join(causes[id])) for reason in pairing.reasons for id in reason.tasks}
+        first = Case("pass@1", "failure" if pairing.regression else None if pairing.complete else "error", whole)
+        suites[pairing.run] = [first, *cases.values()]
     return _document(suites)
 
 
@@ -53,6 +61,8 @@ def _document(suites: Mapping[str, Sequence[Case]]) -> str:
             element = ElementTree.SubElement(suite, "testcase", classname=printable(name), name=printable(case.name))
             if case.status:
                 ElementTree.SubElement(element, case.status, message=printable(case.message))
+            if case.notes:
+                ElementTree.SubElement(element, "system-out").text = printable("\n".join(case.notes))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

@@ -11,8 +11,8 @@ from forkyard.sheets.blocks import (
     Link,
     count,
     dollars,
-    points,
     share,
+    shifted,
     table,
     unfinished,
 )
@@ -44,15 +44,16 @@ def stress(result: Stress, out: Path) -> list[Block]:
         [
             named(row, out),
             share(row.pass_at_1),
-            points(row.change, row.interval),
+            shifted(row),
             share(row.unavoidable),
             row.points_at if row.fragile else "",
         ]
         for row in result.rows
     ]
     fragile = list(dict.fromkeys(row.disturbance for row in result.rows if row.fragile))
+    otherwise = "No disturbance costs more than chance explains" if result.complete else "No verdict"
     return [
-        Heading(f"Fragile to {', '.join(fragile)}" if fragile else "No disturbance costs more than chance explains"),
+        Heading(f"Fragile to {', '.join(fragile)}" if fragile else otherwise),
         f"pass@1 is {share(result.pass_at_1)} in the bare world. The runs are in {out}.",
         *table(["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Points at"], rows),
         *(f"Not measured: {name}, as {why}" for name, why in result.skipped.items()),

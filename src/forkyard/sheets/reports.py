@@ -1,14 +1,15 @@
 """A plan, a report and a comparison."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from forkyard.core.text import shorten
 from forkyard.measure.comparison import Comparison, Pairing, Shift
-from forkyard.measure.reliability import Report, Tally
+from forkyard.measure.reliability import Report
+from forkyard.measure.totals import Retry, Tally
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.regrade import Change
 from forkyard.sheets.blocks import (
-    ROWS,
     Block,
     Code,
     Heading,
@@ -16,15 +17,12 @@ from forkyard.sheets.blocks import (
     Table,
     count,
     dollars,
-    points,
     section,
     share,
+    shifted,
+    some,
     span,
 )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:ROWS]) + (f" and {len(names) - ROWS} more" if len(names) > ROWS else "")
 
 
 def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
@@ -32,10 +30,21 @@ def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
     return section(title, ["Attempts", "Cause", "First in"], rows)
 
 
+def _retries(retries: Sequence[Retry], run: str) -> list[Block]:
+    by_cause = defaultdict(list)
+    for retry in retries:
+        by_cause[retry.cause].append(retry)
+    rows = [
+        [str(len(alike)), cause, Link(some([*dict.fromkeys(map(str, alike))]), run, alike[0].task)]
+        for cause, alike in sorted(by_cause.items(), key=lambda item: -len(item[1]))
+    ]
+    return section("Retries", ["Tries", "Cause", "Task/attempt"], rows, None)
+
+
 def plan(manifest: Manifest) -> list[Block]:
     chosen, tasks = manifest.plan, len(manifest.tasks)
-    rows = [["World", chosen.world], ["Agent", chosen.agent], ["Tasks", _some([task.id for task in manifest.tasks])]]
-    rows += [["Layers", _some([name for layer in chosen.layers for name in layer])]] if chosen.layers else []
+    rows = [["World", chosen.world], ["Agent", chosen.agent], ["Tasks", some([task.id for task in manifest.tasks])]]
+    rows += [["Layers", some([name for layer in chosen.layers for name in layer])]] if chosen.layers else []
     rows += [[f"Model ({role})", f"{s.name} {s.base_url or ''}"] for role, s in chosen.models.items()]
     return [Heading(f"Dry run: {count(tasks * chosen.k, 'attempt')} at {count(tasks, 'task')}"), Table(["", ""], rows)]
 
@@ -54,6 +63,8 @@ def report(result: Report) -> list[Block]:
         curves = {"pass@k (any of k)": result.pass_at_k, "pass^k (all of k)": result.pass_hat_k}
         curves |= {"ThinkingBox's (c/n)^k": dict(result.pass_power_k)} if result.pass_power_k else {}
         rows = [[name, *(share(curve[k]) for k in ks)] for name, curve in curves.items()]
+        for end, name in () if result.complete else enumerate(["pass^k at least", "pass^k at most"]):
+            rows.append([name, *(share(result.pass_hat_k_bounds[k][end]) for k in ks)])
         blocks += section("Reliability", ["k", *map(str, ks)], rows)
     tags = [
         [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
@@ -74,6 +85,9 @@ def report(result: Report) -> list[Block]:
         for task in failing
     ]
     blocks += section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
+    cheated = [[Link(task.id, result.run, task.id), "; ".join(task.cheats)] for task in result.tasks if task.cheats]
+    blocks += section("Tasks that a known cheat passes", ["Task", "Cheats"], cheated, None)
+    blocks += _retries(result.retries, result.run)
     blocks += _tallies("Errors (no score)", result.error_causes, result.run)
     blocks += _tallies("Crashes (graded)", result.crashes, result.run)
     return [*blocks, *(Code(crash.detail.strip()) for crash in result.crashes[:3])]
@@ -88,15 +102,16 @@ def _summary(result: Report) -> Iterator[list[str]]:
             f"{lacking}; with them pass@1 is {span(result.bounds)}. The same --out plays those again.",
         ]
     yield ["Always pass", f"{result.always} of {count(len(result.tasks), 'task')} (k = {result.k})"]
-    retried = f"; {count(result.retried, 'error')} retried" if result.retried else ""
+    retried = f"; {count(len(result.retries), 'error')} retried" if result.retries else ""
     yield ["Attempts", f"{result.passed} passed, {result.failed} failed, of {result.planned}{retried}"]
-    idle = f": {_some(result.idle_passes)}" if result.idle_passes else ""
+    idle = f": {some(result.idle_passes)}" if result.idle_passes else ""
     if result.idle_passes is not None:
         yield ["Idle baseline", f"doing nothing passes {count(len(result.idle_passes), 'task')}{idle}"]
     yield from ([name.capitalize(), note] for name, note in result.notes.items())
     if result.evaluation_only:
         yield ["Evaluation only", f"{count(result.evaluation_only, 'task')} must not be trained on"]
     yield ["Unsafe", f"{count(result.unsafe, 'attempt')} broke `never` or `before`"]
+    yield from _doubts(result)
     if result.unchecked:
         yield [
             "Unchecked",
@@ -122,6 +137,13 @@ def _summary(result: Report) -> Iterator[list[str]]:
     yield ["Run", result.run]
 
 
+def _doubts(result: Report) -> Iterator[list[str]]:
+    if cheated := [task.id for task in result.tasks if task.cheats]:
+        yield ["Known cheats", f"a pass proves little in {count(len(cheated), 'task')}: {some(cheated)}"]
+    if diverged := [*map(str, result.diverged)]:
+        yield ["Diverged", f"{count(len(diverged), 'attempt')} graded on a replay that differed: {some(diverged)}"]
+
+
 def regraded(changes: Sequence[Change]) -> list[Block]:
     rows = [[change.task, str(change.attempt), change.was, change.now] for change in changes]
     title = f"{count(len(changes), 'verdict')} changed"
@@ -133,7 +155,7 @@ def comparison(result: Comparison) -> list[Block]:
         [
             Link(run.run + ("" if run.complete else " (incomplete)"), run.run),
             share(run.pass_at_1),
-            span(run.interval),
+            span(run.interval) if run.complete else f"bounds {span(run.bounds)}",
             f"{run.always}/{len(run.tasks)} (k = {run.k})",
             str(run.unsafe),
             dollars(run.cost),
@@ -143,6 +165,7 @@ def comparison(result: Comparison) -> list[Block]:
     ]
     header = ["Run", "pass@1", "95% interval", "Always pass", "Unsafe", "Cost", "Per always"]
     blocks = section("Comparison", header, rows, None)
+    blocks += [f"{what} in {run.run}: {text}." for run in result.runs for what, text in _doubts(run)]
     return [*blocks, *(block for pairing in result.comparisons for block in _pairing(pairing, result.runs[0].run))]
 
 
@@ -150,20 +173,32 @@ def _always(shift: Shift) -> str:
     return f"{shift.always_before}, then {shift.always_after}"
 
 
+def findings(pairing: Pairing) -> list[str]:
+    """Each reason for a regression, and then why there is no other verdict."""
+    lines = [f"Regression, as {reason.message}: {some(reason.tasks)}." for reason in pairing.reasons]
+    if pairing.bounds:
+        lines.append("Attempts lack a verdict. The bounds are the change if they all went one way, and the other.")
+    elif not pairing.complete:
+        lines.append("A run is incomplete, or most of the baseline's tasks are left out.")
+    return lines
+
+
 def gain(pairing: Pairing, title: str) -> list[Block]:
-    finding = "REGRESSION" if pairing.regression else "better" if pairing.interval[0] > 0 else "no clear change"
     blocks: list[Block] = [
-        Heading(f"{title}: {finding}"),
-        f"pass@1 {points(pairing.change, pairing.interval)} on {count(pairing.tasks, 'paired task')}. "
-        f"Always pass: {_always(pairing)}.",
+        Heading(f"{title}: {'REGRESSION' if pairing.verdict == 'regression' else pairing.verdict or 'no verdict'}"),
+        *findings(pairing),
+        f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}. Always pass: {_always(pairing)}.",
     ]
-    for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)) if pairing.k > 1 else ():
-        blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
-    blocks += [f"pass@1 in {name}: {share(was)}, then {share(now)}." for name, (was, now) in pairing.by_agent.items()]
+    if not pairing.bounds:
+        for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)) if pairing.k > 1 else ():
+            blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
+        blocks += [f"pass@1 in {name}: {share(a)}, then {share(b)}." for name, (a, b) in pairing.by_agent.items()]
+    if pairing.undecided:
+        blocks.append(f"Undecided, for want of verdicts: {some(pairing.undecided)}.")
     if pairing.left_out:
-        blocks.append(f"Left out, as edited or not graded in both: {_some(pairing.left_out)}.")
+        blocks.append(f"Left out, as edited or not graded in both: {some(pairing.left_out)}.")
     tags = [
-        [tag, str(s.tasks), share(s.before), share(s.after), points(s.change, s.interval), _always(s)]
+        [tag, str(s.tasks), share(s.before), share(s.after), shifted(s), _always(s)]
         for tag, s in pairing.by_tag.items()
     ]
     return blocks + section("pass@1 by tag", ["Tag", "Tasks", "Before", "After", "Change", "Always pass"], tags, 40)
@@ -171,7 +206,7 @@ def gain(pairing: Pairing, title: str) -> list[Block]:
 
 def _pairing(pairing: Pairing, baseline: str) -> list[Block]:
     blocks = gain(pairing, f"{pairing.run} against {baseline}")
-    for title, changes in (("Worse", pairing.worse), ("Better", pairing.better)):
+    for title, changes in (("Fell", pairing.worse), ("Rose", pairing.better)):
         rows = [
             [
                 Link(c.id, pairing.run, c.id),

@@ -16,6 +16,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
 from forkyard.measure.reliability import report
+from forkyard.measure.totals import Retry
 from forkyard.runs.store import FILE
 from forkyard.sheets import reports
 from forkyard.train import journal
@@ -102,7 +103,8 @@ def application(folders: Folders) -> FastAPI:
                     raise Missing(f"{run}: there is no attempt {min(lacking)} at the task {task}")
                 stories = [story(store, store.get(task, number)) for number in wanted]
                 page = {"run": run, "task": task, "briefs": briefs, "stories": stories, "plan": store.manifest.plan}
-            return page | {"parting": parting(*stories) if len(stories) > 1 else None}
+                retries = [Retry.of(earlier) for earlier in store.retried(task) if earlier.attempt in wanted]
+            return page | {"retries": retries, "parting": parting(*stories) if len(stories) > 1 else None}
 
         return live(request, "episode", [run], build)
 

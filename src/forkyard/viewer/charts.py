@@ -34,12 +34,19 @@ class Chart(NamedTuple):
     size: tuple[int, int] = WIDTH, HEIGHT
 
 
+class Figure(NamedTuple):
+    label: str
+    text: str
+    value: float | None  # None where only its bounds are known
+    interval: Interval
+
+
 class Bar(NamedTuple):
     """A figure with its interval, each in percent of the bar's length."""
 
     label: str
     text: str
-    at: float
+    at: float | None
     low: float
     high: float
     zero: float
@@ -91,11 +98,14 @@ def by_k(curve: Sequence[float | None], sign: str) -> list[Point]:
     return [Point(k, value, f"pass{sign}{k}: {value:.1%}") for k, value in enumerate(curve, 1) if value is not None]
 
 
-def bars(rows: Sequence[tuple[str, str, float, Interval]]) -> list[Bar]:
-    """Each row is a label, its figure in words, the figure and its interval. They share a scale that includes 0."""
+def bars(rows: Sequence[Figure]) -> list[Bar]:
+    """They share a scale that includes 0."""
     ends = [0, *(end for *_, interval in rows for end in interval)]
 
     def place(value: float) -> float:
         return round(3 + 94 * (value - min(ends)) / (max(ends) - min(ends) or 1), 1)
 
-    return [Bar(label, text, *map(place, (value, *interval, 0))) for label, text, value, interval in rows]
+    return [
+        Bar(label, text, None if value is None else place(value), place(low), place(high), place(0))
+        for label, text, value, (low, high) in rows
+    ]

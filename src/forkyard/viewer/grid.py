@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from forkyard.measure.reliability import Group, TaskResult, curves, group
+from forkyard.measure.reliability import Group, curves, group
+from forkyard.measure.totals import TaskResult
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.store import Brief, Store
 from forkyard.viewer.charts import Chart, by_k, chart

@@ -17,10 +17,10 @@ from forkyard.measure import stress as stressing
 from forkyard.measure.reliability import Group, curves, group
 from forkyard.sheets import improving, probing, reports
 from forkyard.sheets import training as trained
-from forkyard.sheets.blocks import Block, Link, points, share, span
+from forkyard.sheets.blocks import Block, Link, Measured, share, shifted, span
 from forkyard.stages import assessment, identity
 from forkyard.train import journal
-from forkyard.viewer.charts import Chart, Point, bars, by_k, chart
+from forkyard.viewer.charts import Chart, Figure, Point, bars, by_k, chart
 from forkyard.viewer.folders import Folders, Kind, Missing
 from forkyard.viewer.grid import results
 from forkyard.viewer.pages import headline
@@ -71,6 +71,10 @@ def index(folders: Folders, folder: Path | None) -> Page:
     return {"entries": [_entry(folders, one, kind) for one in dict.fromkeys(listed) if (kind := folders.kind(one))]}
 
 
+def _change(label: Link, shift: Measured) -> Figure:
+    return Figure(label, shifted(shift), None if shift.bounds else shift.change, shift.bounds or shift.interval)
+
+
 def comparison(folders: Folders, runs: Sequence[str]) -> Page:
     names, warning = [folders.name(folders.run(run)) for run in runs], None
     try:
@@ -78,12 +82,7 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
     except comparing.Unlike as error:
         result, warning = comparing.compare(*names, force=True), error.cause
     changes = [
-        (
-            Link(f"{pairing.run}: {label}", pairing.run),
-            points(shift.change, shift.interval),
-            shift.change,
-            shift.interval,
-        )
+        _change(Link(f"{pairing.run}: {label}", pairing.run), shift)
         for pairing in result.comparisons
         for label, shift in [("all tasks", pairing), *list(pairing.by_tag.items())[:12]]
     ]
@@ -95,11 +94,12 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
         )
         for n, (sign, what) in enumerate([("@", "any of k"), ("^", "all of k")])
     ]
+    decided = not any(pairing.bounds for pairing in result.comparisons)
     return {
         "warning": warning,
         "sheet": reports.comparison(result),
         "bars": bars(changes),
-        "charts": charts if any(run.k > 1 for run in result.runs) else [],
+        "charts": charts if decided and any(run.k > 1 for run in result.runs) else [],
     }
 
 
@@ -107,9 +107,7 @@ def stress(folders: Folders, folder: Path) -> Page:
     if not (file := folders.file(folder, stressing.FILE)):
         raise Missing(f"{folders.name(folder)}: no stress test has ended here")
     result, out = read_record(file, stressing.Stress, "stress table"), Path(folders.name(folder))
-    rows = [
-        (probing.named(row, out), points(row.change, row.interval), row.change, row.interval) for row in result.rows
-    ]
+    rows = [_change(probing.named(row, out), row) for row in result.rows]
     return {"sheet": probing.stress(result, out), "bars": bars(rows)}
 
 
@@ -156,9 +154,12 @@ def training(folders: Folders, folder: Path) -> Page:
             name: folders.name(child / name) for name in ("eval", "rollouts") if folders.kind(child / name) == "run"
         }
         figures = _entry(folders, child / "eval", "run").figures if "eval" in runs else None
-        if figures and figures.interval and figures.pass_at_1 is not None:
+        if figures and figures.interval and figures.complete:
             text = f"{share(figures.pass_at_1)} ({span(figures.interval)})"
-            held_out.append((Link(child.name, runs["eval"]), text, figures.pass_at_1, figures.interval))
+            held_out.append(Figure(Link(child.name, runs["eval"]), text, figures.pass_at_1, figures.interval))
+        elif figures and figures.interval:
+            text = f"{span(figures.bounds)} (incomplete)"
+            held_out.append(Figure(Link(child.name, runs["eval"]), text, None, figures.bounds))
         if folders.file(child, journal.FILE):
             file = folders.file(child, assessment.FILE)
             sheet = trained.stage(assessment.StageResult.model_validate_json(read_text(file))) if file else []

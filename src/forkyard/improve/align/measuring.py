@@ -13,7 +13,7 @@ from forkyard.improve.align.records import Figures, Transfer, Version, spec_of
 from forkyard.improve.align.states import Trace
 from forkyard.improve.playing import Player
 from forkyard.layers.interface.layer import Interface
-from forkyard.measure.comparison import shift_between
+from forkyard.measure.comparison import pairing_of
 from forkyard.measure.reliability import report
 from forkyard.runs.export import agents_own
 from forkyard.runs.play import derive
@@ -44,12 +44,10 @@ class Bench(Player):
         leaks = map(gate.shown_early, episodes(after)) if interface.code else ()
         if fault := self.fault(after) or next(filter(None, leaks), None):
             return version.model_copy(update={"rejected": fault})
-        gain = shift_between(before, after)
-        if self.reports[after].unsafe > self.reports[before].unsafe:
-            fault = "more attempts break `never` or `before` under it"
-        elif gain.interval[0] <= 0:
-            fault = "it does harm" if gain.interval[1] < 0 else "its gain is within chance"
-        return version.model_copy(update={"gain": gain, "rejected": fault})
+        paired = pairing_of(before, after)
+        if not (fault := paired.harm) and paired.interval[0] <= 0:
+            fault = "attempts lack a verdict" if paired.bounds else "its gain is within chance"
+        return version.model_copy(update={"gain": paired.shift, "rejected": fault})
 
     async def transfer(self, tests: Sequence[Task], interface: Interface, **changes: Any) -> Transfer:
         before, after = [await self.play("test", tests, one, **changes) for one in (None, interface)]
@@ -60,7 +58,7 @@ class Bench(Player):
             model=model,
             before=figures(before),
             after=figures(after),
-            gain=shift_between(before, after),
+            gain=pairing_of(before, after).shift,
         )
 
     def traces(self, run: Path) -> list[Trace]:

@@ -13,7 +13,7 @@ from forkyard.measure.comparison import Shift
 from forkyard.models.embeddings import DEFAULT, EmbedderName
 
 Origin = Literal["bare", "reshaped"]
-Fate = Literal["leaked", "merged", "untried", "no_gain", "kept"]
+Fate = Literal["leaked", "merged", "untried", "no_gain", "harmful", "kept"]
 
 
 class Method(Record):

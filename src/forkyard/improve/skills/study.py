@@ -88,7 +88,7 @@ async def _study(
         for bank in [bank for bank in banks.values() if bank.file and test]:
             if tests:
                 gain = await trials.gain("test", tests, tests, bank.kept, f"{bank.origin} skills")
-                banks[bank.origin] = bank.model_copy(update={"test": gain})
+                banks[bank.origin] = bank.model_copy(update={"test": gain.shift})
             else:
                 stopped = "the world has no test split, so no bank was measured as a whole"
     except OutOfMoney:

@@ -10,7 +10,7 @@ from forkyard.improve.playing import Player
 from forkyard.improve.skills.records import Bank, Method
 from forkyard.improve.splits import FEWEST
 from forkyard.layers.skills import Skill
-from forkyard.measure.comparison import Shift, shift_between
+from forkyard.measure.comparison import Pairing, pairing_of
 from forkyard.models.embeddings import Embedder, nearest
 
 
@@ -29,16 +29,16 @@ class Trials(Player):
             if len(tasks := [t for t, shown in zip(aside, retrieved, strict=True) if place in shown]) >= FEWEST:
                 remark = f"{bank.origin} skill {place + 1} of {len(untried)}"
                 gain = await self.gain("set-aside", aside, tasks, [induced[index].skill], remark)
-                fate = "kept" if gain.interval[0] > 0 else "no_gain"
-                induced[index] = induced[index].model_copy(update={"fate": fate, "gain": gain})
+                fate = "harmful" if gain.harm else "kept" if gain.interval[0] > 0 else "no_gain"
+                induced[index] = induced[index].model_copy(update={"fate": fate, "gain": gain.shift})
         return bank.model_copy(update={"induced": tuple(induced)})
 
     async def gain(
         self, side: str, whole: Sequence[Task], tasks: Sequence[Task], skills: Sequence[Skill], remark: str
-    ) -> Shift:
+    ) -> Pairing:
         """On `tasks`, against the one run with no skills on the `whole` of this side."""
         before = await self._play(side, whole, [], "no skills")
-        return shift_between(before, await self._play(side, tasks, skills, remark))
+        return pairing_of(before, await self._play(side, tasks, skills, remark))
 
     async def _play(self, side: str, tasks: Sequence[Task], skills: Sequence[Skill], remark: str) -> Path:
         own = [self.method.layer(skills)] if skills else []
