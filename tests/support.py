@@ -8,12 +8,13 @@ import tempfile
 import textwrap
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import Completion, Message, ToolCall, Usage
+from forkyard.runs.runner import Runner
 
 ROOT = Path(__file__).parent.parent
 FORKYARD = [sys.executable, "-m", "forkyard"]
@@ -25,6 +26,16 @@ def sql(db: Database, query: str):
     """Run SQL."""
     return db.execute(query)
 '''
+
+
+def play(world, task, attempt, config):
+    return Runner(world).rollout(task, attempt, config)
+
+
+@asynccontextmanager
+async def fork(recorder, seed):
+    async with recorder.instance.fork() as instance:
+        yield type(recorder)(instance, recorder._task, recorder._config, seed, recorder.log.fork())
 
 
 def write_world(folder, schema="create table t (id integer primary key, v)", tools="", tasks=None, **files):

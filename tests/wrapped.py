@@ -3,12 +3,12 @@
 import random
 import re
 
-from support import Scripted, call
+from support import Scripted, call, play
 
 from forkyard import open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.layers.files import open_layers
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 from forkyard.worlds.registry import BUNDLED
 
 ORDERS = BUNDLED / "orders"
@@ -17,8 +17,8 @@ FIND, CANCEL = call("find", name="Ada"), call("cancel", id=445)
 
 async def played(specs, *replies, world="orders", task="cancel-ada", attempt=0, seed=0, says="Done.", **models):
     async with open_world(world) as opened, open_layers(specs) as layers:
-        cast = Cast(ToolsAgent(), {"agent": Scripted(*replies, says), **models}, layers, seed=seed)
-        return await play(opened, next(t for t in opened.tasks if t.id == task), attempt, cast)
+        config = RolloutConfig(ToolsAgent(), {"agent": Scripted(*replies, says), **models}, layers, seed=seed)
+        return await play(opened, next(t for t in opened.tasks if t.id == task), attempt, config)
 
 
 def texts(episode):

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import pytest
 from openai import OpenAI
-from support import ROOT, Scripted, call, forkyard, solution
+from support import ROOT, Scripted, call, forkyard, play, solution
 
 from forkyard import BadInput
 from forkyard.agents.registry import load_agent
 from forkyard.agents.session import FunctionAgent
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 
 INSERT = {"query": "insert into t (v) values (1)"}
 
@@ -19,8 +19,8 @@ INSERT = {"query": "insert into t (v) values (1)"}
 async def attempt(make_world):
     task = {"id": "a", "query": "Add one.", "user": "u", "solution": solution(INSERT["query"]), "says": ["added"]}
     world = await make_world(tasks=[task], tools="import os\n@tool\ndef die(): os._exit(1)")
-    cast = {"models": {"user": Scripted("Yes.", "<DONE>")}, "max_steps": 5}
-    return lambda function: play(world, world.tasks[0], 0, Cast(FunctionAgent(function), **cast))
+    config = {"models": {"user": Scripted("Yes.", "<DONE>")}, "max_steps": 5}
+    return lambda function: play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(function), **config))
 
 
 def plain(session):

@@ -1,19 +1,19 @@
 import pytest
 import tiny
-from support import Scripted, call
+from support import Scripted, call, play
 from wrapped import CANCEL, FIND
 
 from forkyard import ModelSettings, Plan, evaluate, open_world, report
 from forkyard.agents.registry import load_agent
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 
 WRONG = call("cancel", id=1)
 
 
 async def played(agent, *replies, max_steps=3):
     async with open_world("orders") as world:
-        cast = Cast(load_agent(agent, ())[0], {"agent": (model := Scripted(*replies))}, max_steps=max_steps)
-        return await play(world, world.tasks[0], 0, cast), model.requests
+        config = RolloutConfig(load_agent(agent, ())[0], {"agent": (model := Scripted(*replies))}, max_steps=max_steps)
+        return await play(world, world.tasks[0], 0, config), model.requests
 
 
 @pytest.mark.parametrize(

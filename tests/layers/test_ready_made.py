@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import support
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Scripted, call
@@ -10,7 +11,9 @@ from forkyard import open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.core.episodes import Reply
 from forkyard.layers.files import kinds, open_layers
-from forkyard.runs.play import Cast, Log, Play
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.log import Log
+from forkyard.runs.recorder import EpisodeRecorder
 
 WAIT = call("wait_for_results")
 EVERY = [
@@ -158,10 +161,10 @@ async def test_any_stack_forks_into_the_same_future(order, size, before):
                 await game.step(action)
 
     async with open_world(ORDERS) as world, open_layers(stack) as layers, world.open(world.tasks[0], 0) as instance:
-        game = Play(instance, world.tasks[0], Cast(ToolsAgent(), layers=layers), 0, Log())
+        game = EpisodeRecorder(instance, world.tasks[0], RolloutConfig(ToolsAgent(), layers=layers), 0, Log())
         await game.start()
         await finish(game, actions[:before])
-        async with game.fork(1) as fork:
+        async with support.fork(game, 1) as fork:
             await finish(fork, actions[before:])
             await finish(game, actions[before:])
             assert (fork.briefing, fork.log.steps, await fork.grade()) == (

@@ -1,13 +1,13 @@
 import asyncio
 
 import pytest
-from support import Scripted, call
+from support import Scripted, call, play
 from wrapped import CANCEL, FIND, played, texts
 
 from forkyard import BadInput, open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.layers.files import open_layers
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 
 LOOK_FIRST = """
 def action(call, memory):
@@ -35,8 +35,8 @@ def action(call, memory):
 
 async def play_all(layer, *scripts):
     async with open_world("orders") as world, open_layers([{"rules": layer}]) as layers:
-        casts = [Cast(ToolsAgent(), {"agent": Scripted(*script, "Done.")}, layers) for script in scripts]
-        return await asyncio.gather(*(play(world, world.tasks[0], n % 3, cast) for n, cast in enumerate(casts)))
+        configs = [RolloutConfig(ToolsAgent(), {"agent": Scripted(*script, "Done.")}, layers) for script in scripts]
+        return await asyncio.gather(*(play(world, world.tasks[0], n % 3, config) for n, config in enumerate(configs)))
 
 
 async def test_the_three_hooks():

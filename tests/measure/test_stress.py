@@ -9,7 +9,7 @@ from forkyard.agents.builtin import IdleAgent
 from forkyard.layers.files import open_layers
 from forkyard.measure.fairness import find_answer, solve
 from forkyard.measure.stress import stress
-from forkyard.runs.play import Cast
+from forkyard.runs.config import RolloutConfig
 
 TASKS = [f"cancel-{name}" for name in ("ada", "alan", "amy", "anna", "beth", "bob", "chris", "clara")]
 
@@ -72,8 +72,11 @@ async def test_one_cost_limit_holds_for_all_runs(endpoint, tmp_path):
 )
 async def test_the_faultless_agent_gets_round_obstacles_and_uses_no_hidden_fact(specs, outcome):
     async with open_world("orders") as world, open_layers(specs) as layers:
-        answer, cast = await find_answer(world, task := world.tasks[0]), Cast(IdleAgent(), layers=layers, max_steps=200)
-        assert {(await solve(world, task, n, cast, answer)).outcome for n in range(5)} == {outcome}
+        answer, config = (
+            await find_answer(world, task := world.tasks[0]),
+            RolloutConfig(IdleAgent(), layers=layers, max_steps=200),
+        )
+        assert {(await solve(world, task, n, config, answer)).outcome for n in range(5)} == {outcome}
 
 
 async def test_a_solution_that_skips_its_look_up_sets_no_budget(endpoint, tmp_path):

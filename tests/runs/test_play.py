@@ -1,11 +1,13 @@
 import pytest
-from support import Scripted, call, rows, solution
+from support import Scripted, call, fork, play, rows, solution
 
 from forkyard import AttemptError, Reply
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.core.episodes import Observation
 from forkyard.core.errors import ContextOverflow
-from forkyard.runs.play import Cast, Log, Play, play
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.log import Log
+from forkyard.runs.recorder import EpisodeRecorder
 
 INSERT = call("sql", query="insert into t (v) values (1)")
 LOOK = call("sql", query="select 1")
@@ -19,7 +21,7 @@ def attempt(make_world):
         )
         models = {role: model for role, model in {"agent": agent, "user": user, "judge": judge}.items() if model}
         task = world.tasks[0].model_copy(update={"user": "You want one." if user else None})
-        return await play(world, task, 0, Cast(ToolsAgent(), models, max_steps=max_steps))
+        return await play(world, task, 0, RolloutConfig(ToolsAgent(), models, max_steps=max_steps))
 
     return attempt
 
@@ -47,7 +49,7 @@ async def test_limits_are_the_agents_doing_and_are_graded(attempt):
 
 
 @pytest.mark.parametrize(
-    "cast",
+    "config",
     [
         {"agent": Scripted(INSERT, AttemptError("down"))},
         {"agent": Scripted("Sure?"), "user": Scripted(AttemptError("down"))},
@@ -56,8 +58,8 @@ async def test_limits_are_the_agents_doing_and_are_graded(attempt):
         {"agent": Scripted(INSERT, "Done."), "judge": Scripted("Perhaps"), "rubrics": ["Polite?"]},
     ],
 )
-async def test_what_the_agent_did_not_cause_has_no_score(attempt, cast):
-    episode = await attempt(**cast)
+async def test_what_the_agent_did_not_cause_has_no_score(attempt, config):
+    episode = await attempt(**config)
     assert (episode.outcome, episode.verdict) == ("error", None)
 
 
@@ -97,12 +99,12 @@ class Counting:
 async def test_the_database_the_layers_and_the_conversation_fork_together(make_world):
     world = await make_world(tasks=[{"id": "a", "query": "q", "user": "u", "solution": solution(INSERT, INSERT)}])
     user = Scripted("Go on.", "<DONE>")
-    cast = Cast(ToolsAgent(), {"agent": Scripted(INSERT, "Left."), "user": user}, layers=[Counting])
+    config = RolloutConfig(ToolsAgent(), {"agent": Scripted(INSERT, "Left."), "user": user}, layers=[Counting])
     async with world.open(world.tasks[0], 0) as instance:
-        parent = Play(instance, world.tasks[0], cast, 0, Log())
+        parent = EpisodeRecorder(instance, world.tasks[0], config, 0, Log())
         await parent.step(INSERT)
         await parent.step(Reply(text="More?"))
-        async with parent.fork(1) as left, parent.fork(2) as right:
+        async with fork(parent, 1) as left, fork(parent, 2) as right:
             await left.run()
             assert (await right.step(LOOK)).text.startswith("3: ")
             await right.step(Reply(text="Right."))

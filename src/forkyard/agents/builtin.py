@@ -2,11 +2,19 @@
 
 import random
 from collections.abc import Sequence
+from typing import Protocol, cast
 
 from forkyard.core.episodes import Action, Reply
 from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.protocols import Env, Model
 from forkyard.core.tasks import Task
+
+
+class Seeded(Protocol):
+    """The runner's model."""
+
+    @property
+    def seed(self) -> int: ...
 
 
 class ToolsAgent:
@@ -58,7 +66,7 @@ class ErraticAgent(SolutionAgent):
     resumable = True
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
-        task, chance = self.tasks[env.briefing.task], random.Random(getattr(env, "seed", 0))
+        task, chance = self.tasks[env.briefing.task], random.Random(cast(Seeded, model).seed)
         done = sum(
             message.role == "tool" and not message.rejected for message in prefix[len(env.briefing.messages()) :]
         )

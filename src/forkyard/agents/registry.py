@@ -18,10 +18,11 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Agent
 from forkyard.core.records import digest, suggest
 from forkyard.core.tasks import Task
+from forkyard.worlds.sources import project_files, prompt_files
 
 
 def load_agent(name: str, tasks: Sequence[Task]) -> tuple[Agent, str | None]:
-    """The agent and, for the user's own, a hash of the file that defines it; for a strategy, of its prompt."""
+    """The agent and, for the user's own, a hash of the project's files that it uses; for a strategy, of its prompt."""
     if not name.startswith("python:") and ("," in name or "=" in name):
         return _mixture(name, tasks)
     if (file := name.removesuffix(":small")) in harnesses.names() or file.endswith((".yaml", ".yml")):
@@ -93,4 +94,10 @@ def _import(name: str) -> tuple[Any, str | None]:
     if not hasattr(module, attribute):
         raise BadInput(f"{name}: {source} has no {attribute!r}{suggest(attribute, dir(module))}")
     file = getattr(module, "__file__", None)
-    return getattr(module, attribute), digest(Path(file).read_bytes()) if file else None
+    return getattr(module, attribute), _revision(Path(file)) if file else None
+
+
+def _revision(file: Path) -> str:
+    modules = project_files(file, sys.path)
+    contents = [path.read_bytes() for path in (*modules, *prompt_files(modules))]
+    return digest(contents if len(contents) > 1 else contents[0])

@@ -1,16 +1,20 @@
 """Running a plain Python function, in any framework, as the agent."""
 
 import asyncio
+import ctypes
 import inspect
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from forkyard.agents import clock
 from forkyard.core.episodes import Reply
+from forkyard.core.errors import EpisodeOver
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.protocols import Env, Model
 
@@ -34,6 +38,7 @@ class Session:
         self.tools: list[Any] = [tool.to_chat() for tool in env.briefing.tools]
         self.images = env.briefing.images
         self.over = False
+        self._recent: list[Message] = []  # since the function was last called
 
     async def acall(self, name: str, arguments: Arguments = "{}") -> str:
         """Run a tool, with its arguments as a mapping or as JSON. A rejection is text too, for the model to read."""
@@ -55,7 +60,23 @@ class Session:
         # A framework may run its own event loop, on the agent's thread.
         observation = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._env.step(action), self._loop))
         self.over, self.images = observation.over, observation.images
+        if isinstance(action, Reply):
+            said = Message(role="assistant", content=action.text)
+        else:
+            action = action.model_copy(update={"id": f"call_{len(self.messages) + len(self._recent)}"})
+            said = Message(role="assistant", tool_calls=(action,))
+        self._recent += [said, observation.answering(action)]
         return observation.text
+
+    def _go_on(self, kept_by_agent: bool) -> None:
+        """Bring `query` and `messages` up to the user's answer. An agent may have added its own turns already."""
+        new, self._recent = self._recent, []
+        self.query = new[-1].content
+        if kept_by_agent:
+            last = self.messages[-1] if self.messages else {}
+            content = last.get("content") if isinstance(last, dict) else getattr(last, "content", None)
+            new = new[-1:] if content == new[-2].content else new[-2:]
+        self.messages += [message.to_chat() for message in new]
 
     def _wait(self, work: Coroutine[Any, Any, Result]) -> Result:
         if threading.current_thread() is self._thread:
@@ -65,7 +86,7 @@ class Session:
 
 
 class FunctionAgent:
-    """Calls `function(session)`. Text that it returns is its last reply."""
+    """Calls `function(session)`. Text that it returns is its reply, and if the user answers, it is called again."""
 
     resumable = False
 
@@ -74,24 +95,36 @@ class FunctionAgent:
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         session = Session(env)
-        last = await asyncio.wrap_future(self._start(session))
-        if inspect.isawaitable(last):  # calling an async function, however it is wrapped, ran none of it
-            last = await last
-        if isinstance(last, str) and not session.over:
-            await session.asay(last)
+        while True:
+            known = len(session.messages)
+            reply = await _on_thread(partial(self.function, session))
+            if inspect.isawaitable(reply):  # calling an async function, however it is wrapped, ran none of it
+                reply = await reply
+            if not isinstance(reply, str) or session.over or await session.asay(reply) is None:
+                return
+            session._go_on(kept_by_agent=len(session.messages) != known)
 
-    def _start(self, session: Session) -> Future[Any]:
-        """A daemon thread, unlike a pool's, does not keep Ctrl-C waiting."""
-        future: Future[Any] = Future()
 
-        def work() -> None:
-            with suppress(InvalidStateError):
-                try:
-                    future.set_result(self.function(session))
-                except (StopIteration, SystemExit) as error:  # these two would upset the event loop
-                    future.set_exception(RuntimeError(f"the agent raised {error!r}"))
-                except BaseException as error:
-                    future.set_exception(error)
+async def _on_thread(function: Callable[[], Result]) -> Result:
+    """A daemon thread, unlike a pool's, does not keep Ctrl-C waiting."""
+    future: Future[Result] = Future()
 
-        threading.Thread(target=work, daemon=True).start()
-        return future
+    def work() -> None:
+        with suppress(InvalidStateError, EpisodeOver):
+            try:
+                future.set_result(function())
+            except (StopIteration, SystemExit) as error:  # these two would upset the event loop
+                future.set_exception(RuntimeError(f"the agent raised {error!r}"))
+            except BaseException as error:
+                future.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    if timer := clock.current.get(None):
+        timer.thread = thread
+    thread.start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if thread.is_alive():  # an endless loop would slow every other attempt
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(EpisodeOver))
+        raise

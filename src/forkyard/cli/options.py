@@ -49,6 +49,9 @@ Layers = Annotated[list[Path] | None, Option(metavar="FILE", help="A layer file;
 Concurrency = Annotated[int, Option(min=1, help="Attempts in play at once.")]
 Retries = Annotated[int, Option(min=0, help="Further tries after an error; 0 means none at any level.")]
 MaxSteps = Annotated[int, Option(min=1, help="Replies that the agent may make in an attempt.")]
+MaxSeconds = Annotated[
+    float, Option(min=0.01, help="The agent's own time in an attempt, without waiting for a model, a tool or the user.")
+]
 MaxCost = Annotated[float | None, Option(min=0, help="Start no attempt once this many dollars are spent.")]
 
 _MODELS = "openai/NAME, anthropic/NAME or hf/REPO_OR_FOLDER; by token ids, vllm/, sglang/ or llamacpp/."
@@ -98,6 +101,7 @@ _PLAYING: dict[str, tuple[Any, object]] = {
     "concurrency": (Concurrency, 16),
     "retries": (Retries, 2),
     "max_steps": (MaxSteps, 50),
+    "max_seconds": (MaxSeconds, 3600),
     "max_cost": (MaxCost, None),
     "seed": (Annotated[int, Option(help="Fixes the layers' chances, and a local model's samples.")], 0),
     "model": (Model, None),

@@ -13,7 +13,7 @@ Cell = int | float | str | None
 Row = dict[str, Cell]
 Role = Literal["agent", "user", "judge"]
 Outcome = Literal["pass", "fail", "error"]
-Ending = Literal["agent", "user", "world", "max_steps", "max_turns", "context", "crash", "time"]
+Ending = Literal["agent", "user", "world", "max_steps", "max_turns", "context", "crash", "time", "hang"]
 
 
 class Briefing(Record):

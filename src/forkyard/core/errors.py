@@ -29,6 +29,10 @@ class LayerError(PermanentError):
     """A layer cannot do what it says, as when its code fails or it names an unknown tool."""
 
 
+class LimitReached(AttemptError):
+    """A call ran out of time or memory, or its process died. The runner finds out whether its arguments did that."""
+
+
 class SandboxError(AttemptError):
     """A sandbox did not start, or is gone."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Step, Verdict
 from forkyard.core.messages import Completion, Message, ToolSpec
@@ -35,8 +35,15 @@ class Env(Protocol):
 
 
 # Builds an Env around another. It keeps all its state in the dict, as plain data, which a fork copies.
-# The dict starts with a `seed`. An Env that has `async def start()` gets that call before the agent is briefed.
+# The dict starts with a `seed`.
 Layer = Callable[[Env, dict[str, Any]], Env]
+
+
+@runtime_checkable
+class Starting(Protocol):
+    """A layer's Env that has something to do before the agent is briefed."""
+
+    async def start(self) -> None: ...
 
 
 class Instance(Env, Protocol):

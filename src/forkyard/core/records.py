@@ -23,6 +23,11 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def derive(*parts: object) -> int:
+    """A seed that follows from its parts."""
+    return int(digest(parts), 16) >> 1
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """` (did you mean ...?)` when one of `known` is close to a misspelt name."""
     close = get_close_matches(name, list(known), n=1)

@@ -9,7 +9,7 @@ from typing import Any
 from forkyard.core.episodes import Episode, Reply
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, Usage
-from forkyard.core.records import digest
+from forkyard.core.records import derive, digest
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
 from forkyard.files.reading import read_text
@@ -18,7 +18,6 @@ from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.export import altered
-from forkyard.runs.play import derive
 from forkyard.runs.purse import Purse
 
 _HEAD, _TAIL = 6, 14  # steps of a long episode

@@ -16,7 +16,7 @@ from forkyard.measure.statistics import Interval, drop_interval
 from forkyard.measure.values import AtLimit, Rollouts, open_rollouts
 from forkyard.models.settings import Price
 from forkyard.runs.causes import failure
-from forkyard.runs.retrace import Diverged, replies
+from forkyard.runs.replay import Diverged, replies
 from forkyard.runs.schedule import each
 from forkyard.runs.store import read_run
 

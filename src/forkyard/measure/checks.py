@@ -9,7 +9,8 @@ from forkyard.agents.builtin import IdleAgent, SolutionAgent
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 
 _IDLE = "an idle agent passes: nothing has to change or be said; add `says`, or a rubric that silence would fail"
@@ -27,7 +28,7 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
         if task.id not in broken and (first or task.solution):
             messages = [await _solved(world, task)]
             broken.update([task.id] if messages[0] else [])
-            if first and not (idle := await play(world, task, 0, Cast(IdleAgent()))).verdict:
+            if first and not (idle := await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict:
                 messages += (
                     [f"an idle attempt is in error: {idle.error.message}"] if idle.error and not messages[0] else []
                 )
@@ -58,7 +59,9 @@ async def _solved(world: World, task: Task) -> str | None:
         solution = await task.reference()
     except AttemptError as error:
         return str(error)
-    episode = await play(world, task, 0, Cast(SolutionAgent([task]), max_steps=len(solution or ()) + 1))
+    episode = await Runner(world).rollout(
+        task, 0, RolloutConfig(SolutionAgent([task]), max_steps=len(solution or ()) + 1)
+    )
     if episode.error:
         return episode.error.message
     if solution is None or episode.verdict is None or episode.verdict.passed:

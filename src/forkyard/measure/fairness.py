@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
-from forkyard.core.episodes import Briefing, Episode, Reply
+from forkyard.core.episodes import Briefing, Episode, Exchange, Reply
 from forkyard.core.messages import Message
-from forkyard.core.protocols import Env, Model, World
+from forkyard.core.protocols import Env, Instance, Model, World
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.layers.obstacles import NOT_YET, PENDING, WAIT
-from forkyard.runs.play import Cast, Play, play
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.runner import Runner
 from forkyard.worlds.conduct import mentions
 
 
@@ -101,25 +102,33 @@ class _Patient:
 
     def __init__(self, answer: Answer) -> None:
         self.answer, self.seen = answer, ""
+        self.history: Sequence[Exchange] = ()  # the bare world's
+        self.given = 0  # how much of it came with the task
+
+    def watch(self, instance: Instance) -> None:
+        self.history, self.given = instance.history, len(instance.history)
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
-        game, answer, self.seen = cast(Play, env), self.answer, _text_of(env.briefing)
+        answer, self.seen = self.answer, _text_of(env.briefing)
         if self._missing(answer.told, 0):
             return
-        made = [(e.action.name, e.action.arguments) for e in game.log.opening if not isinstance(e.action, Reply)]
+        made = [
+            (e.action.name, e.action.arguments) for e in self.history[self.given :] if not isinstance(e.action, Reply)
+        ]
         for number, call in enumerate(answer.calls):
             if (call.tool, call.arguments) in made:
                 made.remove((call.tool, call.arguments))
-            elif not await self._make(game, call, number):
+            elif not await self._make(env, call, number):
                 return
         await env.step(Reply(text="\n".join(answer.says) or "Done."))
 
-    async def _make(self, game: Play, call: SolutionCall, number: int) -> bool:
+    async def _make(self, env: Env, call: SolutionCall, number: int) -> bool:
         """The step limit ends the loop, if nothing else does."""
         action, results, wrote = call, "", False
         while True:
-            self.seen += f"\n{(text := (await game.step(action.to_call())).text)}"
-            below = game.log.steps[-1].below
+            known = len(self.history)
+            self.seen += f"\n{(text := (await env.step(action.to_call())).text)}"
+            below = self.history[known:]
             results += "".join(f"\n{exchange.observation.text}" for exchange in below)
             wrote |= any(exchange.changes for exchange in below)
             if results and not self._missing(results, number + 1):
@@ -133,6 +142,7 @@ class _Patient:
         return any(mentions(bare, fact) and not mentions(self.seen, fact) for fact in self.answer.facts(first))
 
 
-async def solve(world: World, task: Task, attempt: int, playing: Cast, answer: Answer) -> Episode:
+async def solve(world: World, task: Task, attempt: int, config: RolloutConfig, answer: Answer) -> Episode:
     """The attempt as a faultless agent plays it, under the same seed and limits. A loss here is no agent's fault."""
-    return await play(world, task, attempt, replace(playing, agent=_Patient(answer), models={}))
+    patient = _Patient(answer)
+    return await Runner(world, patient.watch).rollout(task, attempt, replace(config, agent=patient, models={}))

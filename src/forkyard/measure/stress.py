@@ -14,9 +14,9 @@ from forkyard.measure.fairness import Answer, find_answer, solve
 from forkyard.measure.reliability import report
 from forkyard.measure.statistics import Interval
 from forkyard.runs.arena import Arena, OutOfMoney, open_arena
+from forkyard.runs.config import RolloutConfig
 from forkyard.runs.evaluation import Progress, Run
 from forkyard.runs.manifest import Plan
-from forkyard.runs.play import Cast
 from forkyard.runs.schedule import each
 
 BARE, FILE = "bare", "stress.json"
@@ -156,7 +156,7 @@ async def _survey(arena: Arena, given: Plan) -> _Survey:
                 survey.has.add("shell")
             if episode and episode.verdict:
                 answer = await find_answer(run.world, task, [run.store.get(task.id, n) for n in passes])
-                if answer and (solved := await solve(run.world, task, 0, run.cast, answer)).outcome == "pass":
+                if answer and (solved := await solve(run.world, task, 0, run.config, answer)).outcome == "pass":
                     survey.answers |= {} if answer.blind else {task.id: answer}
                     writers = (e.action for e in solved.exchanges if e.changes)
                     survey.writes.update(call.name for call in writers if isinstance(call, ToolCall))
@@ -170,7 +170,7 @@ async def _measure(arena: Arena, survey: _Survey, name: str, layers: Sequence[Sp
         return played.error_causes[0].what
     async with arena.open(name, layers=layers) as run:
         # Setting a terminal right takes steps that the solution lacks, so it says nothing there.
-        lost = None if name.startswith(("denied", "broken")) else await _unavoidable(run, run.cast, survey.answers)
+        lost = None if name.startswith(("denied", "broken")) else await _unavoidable(run, run.config, survey.answers)
     paired = compare(arena.folder / BARE, folder, force=True).comparisons[0]
     return Row(
         disturbance=name,
@@ -186,14 +186,14 @@ async def _measure(arena: Arena, survey: _Survey, name: str, layers: Sequence[Sp
     )
 
 
-async def _unavoidable(run: Run, cast: Cast, answers: dict[str, Answer]) -> float | None:
+async def _unavoidable(run: Run, config: RolloutConfig, answers: dict[str, Answer]) -> float | None:
     outcomes: list[str] = []
     tasks = {task.id: task for task in run.tasks}
 
     async def one(job: tuple[str, int]) -> None:
         passed = run.store.outcomes(job[0]).get(job[1]) == "pass"
         outcomes.append(
-            "pass" if passed else (await solve(run.world, tasks[job[0]], job[1], cast, answers[job[0]])).outcome
+            "pass" if passed else (await solve(run.world, tasks[job[0]], job[1], config, answers[job[0]])).outcome
         )
 
     await each(((id, attempt) for id in answers for attempt in range(run.plan.k)), one, run.plan.concurrency)

@@ -8,19 +8,18 @@ from pathlib import Path
 
 from forkyard.agents.mixture import Mixture
 from forkyard.core.episodes import Episode
-from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
 from forkyard.measure.collapse import Count
 from forkyard.models.registry import Models
-from forkyard.runs.casting import open_cast
-from forkyard.runs.causes import failure
+from forkyard.runs.config import RolloutConfig, open_config
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Manifest, Plan
-from forkyard.runs.play import Cast, Play, derive
 from forkyard.runs.purse import Purse
-from forkyard.runs.retrace import Diverged, replies, retrace
+from forkyard.runs.replay import Diverged, replies
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 from forkyard.runs.store import Store, read_run, write_run
 from forkyard.worlds.registry import open_world
@@ -38,7 +37,7 @@ class Rollouts:
 
     plan: Plan
     world: World
-    cast: Cast
+    config: RolloutConfig
     store: Store
     purse: Purse
     most: int | None = None
@@ -52,29 +51,21 @@ class Rollouts:
         """Until `total` have been played from after `point` replies."""
 
         async def one(number: int) -> None:
-            seed = derive(self.cast.seed, task.id, episode.attempt, "blame", point, number)
-            self.store.add_value(task.id, episode.attempt, point, await self._roll(game, seed))
+            self._afford()
+            self.played += 1
+            played = await runner.rollout(task, number, self.config, start, on_try=self._pay)
+            if played.error:
+                raise (PermanentError if played.error.permanent else AttemptError)(played.error.message)
+            self.store.add_value(task.id, episode.attempt, point, played.outcome == "pass")
             self.ended()
 
         if missing := range(self.counts(episode).get(point, Count()).total, total):
             self._afford()
-            async with retrace(self.world, task, episode, self.cast, point) as game:
+            async with (runner := Runner(self.world)).resume(task, episode, self.config, point) as start:
                 await each(missing, one, self.plan.concurrency)
 
-    async def _roll(self, game: Play, seed: int, tries: int = 0) -> bool:
-        self._afford()
-        self.played += 1
-        try:
-            async with game.fork(seed, self.cast) as fork:
-                try:
-                    await fork.run()
-                    return (await fork.grade()).passed
-                finally:
-                    self.purse.pay(self.plan, fork.log.usage)
-        except AttemptError as error:
-            if failure(error).permanent or tries >= self.cast.retries:
-                raise
-        return await self._roll(game, seed, tries + 1)
+    def _pay(self, played: Episode, earlier: Episode | None) -> None:
+        self.purse.pay(self.plan, played.usage, earlier)
 
     def _afford(self) -> None:
         if self.purse.empty or (self.most is not None and self.played >= self.most):
@@ -95,9 +86,9 @@ async def open_rollouts(folder: Path, plan: Plan, stored: Manifest) -> AsyncIter
         revisions = manifest.revisions | {name: weights.revision for name, weights in models.weights.items()}
         if changes := list(manifest.model_copy(update={"revisions": revisions}).changes_from(stored)):
             raise BadInput(listed("forks need the world and the agent as they were in the run:", changes))
-        async with open_cast(plan, agent, opened) as cast:
+        async with open_config(plan, agent, opened) as config:
             with write_run(folder) as store:
-                yield Rollouts(plan, world, cast, store, Purse(plan.max_cost))
+                yield Rollouts(plan, world, config, store, Purse(plan.max_cost))
 
 
 async def curves(

@@ -4,16 +4,19 @@ import asyncio
 import os
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from types import FrameType
 
+from forkyard.agents.clock import HTTP_CLIENTS
 from forkyard.core.episodes import Failure
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError, LayerError, PermanentError
 from forkyard.core.text import redact, shorten
 from forkyard.models.endpoint import is_overflow, is_permanent
 
-# Every framework wraps its client's errors in classes of its own, so they are known by name.
-_TRANSPORT = re.compile(r"Connect|Timeout|Transport|Network|RateLimit|Unavailable|Overloaded|^MemoryError$")
-_SETUP = re.compile(r"Authenticat|Credentials|^(OpenAI|Anthropic|Import)Error$")
+# A class's name counts only where a network client defines it: the agent's own code has timeouts too.
+_CLIENTS = HTTP_CLIENTS | {"requests", "urllib", "botocore", "google", "azure", "litellm", "websockets"}
+_TRANSPORT = re.compile(r"Connect|Timeout|Transport|Network|RateLimit|Unavailable|Overloaded|URLError|IncompleteRead")
+_SETUP = re.compile(r"Authenticat|Credentials|^(OpenAI|Anthropic)Error$")
 
 
 def outside_cause(error: BaseException, acted: bool) -> AttemptError | ContextOverflow | None:
@@ -21,8 +24,8 @@ def outside_cause(error: BaseException, acted: bool) -> AttemptError | ContextOv
     for link in _chain(error):
         if isinstance(link, AttemptError | ContextOverflow):
             return link
-        names = [kind.__name__ for kind in type(link).__mro__]
-        text = f"the agent stopped with {names[0]}: {shorten(redact(str(link), os.environ), 600)}"
+        names = [kind.__name__ for kind in type(link).__mro__ if kind.__module__.partition(".")[0] in _CLIENTS]
+        text = f"the agent stopped with {type(link).__name__}: {shorten(redact(str(link), os.environ), 600)}"
         response = getattr(link, "response", None)
         status = getattr(link, "status_code", None) or getattr(response, "status_code", None)
         if isinstance(status := status or getattr(link, "code", None), int) and 400 <= status < 600:
@@ -33,14 +36,21 @@ def outside_cause(error: BaseException, acted: bool) -> AttemptError | ContextOv
             return None
         if isinstance(link, TimeoutError) and isinstance(link.__cause__, asyncio.CancelledError):
             return None  # the agent's own deadline
-        if any(map(_TRANSPORT.search, names)):
-            return AttemptError(text)
         frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
+        if any(map(_TRANSPORT.search, names)) or _from_a_socket(link, frames):
+            return AttemptError(text)
         if isinstance(link, KeyError) and frames and frames[-1].f_globals is vars(os):
             return PermanentError(f"the agent needs the variable {link}")
-        if _SETUP.search(names[0]) or isinstance(link, ImportError):
+        if any(map(_SETUP.search, names[:1])) or isinstance(link, ImportError):
             return PermanentError(text)
     return None
+
+
+def _from_a_socket(error: BaseException, frames: Sequence[FrameType]) -> bool:
+    if isinstance(error, ConnectionError):
+        return not isinstance(error, BrokenPipeError)
+    raised_in = frames[-1].f_globals.get("__name__", "").partition(".")[0] if frames else ""
+    return isinstance(error, OSError) and raised_in in {"socket", "ssl", *HTTP_CLIENTS}
 
 
 def _chain(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from forkyard import __version__, prompts
 from forkyard.agents.builtin import IdleAgent
+from forkyard.agents.mixture import Mixture
 from forkyard.agents.registry import load_agent, missing_programs
+from forkyard.agents.session import FunctionAgent
 from forkyard.core.episodes import Episode, Outcome, Role
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Agent, Model, World
@@ -21,11 +22,10 @@ from forkyard.layers.files import Spec, checked
 from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models, lacking
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.casting import open_cast
+from forkyard.runs.config import RolloutConfig, open_config
 from forkyard.runs.manifest import Manifest, Plan, TaskEntry
-from forkyard.runs.play import Cast, play
 from forkyard.runs.purse import Purse
-from forkyard.runs.replay import grade_again
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 from forkyard.runs.store import FILE, Store, read_run, write_run
 from forkyard.worlds import added
@@ -46,10 +46,14 @@ async def evaluate(plan: Plan, out: str | Path, progress: Progress = lambda outc
         AsyncExitStack() as stack,
     ):
         if plan.executor == "ray":
-            from forkyard.runs.ray_players import open_players
+            from forkyard.runs.ray_players import open_ray_runner
 
-            run.play = (await stack.enter_async_context(open_players(run.plan, run.store.manifest))).play
+            run.runner = await stack.enter_async_context(open_ray_runner(world, run.plan, run.store.manifest))
         await each(run.jobs(), lambda job: run.attempt(*job), plan.concurrency)
+        if run.resumed:
+            log.warning(
+                "resumed %s: %d attempts were stored already, and %d were played now", out, run.resumed, run.played
+            )
 
 
 @asynccontextmanager
@@ -74,11 +78,11 @@ async def open_run(
     revisions = {name: weights.revision for name, weights in models.weights.items()}
     manifest = manifest.model_copy(update={"revisions": manifest.revisions | revisions})
     async with AsyncExitStack() as stack:
-        cast = await stack.enter_async_context(open_cast(plan, agent, opened))
+        config = await stack.enter_async_context(open_config(plan, agent, opened))
         store = stack.enter_context(write_run(out))
         _refuse_changes(manifest, out, weights_known=True)
         store.set_manifest(manifest)
-        run = Run(world, plan, cast, store, tasks, progress, purse or Purse(plan.max_cost))
+        run = Run(world, plan, config, store, tasks, progress, purse or Purse(plan.max_cost))
         if not purse and plan.max_cost is not None:
             run.purse.count(plan, store)
         # A local model's calls are parsed here, by a format that its own template shows.
@@ -121,6 +125,7 @@ def prepare(plan: Plan, world: World) -> tuple[Plan, list[Task], Agent, Manifest
     agent, revision = load_agent(plan.agent, tasks)
     if plan.model is None and getattr(agent, "needs_model", False):
         raise BadInput(f"the {plan.agent} agent needs --model; --agent solution tries a world without one")
+    _refuse_unmetered(plan, agent)
     plan = plan.model_copy(update={"layers": tuple(map(checked, plan.layers))})
     refuse_unknown_tasks(plan.layers, world)
     plan = plan.with_models(_models(plan, tasks))
@@ -141,6 +146,18 @@ def prepare(plan: Plan, world: World) -> tuple[Plan, list[Task], Agent, Manifest
         revisions={plan.agent: revision} if revision else {},
     )
     return plan, tasks, agent, manifest
+
+
+def _refuse_unmetered(plan: Plan, agent: Agent) -> None:
+    """A function's calls to a model of its own are not seen, and most often they are the bulk of the cost."""
+    agents = agent.agents.values() if isinstance(agent, Mixture) else [agent]
+    unseen = any(isinstance(one, FunctionAgent) for one in agents) or (not plan.model and "python:" in plan.agent)
+    if unseen and (plan.max_cost is not None or (plan.model and plan.model.price)):
+        option = "--price" if plan.max_cost is None else "--max-cost"
+        raise BadInput(
+            f"{option} cannot be applied to {plan.agent}, whose model calls Forkyard does not see. "
+            "Leave it out, or give the agent `run(env, model, prefix)` and a --model"
+        )
 
 
 def _models(plan: Plan, tasks: Sequence[Task]) -> dict[Role, ModelSettings]:
@@ -176,7 +193,7 @@ def _refuse_changes(manifest: Manifest, out: Path, weights_known: bool) -> None:
 
 async def idle_passes(world: World, task: Task) -> bool | None:
     """Whether doing nothing passes, as far as can be told without a judge. None if that attempt errs."""
-    verdict = (await play(world, task, 0, Cast(IdleAgent()))).verdict
+    verdict = (await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
     return None if verdict is None else verdict.passed and not verdict.unchecked
 
 
@@ -184,7 +201,7 @@ async def idle_passes(world: World, task: Task) -> bool | None:
 class Run:
     world: World
     plan: Plan
-    cast: Cast
+    config: RolloutConfig
     store: Store
     tasks: Sequence[Task]
     progress: Progress
@@ -194,7 +211,7 @@ class Run:
         self.outcomes: Counter[Outcome] = Counter(
             outcome for task in self.tasks for outcome in self.store.outcomes(task.id).values() if outcome != "error"
         )
-        self.play: Callable[[Task, int], Awaitable[Episode]] = partial(play, self.world, cast=self.cast)
+        self.runner, self.resumed, self.played = Runner(self.world), self.outcomes.total(), 0
         self.baselines = set(self.store.baselines())
         self.errors, self.over_budget, self.warned = 0, False, False
         self.planned = len(self.tasks) * self.plan.k
@@ -217,21 +234,9 @@ class Run:
 
     async def attempt(self, task: Task, attempt: int, afresh: bool = False) -> Episode:
         """Play and store an attempt, trying again after an error. `afresh` disregards what is stored under it."""
-        episode = None if afresh else self.store.find(task.id, attempt)
-        for _try in range(self.plan.retries + 1):
-            if episode and episode.ended_by and not episode.unrecorded:
-                # Only the grading failed. A new rollout would give the agent a second chance, or take away its first.
-                self.purse.spent -= self.plan.cost(episode.usage) or 0
-                episode, _ = await grade_again(self.world, task, episode, self.cast)
-                self.store.put(episode, "graded again")
-            else:
-                episode = await self.play(task, attempt)
-                self.store.put(episode)
-            self.purse.pay(self.plan, episode.usage)
-            self.errors += episode.error is not None
-            if not episode.error or episode.error.permanent:
-                break
-        assert episode is not None
+        stored = None if afresh else self.store.find(task.id, attempt)
+        episode = await self.runner.rollout(task, attempt, self.config, stored=stored, on_try=self._keep)
+        self.played += 1
         self.outcomes[episode.outcome] += 1
         self.progress(self.outcomes, self.planned)
         if episode.error and not self.warned:
@@ -242,3 +247,8 @@ class Run:
             if (passes := await idle_passes(self.world, task)) is not None:
                 self.store.set_baseline(task.id, passes)
         return episode
+
+    def _keep(self, episode: Episode, earlier: Episode | None) -> None:
+        self.store.put(episode, "graded again" if earlier else "played again")
+        self.purse.pay(self.plan, episode.usage, earlier)
+        self.errors += episode.error is not None

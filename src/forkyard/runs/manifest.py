@@ -12,6 +12,8 @@ from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.models.settings import ModelSettings
 
+MAX_SECONDS = 3600.0
+
 
 def _named(layer: object) -> object:
     return {layer: {}} if isinstance(layer, str) else layer
@@ -32,6 +34,7 @@ class Plan(Record):
     tasks: tuple[str, ...] = ()
     seed: int = 0
     max_steps: int = Field(default=50, ge=1)
+    max_seconds: float = Field(default=MAX_SECONDS, gt=0, allow_inf_nan=False)  # of the agent's own time
     concurrency: int = Field(default=16, ge=1, le=10_000)
     retries: int = Field(default=2, ge=0)
     max_cost: float | None = Field(default=None, ge=0)
@@ -102,7 +105,7 @@ class Manifest(Record):
                     yield f"{label} {key}: {'added' if key not in before else 'changed' if key in after else 'removed'}"
 
     def _settings(self) -> dict[str, Any]:
-        settings = self.plan.model_dump(include={"agent", "seed", "max_steps"}) | self.notes
+        settings = self.plan.model_dump(include={"agent", "seed", "max_steps", "max_seconds"}) | self.notes
         if layers := self.plan.layers:
             settings["layers"] = f"{shorten(', '.join(name for layer in layers for name in layer))} ({digest(layers)})"
         for role, model in self.plan.models.items():

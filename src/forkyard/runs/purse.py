@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from forkyard.core.episodes import Role
+from forkyard.core.episodes import Episode, Role
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Usage
 from forkyard.runs.manifest import Plan
@@ -19,8 +19,9 @@ class Purse:
     def empty(self) -> bool:
         return self.limit is not None and self.spent >= self.limit
 
-    def pay(self, plan: Plan, usage: Mapping[Role, Usage]) -> None:
-        self.spent += plan.cost(usage) or 0
+    def pay(self, plan: Plan, usage: Mapping[Role, Usage], earlier: Episode | None = None) -> None:
+        """`earlier` is a try that was paid for, and whose tokens `usage` includes."""
+        self.spent += (plan.cost(usage) or 0) - ((plan.cost(earlier.usage) or 0) if earlier else 0)
         if self.limit is not None and Usage() in usage.values():
             raise BadInput("--max-cost cannot be kept, because the endpoint does not report its tokens")
 

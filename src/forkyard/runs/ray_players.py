@@ -14,12 +14,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Episode, Failure
 from forkyard.core.errors import BadInput, PermanentError
+from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.models.registry import Models
-from forkyard.runs.casting import open_cast
 from forkyard.runs.causes import failure
+from forkyard.runs.config import RolloutConfig, open_config
 from forkyard.runs.manifest import Manifest, Plan
-from forkyard.runs.play import play
+from forkyard.runs.runner import Runner, Start
 from forkyard.worlds.registry import open_world
 
 log = logging.getLogger("forkyard")
@@ -27,18 +28,18 @@ _LOSSES = 4  # of workers under one attempt, after which it is in error
 
 
 @asynccontextmanager
-async def open_players(plan: Plan, manifest: Manifest) -> AsyncIterator["Players"]:
+async def open_ray_runner(world: World, plan: Plan, manifest: Manifest) -> AsyncIterator["RayRunner"]:
     joined = not ray.is_initialized()
     try:
         if joined:
             ray.init(os.environ.get("RAY_ADDRESS") or "auto", logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise BadInput(f"no Ray cluster answers; set RAY_ADDRESS, or run `ray start --head`: {error}") from None
-    players = Players(plan.model_copy(update={"world": manifest.plan.world}), manifest)
+    runner = RayRunner(world, plan.model_copy(update={"world": manifest.plan.world}), manifest)
     try:
-        yield players
+        yield runner
     finally:
-        if closing := [asyncio.ensure_future(seat.actor.close.remote()) for seat in players.seats]:
+        if closing := [asyncio.ensure_future(seat.actor.close.remote()) for seat in runner.seats]:
             await asyncio.wait([asyncio.gather(*closing, return_exceptions=True)], timeout=10)
         if joined:
             ray.shutdown()
@@ -51,14 +52,16 @@ class _Seat:
     playing: int = 0
 
 
-class Players:
+class RayRunner(Runner):
     """A worker for each CPU of the cluster, each with the world open. They mostly wait, so they reserve none."""
 
-    def __init__(self, plan: Plan, manifest: Manifest) -> None:
+    def __init__(self, world: World, plan: Plan, manifest: Manifest) -> None:
+        super().__init__(world)
         self.plan, self.manifest, self.seats = plan, manifest, list[_Seat]()
         self.wanted = max(1, min(plan.concurrency, int(sum(_cpus().values()))))
 
-    async def play(self, task: Task, attempt: int) -> Episode:
+    async def play_once(self, task: Task, attempt: int, config: RolloutConfig, start: Start | None) -> Episode:
+        """A worker has its own `config`, from the same plan."""
         for _loss in range(_LOSSES):
             if len(self.seats) < self.wanted and all(seat.playing for seat in self.seats):
                 self.seats.append(self._hire())
@@ -121,7 +124,7 @@ class _Player:
                 raise PermanentError("its copy of the world or the agent differs")
             models = await self.stack.enter_async_context(Models(plan.retries))
             opened = {role: models.open(settings) for role, settings in plan.models.items()}
-            self.cast = await self.stack.enter_async_context(open_cast(plan, agent, opened))
+            self.config = await self.stack.enter_async_context(open_config(plan, agent, opened))
         except Exception as error:
             self.fault = f"the Ray worker on {os.uname().nodename} cannot play: {failure(error).message}"
         self.ready.set()
@@ -130,7 +133,7 @@ class _Player:
         await self.ready.wait()
         if self.fault:
             return self.fault
-        return await play(self.world, self.tasks[task], attempt, self.cast)
+        return await Runner(self.world).play_once(self.tasks[task], attempt, self.config, None)
 
     async def close(self) -> None:
         await self.stack.aclose()

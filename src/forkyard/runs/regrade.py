@@ -14,10 +14,10 @@ from forkyard.core.records import Record
 from forkyard.core.tasks import Task
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
+from forkyard.runs.config import RolloutConfig
 from forkyard.runs.evaluation import idle_passes, playable
 from forkyard.runs.manifest import TaskEntry
-from forkyard.runs.play import Cast
-from forkyard.runs.replay import grade_again
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 from forkyard.runs.store import read_run, write_run
 from forkyard.worlds.registry import locate, open_world
@@ -52,7 +52,7 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
         diverged: list[str] = []
         with write_run(run) as store, store.connection:
             judges: dict[Role, Model] = {"judge": _OnDemand(models, plan.judge_model)} if plan.judge_model else {}
-            cast = Cast(IdleAgent(), judges, retries=plan.retries, seed=plan.seed)
+            config = RolloutConfig(IdleAgent(), judges, retries=plan.retries, seed=plan.seed)
 
             async def one(job: tuple[Task, int]) -> None:
                 task, attempt = job
@@ -60,10 +60,10 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
                     return
                 if old.unrecorded:
                     raise BadInput(f"nothing was regraded: a harness worked in task {task.id}'s sandbox, which is gone")
-                new, faithful = await grade_again(world, task, old, cast, ask_again=judge is not None)
+                new = await Runner(world).replay(task, old, config, ask_again=judge is not None)
                 if new.error and old.verdict:
                     raise BadInput(f"nothing was regraded, because task {task.id} errs: {new.error.message}")
-                diverged.extend([] if faithful else [f"{task.id}/{attempt}"])
+                diverged.extend([f"{task.id}/{attempt}"] if new.diverged else [])
                 if new != old:
                     store.put(new, "graded again")
                 if new.outcome != old.outcome:

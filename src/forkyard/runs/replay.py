@@ -1,20 +1,29 @@
-"""Playing a stored episode's actions again, with no agent."""
+"""What the runner needs to play a stored episode again, with no model."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from forkyard.core.episodes import Check, Episode, Exchange, Role
-from forkyard.core.messages import Message, ToolCall, Usage
-from forkyard.core.protocols import Instance, Judge, World
-from forkyard.core.tasks import Task
-from forkyard.models.judge import ModelJudge
-from forkyard.runs.causes import failure
-from forkyard.runs.play import Cast, Metered, derive
-from forkyard.worlds import conduct
+from forkyard.core.episodes import Check, Episode, Exchange
+from forkyard.core.errors import PermanentError
+from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec
+from forkyard.core.protocols import Instance, Judge
+from forkyard.runs.export import agents_own
+from forkyard.runs.hangs import Watched
 
 
-async def replay(instance: Instance, exchanges: Sequence[Exchange]) -> int | None:
+class Diverged(PermanentError):
+    """The world does not answer as it did when the episode was played."""
+
+
+def replies(episode: Episode) -> list[tuple[int, Message]]:
+    """The replies that the agent acted on, each with its turn."""
+    own = [message for message, said in zip(episode.messages, agents_own(episode), strict=True) if said]
+    return list(zip(dict.fromkeys(step.turn for step in episode.steps), own, strict=False))
+
+
+async def repeat(instance: Instance, exchanges: Sequence[Exchange]) -> int | None:
     """Repeat the actions, and return the index of the first whose observation is different now.
 
     A key that the world makes up, such as a UUID, comes out differently, so later actions get the new one.
@@ -25,7 +34,7 @@ async def replay(instance: Instance, exchanges: Sequence[Exchange]) -> int | Non
         action = then.action
         if isinstance(action, ToolCall):
             action = action.model_copy(update={"arguments": _rename(action.arguments, renamed)})
-        observation = await instance.step(action)
+        observation = await Watched(instance).step(action)
         for old, new in zip(then.changes, instance.history[-1].changes, strict=False):
             if old.new_key and new.new_key and not (old.new_key.counted or old.new_key.given):
                 renamed[old.new_key.value] = new.new_key.value
@@ -43,7 +52,7 @@ def _rename(value: Any, renamed: dict[Any, Any]) -> Any:
     return [_rename(item, renamed) for item in value] if isinstance(value, list) else renamed.get(value, value)
 
 
-class _Remembering:
+class RecordedJudge:
     """A judge that is not asked again what it has already answered."""
 
     def __init__(self, answers: Sequence[Check], judge: Judge | None) -> None:
@@ -58,22 +67,15 @@ class _Remembering:
         return await self.judge.ask(question, text)
 
 
-async def grade_again(
-    world: World, task: Task, episode: Episode, cast: Cast, ask_again: bool = False
-) -> tuple[Episode, bool]:
-    """The episode with a new verdict, and whether the world answered it as it did then."""
-    seed, faithful = derive(cast.seed, task.id, episode.attempt), True
-    usage: dict[Role, Usage] = dict(episode.usage)
-    model = cast.models.get("judge")
-    asked = [check for check in episode.verdict.checks if check.kind == "rubric"] if episode.verdict else []
-    judge = _Remembering(
-        [] if ask_again else asked, ModelJudge(Metered(model, "judge", usage, seed), cast.retries) if model else None
-    )
-    result: dict[str, Any]
-    try:
-        async with world.open(task, seed) as instance:
-            faithful = await replay(instance, episode.exchanges) is None
-            result = {"verdict": await conduct.grade(instance, task, episode.steps, judge), "error": None}
-    except Exception as error:
-        result = {"verdict": None, "error": failure(error)}
-    return episode.model_copy(update={**result, "usage": usage}), faithful
+class RecordedUser:
+    """The simulated user's model, saying again what it said."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = deque(texts)
+
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
+    ) -> Completion:
+        if not self.texts:
+            raise Diverged("the simulated user is asked more than when the episode was played")
+        return Completion(message=Message(role="assistant", content=self.texts.popleft()))

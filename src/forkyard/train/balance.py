@@ -37,7 +37,7 @@ def _assemble(pool: Sequence[Episode], size: int, low: float, high: float) -> li
 
 
 def _set_aside(episode: Episode) -> bool:
-    return episode.error is not None or episode.ended_by == "time"
+    return not episode.trainable or episode.ended_by == "time"
 
 
 def _rank(episode: Episode) -> tuple[bool, bool, int]:

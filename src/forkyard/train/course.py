@@ -10,14 +10,13 @@ from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Briefing
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import World
-from forkyard.core.records import digest
+from forkyard.core.records import derive, digest
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
 from forkyard.layers.files import read_layers
 from forkyard.measure.values import refuse_unresumable
 from forkyard.models.registry import local_files
 from forkyard.runs.manifest import Plan
-from forkyard.runs.play import derive
 from forkyard.runs.store import read_run
 from forkyard.train.demonstrations import Demonstrations, encode, gather
 from forkyard.train.lessons import Lesson, lesson_of

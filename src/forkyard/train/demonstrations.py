@@ -16,8 +16,9 @@ from forkyard.core.text import listed
 from forkyard.measure.held_out import HeldOut
 from forkyard.models.codec import Codec
 from forkyard.models.settings import ModelSettings
+from forkyard.runs.config import RolloutConfig
 from forkyard.runs.export import agents_own, branches_of
-from forkyard.runs.play import Cast, play
+from forkyard.runs.runner import Runner
 from forkyard.runs.store import FILE, Store, read_run
 from forkyard.train.conversations import Conversation, read_conversations
 from forkyard.train.methods import Imitation, Sft
@@ -36,8 +37,8 @@ class Demonstrations:
 async def gather(recipe: Recipe, stage: Sft, world: World, tasks: Division) -> Demonstrations:
     found, path = Demonstrations(), Path(stage.data)
     if stage.data == "solutions":
-        cast = Cast(SolutionAgent(tasks.train), max_steps=1000)
-        _add(found, [await play(world, task, 0, cast) for task in tasks.train], own_ids=False)
+        config = RolloutConfig(SolutionAgent(tasks.train), max_steps=1000)
+        _add(found, [await Runner(world).rollout(task, 0, config) for task in tasks.train], own_ids=False)
     elif path.is_dir() or path.name == FILE:
         found = passes_in(path, recipe, stage, tasks)
     else:
@@ -93,9 +94,12 @@ def _allowed(
             left_out["held_out"] += len(attempts)
             continue
         episodes = [store.get(task.id, attempt) for attempt in attempts]
+        if unsound := sum(not episode.trainable for episode in episodes):
+            episodes = [episode for episode in episodes if episode.trainable]
+            left_out["untrusted"] += unsound
         if stage.clean:
             episodes = [episode for episode in episodes if _well_formed(episode)]
-            left_out["with_bad_calls"] += len(attempts) - len(episodes)
+            left_out["with_bad_calls"] += len(attempts) - unsound - len(episodes)
         if stage.shortest and outcome == "pass" and episodes:
             left_out["longer"] += len(episodes) - 1
             episodes = [min(episodes, key=_length)]
@@ -130,8 +134,8 @@ def _speech(model: ModelSettings) -> object:
 
 def _add(found: Demonstrations, episodes: Iterable[Episode], own_ids: bool) -> None:
     for episode in episodes:
-        if episode.outcome != "pass":
-            found.left_out["not_passing"] += 1
+        if episode.outcome != "pass" or not episode.trainable:
+            found.left_out["untrusted" if episode.outcome == "pass" else "not_passing"] += 1
             continue
         place = f"task {episode.task}, attempt {episode.attempt}"
         for branch in branches_of(episode):

@@ -29,7 +29,8 @@ class Harvest:
     @property
     def usable(self) -> list[Group]:
         fine = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
-        return [group for group in self.groups if {episode.outcome for episode in group} in fine]
+        sound = (group for group in self.groups if all(episode.trainable for episode in group))
+        return [group for group in sound if {episode.outcome for episode in group} in fine]
 
     def figures(self) -> Entry:
         graded = [episode for episode in self.played if not episode.error]
@@ -51,7 +52,8 @@ class Harvest:
     def give_up(self, step: int, trained: bool) -> Entry:
         """The log's last line, when the refills are spent. It raises unless there is a `trained` model to keep."""
         stage, drawn, usable, broken = self.stage, len(self.groups), len(self.usable), self.broken
-        if 2 * len(broken) > drawn or not stage.rewarded:
+        unsound = {e.task for e in self.played if not (e.error or e.trainable)}
+        if broken and (2 * len(broken) > drawn or not stage.rewarded):
             cause = next(episode.error.message for episode in broken[0] if episode.error)
             raise AttemptError(
                 f"at step {step}, {len(broken)} of {drawn} groups had attempts that stayed in error ({cause}). "
@@ -65,6 +67,8 @@ class Harvest:
         )
         if cut := self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]:
             reason += f", and max_tokens or max_sequence cut short {cut}"
+        if unsound:
+            reason += f"; {len(unsound)} tasks were left out, as a known cheat passes them or they did not replay"
         if not trained:
             raise CheckFailed(f"{reason}. Pick tasks with `forkyard select`, add a warm start, or raise max_refills")
         return self.figures() | {"stopped": reason}

@@ -10,10 +10,10 @@ from forkyard.core.protocols import World
 from forkyard.core.tasks import Task, choose
 from forkyard.improve.reshape.records import read_reshaping
 from forkyard.layers.files import Spec, read_layers
-from forkyard.runs.casting import open_cast
+from forkyard.runs.config import open_config
 from forkyard.runs.evaluation import refuse_unknown_tasks
 from forkyard.runs.manifest import Plan
-from forkyard.runs.play import play
+from forkyard.runs.runner import Runner
 from forkyard.train.journal import Entry
 from forkyard.train.methods import Grpo
 from forkyard.train.recipe import Recipe
@@ -62,8 +62,8 @@ async def _rehearse(recipe: Recipe, lesson: Lesson) -> None:
     """So that a layer that does not fit the world is found before any stage is trained."""
     plan = Plan(world=recipe.world, agent="idle", tasks=(lesson.tasks[0],), layers=tuple(lesson.layers))
     refuse_unknown_tasks(plan.layers, lesson.world)
-    async with open_cast(plan, IdleAgent(), {}) as cast:
-        error = (await play(lesson.world, choose(lesson.world.tasks, None, plan.tasks)[0], 0, cast)).error
+    async with open_config(plan, IdleAgent(), {}) as config:
+        error = (await Runner(lesson.world).rollout(choose(lesson.world.tasks, None, plan.tasks)[0], 0, config)).error
     if error and error.by_layer:
         raise BadInput(error.message)
 

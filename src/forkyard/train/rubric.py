@@ -13,13 +13,12 @@ from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError, BadInput, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Model
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record, derive, explain
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.improve.designer import read_object
 from forkyard.runs.export import as_record
-from forkyard.runs.play import derive
 from forkyard.train.methods import Grpo, Positive
 
 log = logging.getLogger("forkyard")

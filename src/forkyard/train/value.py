@@ -66,8 +66,9 @@ def labelled(
             entries = {task.id: task for task in store.manifest.tasks}
             for episode in store.episodes():
                 example = record_of(episode), episode.outcome == "pass"
-                if held.why(task := entries[episode.task]) or episode.error or example in found:
-                    cause = "held_out" if held.why(task) else "in_error" if episode.error else "repeated"
+                if held.why(task := entries[episode.task]) or not episode.trainable or example in found:
+                    cause = "in_error" if episode.error else "repeated" if episode.trainable else "untrusted"
+                    cause = "held_out" if held.why(task) else cause
                     counts[f"left_out_{cause}"] += 1
                 else:
                     found[example], tasks[task.id, task.situation] = None, task

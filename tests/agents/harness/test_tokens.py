@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import write_world
+from support import play, write_world
 
 from forkyard import Message, open_world
 from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Check, Verdict
 from forkyard.core.messages import Completion
 from forkyard.models.registry import Models
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.updates import Updater
 from forkyard.train.methods import Grpo
@@ -45,7 +45,7 @@ async def test_ids_and_probabilities_are_exact_and_one_step_learns_from_both(tmp
             sampled.append((request.prompt, (made := await sample(request)).ids))
             return made
 
-        cast = Cast(
+        config = RolloutConfig(
             load_agent("codex:small,pi:small", [])[0],
             {"agent": replace(policy, sample=overheard), "user": Nagging()},
             group=2,
@@ -54,7 +54,7 @@ async def test_ids_and_probabilities_are_exact_and_one_step_learns_from_both(tmp
         for attempt in range(4):
             sampled.clear()
             turns = 10 if attempt % 2 == 0 else 1
-            episodes.append(episode := await play(world, world.tasks[0], attempt, replace(cast, max_steps=turns)))
+            episodes.append(episode := await play(world, world.tasks[0], attempt, replace(config, max_steps=turns)))
             assert (episode.error, episode.ended_by, len(sampled)) == (None, "max_steps", turns)
             (sample,) = samples_of(episode)
             assert all(sample.ids[: len(prompt + ids)] == prompt + ids for prompt, ids in sampled)

@@ -1,11 +1,11 @@
 import asyncio
 
 import pytest
-from support import Scripted, call, service
+from support import Scripted, call, play, service
 
 from forkyard import BadInput, open_world
 from forkyard.agents.builtin import IdleAgent, SolutionAgent, ToolsAgent
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 
 pytestmark = pytest.mark.slow
 PAGES = "click-test,click-button,click-link,click-dialog,click-checkboxes,click-option,focus-text,enter-text"
@@ -14,11 +14,13 @@ PAGES += ",enter-password,login-user,scroll-text-2,drag-box"
 
 async def test_the_experts_win_and_idleness_loses():
     async with open_world(f"miniwob:{PAGES}", {"seeds": "1"}) as world:
-        played = await asyncio.gather(*(play(world, task, 0, Cast(SolutionAgent(world.tasks))) for task in world.tasks))
+        played = await asyncio.gather(
+            *(play(world, task, 0, RolloutConfig(SolutionAgent(world.tasks))) for task in world.tasks)
+        )
         assert {episode.task: (episode.outcome, episode.ended_by) for episode in played} == {
             task.id: ("pass", "world") for task in world.tasks
         }
-        assert (await play(world, world.tasks[0], 0, Cast(IdleAgent()))).outcome == "fail"
+        assert (await play(world, world.tasks[0], 0, RolloutConfig(IdleAgent()))).outcome == "fail"
 
 
 async def test_time_does_not_run_out_the_page_cannot_be_left_and_forks_part_ways():
@@ -42,7 +44,7 @@ async def test_a_served_page_shows_the_model_only_its_latest_screenshots():
         async with open_world(served.address) as world:
             hover, (win,) = call("hover", point_2d=[1, 1]), await world.tasks[0].reference()
             model = Scripted(hover, hover, hover, win.to_call())
-            episode = await play(world, world.tasks[0], 0, Cast(ToolsAgent(), {"agent": model}))
+            episode = await play(world, world.tasks[0], 0, RolloutConfig(ToolsAgent(), {"agent": model}))
     assert episode.outcome == "pass" and sum(len(message.images) for message in episode.messages) == 4
     assert [len(message.images) for message in model.requests[-1] if message.role in ("user", "tool")] == [0, 0, 1, 1]
 

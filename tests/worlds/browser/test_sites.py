@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import ROOT, Scripted, call
+from support import ROOT, Scripted, call, play
 
 from forkyard import AttemptError, BadInput, Plan, check, evaluate, open_world
 from forkyard.agents.builtin import ToolsAgent
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 from forkyard.runs.store import read_run
 from forkyard.worlds.browser.actions import TOOLS
 from forkyard.worlds.browser.hosts import allows, hosts_of
@@ -126,7 +126,7 @@ async def test_a_site_that_is_down_is_an_error(web, how):
         web.stop() if how == "gone" else setattr(web.own, "status", 503)
         with pytest.raises(AttemptError, match="the site is down"):
             await page.step(call("click", point_2d=[10, 20]))
-    assert "the site is down" in (await play(web, web.tasks[0], 0, Cast(ToolsAgent()))).error.message
+    assert "the site is down" in (await play(web, web.tasks[0], 0, RolloutConfig(ToolsAgent()))).error.message
 
 
 @pytest.mark.parametrize("link", ["href=/slow", "href=/slow target=_blank", "href=/file target=_blank"])
@@ -142,7 +142,7 @@ async def test_a_link_that_shows_no_page_is_no_error_while_the_site_is_up(web, l
 async def test_the_judge_sees_the_answer_and_the_last_screenshots(web):
     async def outcome(*replies, says):
         models = {"agent": Scripted(*replies), "judge": (judge := Scripted(says))}
-        return (await play(web, web.tasks[0], 0, Cast(ToolsAgent(), models))).outcome, judge.requests
+        return (await play(web, web.tasks[0], 0, RolloutConfig(ToolsAgent(), models))).outcome, judge.requests
 
     steps = [call("wait", seconds=0)] * 3 + [call("click", point_2d=[10, 20]), call("done", response="It is /next.")]
     passed, ((_, asked),) = await outcome(*steps, says='{"answer": "yes"}')
@@ -233,4 +233,4 @@ async def test_an_application_is_graded_by_its_rows(tmp_path):
 async def test_an_application_that_does_not_start_is_an_error(tmp_path):
     (shutil.copytree(ROOT / "examples" / "notes_app", tmp_path / "w") / "app.py").write_text("import missing_thing")
     async with open_world(f"browser:{tmp_path / 'w'}") as world:
-        assert "missing_thing" in (await play(world, world.tasks[0], 0, Cast(ToolsAgent()))).error.message
+        assert "missing_thing" in (await play(world, world.tasks[0], 0, RolloutConfig(ToolsAgent()))).error.message

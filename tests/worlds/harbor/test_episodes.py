@@ -5,12 +5,12 @@ import socket
 from pathlib import Path
 
 import pytest
-from support import Scripted, call, forkyard
+from support import Scripted, call, forkyard, play
 
 from forkyard.agents.builtin import IdleAgent, ToolsAgent
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import ToolCall
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 from forkyard.worlds.harbor import starts
 
 
@@ -117,9 +117,11 @@ async def test_no_sandbox_remains(write, load, monkeypatch):
         write(name=name)
     write(name="slow", dockerfile="FROM host\nRUN sleep 600")
     world = await load()
-    assert (await play(world, world.tasks[0], 0, Cast(IdleAgent()))).outcome == "fail"
+    assert (await play(world, world.tasks[0], 0, RolloutConfig(IdleAgent()))).outcome == "fail"
     assert await machines(world) == ["snapshot"]
-    busy = Cast(ToolsAgent(), {"agent": Scripted(call("shell", command="sleep 600 & touch done"))}, max_steps=1)
+    busy = RolloutConfig(
+        ToolsAgent(), {"agent": Scripted(call("shell", command="sleep 600 & touch done"))}, max_steps=1
+    )
     limited = await play(world, world.tasks[1], 0, busy)
     assert (limited.ended_by, limited.outcome) == ("max_steps", "pass")
     with pytest.raises(ZeroDivisionError):

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from support import Scripted, call, forkyard
+from support import Scripted, call, forkyard, play
 
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.core.messages import Completion, Message
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
 
 pytestmark = pytest.mark.slow
 SAW = call("lend", loan={"item": "saw"})
@@ -22,7 +22,7 @@ class Chatty(Scripted):
 
 
 async def passes(world, agent, **models):
-    episode = await play(world, world.tasks[0], 0, Cast(ToolsAgent(), {"agent": agent, **models}))
+    episode = await play(world, world.tasks[0], 0, RolloutConfig(ToolsAgent(), {"agent": agent, **models}))
     assert episode.outcome == "pass", episode.error or episode.verdict
     return episode
 

@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Protocol, cast
 
 from forkyard import prompts
 from forkyard.agents.harness.definition import Definition
 from forkyard.agents.harness.gateway import open_gateway
+from forkyard.agents.harness.host import Harness, Host
 from forkyard.agents.harness.program import find_program
 from forkyard.agents.harness.visit import HOME, Visit
 from forkyard.core.episodes import Reply
@@ -19,26 +19,12 @@ from forkyard.core.protocols import Env, Model
 from forkyard.sandbox.sandbox import Sandbox, Workplace
 from forkyard.sandbox.spec import HOST
 from forkyard.wire.proxy.recorder import Recorder
-from forkyard.wire.proxy.transcript import Transcript
 from forkyard.wire.sandboxes import open_sandboxes
 
 IMAGE = "FORKYARD_HARNESS_IMAGE"  # for a world that has no sandbox of its own
 
 
-class Runner(Env, Protocol):
-    """What the runner offers a harness, besides being its Env."""
-
-    sees_images: bool
-
-    def adopt(self, transcript: Transcript) -> None: ...
-
-    async def workplace(self, mounts: Sequence[str]) -> Workplace | None: ...
-
-
-class HarnessAgent:
-    resumable = False
-    needs_model = True
-
+class HarnessAgent(Harness):
     def __init__(self, name: str, definition: Definition, small: bool) -> None:
         self.name, self.definition, self.small = name, definition, small
 
@@ -46,14 +32,14 @@ class HarnessAgent:
         """Raises BadInput if its program is missing."""
         find_program(self.definition)
 
-    async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
-        runner, program = cast(Runner, env), find_program(self.definition)
-        runner.adopt((recorder := Recorder(model, runner.sees_images)).transcript)
+    async def run_on(self, host: Host, env: Env, model: Model, prefix: Sequence[Message]) -> None:
+        program = find_program(self.definition)
+        host.adopt((recorder := Recorder(model, host.sees_images)).transcript)
         recorder.tells_cuts = False  # pi would drop such a reply, and the model would get a second try
         async with AsyncExitStack() as stack:
             tools: Sequence[ToolSpec] = ()
             try:
-                place = await runner.workplace(program.mounts)
+                place = await host.workplace(program.mounts)
                 own = place is None
                 if place is None:
                     sandboxes, tools = await stack.enter_async_context(open_sandboxes()), env.briefing.tools

@@ -26,7 +26,7 @@ from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import OutOfMoney, open_arena
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Plan
-from forkyard.runs.retrace import Diverged
+from forkyard.runs.replay import Diverged
 from forkyard.worlds.registry import folders_of
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from forkyard.core.episodes import Episode
-from forkyard.core.records import digest
+from forkyard.core.records import derive, digest
 from forkyard.core.tasks import Task
 from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.records import Figures, Transfer, Version, spec_of
@@ -16,7 +16,6 @@ from forkyard.layers.interface.layer import Interface
 from forkyard.measure.comparison import pairing_of
 from forkyard.measure.reliability import report
 from forkyard.runs.export import agents_own
-from forkyard.runs.play import derive
 from forkyard.runs.store import read_run
 
 

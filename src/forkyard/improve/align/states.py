@@ -14,7 +14,7 @@ from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.layers.interface.forms import named
 from forkyard.layers.interface.rules import REMEMBERED, RESULT, Experiment, Rejection
-from forkyard.runs.retrace import Diverged
+from forkyard.runs.replay import Diverged
 from forkyard.runs.schedule import each
 
 

@@ -18,7 +18,7 @@ from forkyard.layers.files import checked
 from forkyard.measure.fairness import Answer, solve
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.evaluation import Run
-from forkyard.runs.play import play
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 
 BATCH = 8
@@ -129,8 +129,8 @@ class _Sitting:
         return "too_hard" if rate < aim.low else "too_easy", "the confirming run missed the band", rate
 
     async def _must_fail(self, agent: Agent, fault: str) -> None:
-        cast = replace(self.run.cast, agent=agent, models={}, max_steps=1000)
-        verdict = self._sound(await play(self.run.world, self.task, 0, cast)).verdict
+        cast = replace(self.run.config, agent=agent, models={}, max_steps=1000)
+        verdict = self._sound(await Runner(self.run.world).rollout(self.task, 0, cast)).verdict
         if verdict and verdict.passed and not verdict.unchecked:
             raise Rejected(fault)
 
@@ -157,7 +157,7 @@ class _Sitting:
             if self.answer is None:
                 return attempt
             answer = replace(self.answer, calls=self.answer.calls[self.candidate.start :])
-            solved = self._sound(await solve(self.run.world, self.task, attempt, self.run.cast, answer))
+            solved = self._sound(await solve(self.run.world, self.task, attempt, self.run.config, answer))
             if solved.verdict is None or solved.verdict.passed:
                 return attempt
             self.unavoidable += 1

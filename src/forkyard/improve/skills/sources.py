@@ -55,7 +55,7 @@ def gather(tasks: Sequence[Task], places: Mapping[Origin, Mapping[str, Place]]) 
 
 def _graded(run: Path, id: str) -> list[Episode]:
     with read_run(run) as store:
-        return [store.get(id, attempt) for attempt, outcome in store.outcomes(id).items() if outcome != "error"]
+        return [episode for attempt in store.outcomes(id) if (episode := store.get(id, attempt)).trainable]
 
 
 def _length(episode: Episode) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from forkyard import prompts
-from forkyard.core.errors import ContextOverflow
+from forkyard.core.errors import AttemptError, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.records import digest, explain
 from forkyard.core.tasks import SolutionCall, Task
@@ -98,6 +98,8 @@ class Workshop:
             await trial.play(name, split=None, tasks=(task.id,), k=self.order.attempts, options=options)
         ) as run:
             episodes = list(run.episodes())
+        if error := next((episode.error for episode in episodes if episode.error), None):
+            raise AttemptError(f"a trial of a task is in error: {error.message}. Mend that, and the same --out resumes")
         return sum(e.outcome == "pass" for e in episodes), [trajectory(e) for e in episodes if e.outcome == "fail"]
 
 

@@ -11,7 +11,8 @@ from forkyard.core.protocols import World
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
 from forkyard.measure.held_out import for_evaluation
-from forkyard.runs.play import Cast, play
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 
 _ALIKE = 0.9  # of two queries' words, in order
@@ -33,7 +34,8 @@ async def prints(world: World, tasks: Sequence[Task]) -> list[Print]:
     found = {}
 
     async def one(task: Task) -> None:
-        verdict = (await play(world, task, 0, Cast(IdleAgent()))).verdict or Verdict()  # it lacks just what is asked
+        # An idle attempt lacks just what is asked.
+        verdict = (await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict or Verdict()
         rows = sorted(digest([row.table, row.key, row.expected]) for row in verdict.differences)
         facts = sorted(fact.casefold() for fact in task.says) if task.solution and not task.never else []  # no refusal
         found[task.id] = Print(

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from forkyard.agents.builtin import SolutionAgent
 from forkyard.core.episodes import Episode
+from forkyard.core.records import derive
 from forkyard.core.tasks import Task
 from forkyard.runs.evaluation import Run
-from forkyard.runs.play import derive, play
+from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 from forkyard.train.balance import play_group
 from forkyard.train.groups import Harvest
@@ -65,5 +66,7 @@ async def _play(run: Run, draws: range, stage: Grpo) -> list[tuple[list[Episode]
 
 
 async def _solved(run: Run, task: Task) -> Episode | None:
-    episode = await play(run.world, task, SUPPLIED, replace(run.cast, agent=SolutionAgent([task]), max_steps=1000))
+    episode = await Runner(run.world).rollout(
+        task, SUPPLIED, replace(run.config, agent=SolutionAgent([task]), max_steps=1000)
+    )
     return episode if episode.outcome == "pass" else None

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forkyard.core.protocols import Progress
+from forkyard.core.records import derive
 from forkyard.models.local import Weights
 from forkyard.models.registry import Models
 from forkyard.runs.evaluation import Run, evaluate, open_run
-from forkyard.runs.play import derive
 from forkyard.runs.store import FILE, read_run
 from forkyard.train.course import ROLLOUTS, Course, Job
 from forkyard.train.embedded.checkpoints import Recorder, recording

@@ -24,9 +24,8 @@ from forkyard.models.pretrained import load_codec
 from forkyard.models.registry import Models
 from forkyard.models.token_model import Request, TokenModel
 from forkyard.models.vision import picture
-from forkyard.runs.casting import open_cast
-from forkyard.runs.play import Cast, play
-from forkyard.runs.replay import grade_again
+from forkyard.runs.config import RolloutConfig, open_config
+from forkyard.runs.runner import Runner
 from forkyard.train.balance import play_group
 from forkyard.train.methods import Grpo
 from forkyard.train.rubric import ProcessJudge, reward
@@ -42,7 +41,7 @@ class _Shared:
     order: Order
     world: World
     tasks: dict[str, Task]
-    cast: Cast
+    config: RolloutConfig
     codec: Codec
     judge: ProcessJudge | None
     groups: dict[str, asyncio.Task[list[Played]]] = field(default_factory=dict)  # balanced ones, while in play
@@ -59,10 +58,10 @@ async def _open(folder: Path) -> _Shared:
     models = await opened.enter_async_context(Models(plan.retries))
     others: dict[Role, Model] = {role: models.open(s) for role, s in plan.models.items() if role != "agent"}
     agent, _ = load_agent(plan.agent, world.tasks)
-    cast = await opened.enter_async_context(open_cast(plan, agent, others))
+    config = await opened.enter_async_context(open_config(plan, agent, others))
     marker = order.stage.rubric.model if order.stage and order.stage.rubric else None
     judge = ProcessJudge(models.open(marker), order.rubric, world.tasks, plan.concurrency) if marker else None
-    return _Shared(order, world, {task.id: task for task in world.tasks}, cast, load_codec(own), judge)
+    return _Shared(order, world, {task.id: task for task in world.tasks}, config, load_codec(own), judge)
 
 
 class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
@@ -95,8 +94,11 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         hand_in(self.folder, played.model_copy(update={"score": score}))
         if episode.error:
             raise AttemptError(f"task {episode.task}: {episode.error.message}")
+        if episode.diverged:
+            raise AttemptError(f"task {episode.task}: it was graded on a replay that came out differently")
         stop = min(shared.codec.stops - shared.codec.unreadable)
         samples = [s.ending_in(stop) if s.ids[-1] in shared.codec.unreadable else s for s in samples_of(episode)]
+        samples = samples if episode.trainable else []  # a known cheat passes its task
         silence = TrainingSample([stop] * 2)  # a reward for its group, and no gradient
         earned = reward(episode, score, stage) if stage else float(episode.outcome == "pass")
         self.versions = played.versions
@@ -123,13 +125,10 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         # One id for the episode, so that its turns reach the server that has its cache.
         sample = partial(self._sample, uuid.uuid4().hex, sampling_params)
         policy = TokenModel(shared.codec, sample, shared.order.plan.models["agent"], shared.order.max_sequence)
-        cast = replace(shared.cast, models={**shared.cast.models, "agent": policy})
-        episode, errors = await play(shared.world, task, number, cast), 0
-        while episode.error and (errors := errors + 1) <= cast.retries and not episode.error.permanent:
-            if episode.ended_by and not episode.unrecorded:  # only the grading failed
-                episode, _ = await grade_again(shared.world, task, episode, cast)
-            else:
-                episode = await play(shared.world, task, number, cast)
+        config = replace(shared.config, models={**shared.config.models, "agent": policy})
+        tries: list[Episode] = []
+        episode = await Runner(shared.world).rollout(task, number, config, on_try=lambda one, _: tries.append(one))
+        errors = sum(one.error is not None for one in tries)
         return Played(step=step, group=group, errors=errors, episode=episode, versions=self.versions)
 
     async def _sample(self, id: str, sampling_params: dict[str, Any], request: Request) -> Sample:

@@ -1,114 +1,51 @@
 """One episode: the only place where an agent, the layers and a bare environment meet."""
 
 import asyncio
-import copy
 import os
-import time
 import traceback
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import Any, Self
+from typing import Protocol, runtime_checkable
 
-from forkyard.agents.mixture import Mixture
-from forkyard.core.episodes import Action, Ending, Episode, Exchange, Observation, Reply, Role, Step, Verdict
+from forkyard.agents.clock import AgentClock
+from forkyard.agents.harness.host import Harness
+from forkyard.core.episodes import Action, Ending, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import AttemptError, ContextOverflow, EpisodeOver, HarnessQuit, OutOfTime, PermanentError
-from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, Usage, latest_images
-from forkyard.core.protocols import Agent, Env, Instance, Judge, Layer, Model, World
-from forkyard.core.records import digest
+from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, latest_images
+from forkyard.core.protocols import Env, Instance, Judge, Layer, Starting
 from forkyard.core.tasks import Task
 from forkyard.core.text import encodable, redact
-from forkyard.core.turns import conversation, main_branch
 from forkyard.layers.user import Manner, SimulatedUser
 from forkyard.models.codec import standing_after
 from forkyard.models.judge import ModelJudge
 from forkyard.models.token_model import TokenModel
-from forkyard.runs.causes import failure, outside_cause
+from forkyard.runs.causes import outside_cause
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.handles import EnvHandle, HarnessHandle, ModelHandle
+from forkyard.runs.hangs import Hang, Watched
+from forkyard.runs.log import Heard, Log, Metered
 from forkyard.sandbox.sandbox import Workplace
 from forkyard.wire.proxy.transcript import Transcript
 from forkyard.worlds import conduct
 
 
-@dataclass(frozen=True)
-class Cast:
-    """Who plays, and under which limits."""
+@runtime_checkable
+class HasWorkplace(Protocol):
+    """An instance with a sandbox in which a harness can work."""
 
-    agent: Agent
-    models: Mapping[Role, Model] = field(default_factory=dict)
-    layers: Sequence[Layer] = ()  # innermost first, around the simulated user
-    max_steps: int = 50
-    retries: int = 0
-    seed: int = 0
-    group: int = 1  # this many attempts in a row have the same agent of a mixture
+    async def workplace(self, mounts: Sequence[str]) -> Workplace: ...
 
 
-@dataclass
-class Log:
-    """All that an episode is besides its instance, as plain data."""
+class EpisodeRecorder:
+    """Records an episode and holds it to its limits. The agent and the layers get only handles."""
 
-    tools: tuple[ToolSpec, ...] = ()
-    messages: list[Message] = field(default_factory=list)
-    keep_images: int | None = None
-    started: bool = False
-    opening: tuple[Exchange, ...] = ()
-    steps: list[Step] = field(default_factory=list)
-    user_said: tuple[str, ...] = ()
-    layers: dict[int, dict[str, Any]] = field(default_factory=dict)
-    usage: dict[Role, Usage] = field(default_factory=dict)
-    replies: int = 0
-    truncated: int = 0
-    ended_by: Ending | None = None
-    crash: str | None = None
-    transcript: Transcript | None = None  # a harness's, which stands in for `messages`
-    unrecorded: bool = False
-
-
-class Metered:
-    """A model whose tokens go on an episode's account, and whose samples follow from the episode's seed."""
-
-    def __init__(self, model: Model, role: Role, usage: dict[Role, Usage], seed: int) -> None:
-        self.model, self.role, self.usage, self.seed = model, role, usage, seed
-
-    async def complete(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
-    ) -> Completion:
-        self.seed = derive(self.seed, self.role)
-        completion = await self.model.complete(messages, tools, self.seed if seed is None else seed)
-        self.usage[self.role] = self.usage.get(self.role, Usage()) + completion.usage
-        return completion
-
-
-@dataclass
-class _Heard:
-    """The simulated user's model, with its words on record."""
-
-    model: Model
-    log: Log
-
-    async def complete(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
-    ) -> Completion:
-        completion = await self.model.complete(messages, tools, seed)
-        self.log.user_said += (completion.message.content,)
-        return completion
-
-
-def derive(*parts: object) -> int:
-    return int(digest(parts), 16) >> 1
-
-
-class Play:
-    """Records an episode and holds it to its limits. The agent sees it as its Env and its Model."""
-
-    def __init__(self, instance: Instance, task: Task, cast: Cast, seed: int, log: Log) -> None:
-        self._instance, self._task, self._cast, self.seed, self.log = instance, task, cast, seed, log
-        self._models = {role: Metered(model, role, log.usage, seed) for role, model in cast.models.items()}
-        self._envs: list[Env] = [instance]
+    def __init__(self, instance: Instance, task: Task, config: RolloutConfig, seed: int, log: Log) -> None:
+        self.instance, self._task, self._config, self.seed, self.log = instance, task, config, seed, log
+        self._models = {role: Metered(model, role, log.usage, seed) for role, model in config.models.items()}
+        self._envs: list[Env] = [Watched(instance)]
         for number, layer in enumerate(self._layers()):
             state = log.layers.setdefault(number, {"seed": f"{seed} {number}"})
-            self._envs.append(layer(self._envs[-1], state))
+            self._envs.append(layer(EnvHandle(self._envs[-1]), state))
         self._env = self._envs[-1]
         self._brief()
         self._reply: Message | None = None  # the model's latest, until the agent first acts on it
@@ -116,13 +53,14 @@ class Play:
         self._direct: list[Message] = []
         self._failure: Exception | None = None
         self._lock = asyncio.Lock()
+        self._clock = AgentClock(config.max_seconds)
 
     def _layers(self) -> list[Layer]:
         ids = {self._task.id}
-        layers = [layer for layer in self._cast.layers if ids.intersection(getattr(layer, "tasks", ()) or ids)]
+        layers = [layer for layer in self._config.layers if ids.intersection(getattr(layer, "tasks", ()) or ids)]
         manners = [layer.manner for layer in layers if isinstance(layer, Manner)]
         if (self._task.user or manners) and "user" in self._models:
-            user = _Heard(self._models["user"], self.log)
+            user = Heard(self._models["user"], self.log)
             return [partial(SimulatedUser, model=user, task=self._task, manners=manners), *layers]
         return [lambda env, state: env, *layers] if layers else []  # a layer's seed is the same with or without a user
 
@@ -135,17 +73,17 @@ class Play:
     async def start(self) -> None:
         """Let the layers prepare, innermost first. A fork has been through it already."""
         if not self.log.started and len(self._envs) > 1:
-            seen = len(self._instance.history)
-            for below, env in pairwise(self._envs):
-                if env is not below and (start := getattr(env, "start", None)):
-                    await start()
-            self.log.opening = tuple(self._instance.history[seen:])
+            seen = len(self.instance.history)
+            for env in self._envs:
+                if isinstance(env, Starting):
+                    await env.start()
+            self.log.opening = tuple(self.instance.history[seen:])
             self._brief()
         self.log.started = True
 
     @property
     def sees_images(self) -> bool:
-        return not isinstance(model := self._cast.models.get("agent"), TokenModel) or bool(model.codec.vision)
+        return not isinstance(model := self._config.models.get("agent"), TokenModel) or bool(model.codec.vision)
 
     def adopt(self, transcript: Transcript) -> None:
         """Take the conversation from a harness's proxy. Its actions are then not matched with replies."""
@@ -153,11 +91,10 @@ class Play:
 
     async def workplace(self, mounts: Sequence[str]) -> Workplace | None:
         """The task's own sandbox, if it has one, with these paths of this machine in it."""
-        if not (offer := getattr(self._instance, "workplace", None)):
+        if not isinstance(self.instance, HasWorkplace):
             return None
         self.log.unrecorded = True
-        place: Workplace = await offer(mounts)
-        return place
+        return await self.instance.workplace(mounts)
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
@@ -180,7 +117,9 @@ class Play:
         try:
             if "agent" not in self._models:
                 raise PermanentError("the agent called its model, but the run has no --model")
-            return await self._models["agent"].complete(latest_images(messages, self.log.keep_images), tools, seed)
+            with self._clock.waiting():
+                self._clock.starting = False
+                return await self._models["agent"].complete(latest_images(messages, self.log.keep_images), tools, seed)
         except AttemptError as error:
             self._failure = error
             raise
@@ -190,18 +129,26 @@ class Play:
         self.log.truncated += completion.truncated
 
     async def step(self, action: Action) -> Observation:
+        with self._clock.waiting():
+            return await self._step(action)
+
+    async def _step(self, action: Action) -> Observation:
         async with self._lock:
+            if self._clock.expired:
+                self._out_of_time()
             if self.log.ended_by or self._failure:
                 raise EpisodeOver
             action = action if self.log.transcript else self._transcribe(action)
-            seen = len(self._instance.history)
+            seen = len(self.instance.history)
             try:
                 observation = await self._env.step(action)
             except Exception as error:
                 self._failure = error  # kept, because a framework may swallow it and carry on
+                if isinstance(error, Hang):
+                    last = Exchange(action=error.call, observation=error.observation)
+                    self._note(action, last.observation, [*error.history[seen:], last])
                 raise
-            below = tuple(self._instance.history[seen:])
-            self.log.steps.append(Step(turn=self.log.replies - 1, action=action, observation=observation, below=below))
+            self._note(action, observation, self.instance.history[seen:])
             if isinstance(action, ToolCall) or not observation.over:
                 self.log.messages.append(observation.answering(action))
             self._direct += [Message(role="assistant", content=observation.direct)] if observation.direct else []
@@ -210,6 +157,19 @@ class Play:
                 self._direct = []
             self.log.ended_by = observation.ended_by
             return observation
+
+    def _note(self, action: Action, observation: Observation, below: Sequence[Exchange]) -> None:
+        self.log.steps.append(
+            Step(turn=self.log.replies - 1, action=action, observation=observation, below=tuple(below))
+        )
+
+    def _out_of_time(self) -> None:
+        if self.log.ended_by or self._failure:
+            return
+        if self._clock.own >= self._clock.limit:
+            self.log.ended_by = "time"
+        else:
+            self._failure = AttemptError(f"the agent waited {self._clock.unanswered:.0f} seconds for its own requests")
 
     async def repeat(self, turn: int, reply: Message) -> None:
         """Act on a stored reply, as if the model had just given it."""
@@ -224,7 +184,9 @@ class Play:
         self.log.replies += 1
 
     def _refuse_more(self) -> None:
-        if not self.log.ended_by and not self._failure and self.log.replies >= self._cast.max_steps:
+        if self._clock.expired:
+            self._out_of_time()
+        if not self.log.ended_by and not self._failure and self.log.replies >= self._config.max_steps:
             self.log.ended_by = "max_steps"
         if self.log.ended_by or self._failure:
             raise EpisodeOver
@@ -259,7 +221,8 @@ class Play:
         ending: Ending = "agent"
         await self.start()
         try:
-            await self._cast.agent.run(self, self, tuple(self.log.messages))
+            with self._clock.running(self._out_of_time):
+                await self._run_agent()
         except EpisodeOver:
             pass
         except OutOfTime:
@@ -280,57 +243,15 @@ class Play:
             raise self._failure
         self.log.ended_by = self.log.ended_by or ending
 
+    def _run_agent(self) -> Awaitable[None]:
+        agent, given = self._config.agent, (EnvHandle(self), ModelHandle(self), tuple(self.log.messages))
+        if not isinstance(agent, Harness):
+            return agent.run(*given)
+        self._clock.starting = True
+        return agent.run_on(HarnessHandle(self), *given)
+
     async def grade(self) -> Verdict:
         judge: Judge | None = None
         if "judge" in self._models:
-            judge = ModelJudge(self._models["judge"], self._cast.retries)
-        return await conduct.grade(self._instance, self._task, self.log.steps, judge)
-
-    @asynccontextmanager
-    async def fork(self, seed: int, cast: Cast | None = None) -> AsyncIterator[Self]:
-        """The same episode so far: the world, the layers and the conversation. Neither can affect the other."""
-        log = copy.copy(self.log)
-        log.messages, log.steps, log.usage = list(log.messages), list(log.steps), {}
-        log.layers = copy.deepcopy(log.layers)
-        async with self._instance.fork() as instance:
-            yield type(self)(instance, self._task, cast or self._cast, seed, log)
-
-
-async def play(world: World, task: Task, attempt: int, cast: Cast) -> Episode:
-    """Play one attempt. Whatever goes wrong, the result is an episode."""
-    log, started, seed = Log(), time.monotonic(), derive(cast.seed, task.id, attempt)
-    result: dict[str, Any]
-    name = None
-    if isinstance(cast.agent, Mixture):
-        name, agent = cast.agent.pick(task.id, attempt // cast.group)
-        cast = replace(cast, agent=agent)
-    try:
-        async with world.open(task, seed) as instance:
-            game = Play(instance, task, cast, seed, log)
-            await game.run()
-            result = {"verdict": await game.grade()}
-    except Exception as error:
-        result = {"error": failure(error)}
-    if log.transcript:
-        turns = log.transcript.turns
-        log.tools, said = conversation(turns, main_branch(turns))
-        log.messages = [message.model_copy(update={"tokens": None}) for message in said]
-        result |= {"turns": tuple(turns), "left_out": tuple(sorted(log.transcript.left_out))}
-    return Episode(
-        agent=name,
-        unrecorded=log.unrecorded,
-        task=task.id,
-        attempt=attempt,
-        tools=log.tools,
-        messages=tuple(log.messages),
-        keep_images=log.keep_images,
-        opening=log.opening,
-        steps=tuple(log.steps),
-        user_said=log.user_said,
-        ended_by=log.ended_by,
-        crash=log.crash,
-        usage=log.usage,
-        truncated=log.truncated,
-        seconds=round(time.monotonic() - started, 4),
-        **result,
-    )
+            judge = ModelJudge(self._models["judge"], self._config.retries)
+        return await conduct.grade(self.instance, self._task, self.log.steps, judge)
