@@ -33,7 +33,8 @@ def init(
 
     if database:
         masks = [name.strip() for names in mask or () for name in names.split(",")]
-        asyncio.run(scaffold.from_database(folder, database, rows, root, masks))
+        for line in asyncio.run(scaffold.from_database(folder, database, rows, root, masks)):
+            print(line)
     elif rows is not None or root or mask:
         raise BadInput("--rows, --from and --mask need --database")
     else:

@@ -5,7 +5,7 @@ import random
 import re
 import secrets
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, timedelta
 from ipaddress import ip_interface
@@ -13,32 +13,10 @@ from itertools import count
 from typing import Any
 from uuid import UUID
 
-from forkyard.core.errors import BadInput
-from forkyard.worlds.database.starting.workbench import Workbench
-from forkyard.worlds.database.tables import column_named
-
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(z|[+-]\d\d(:?\d\d)?)?)?")
+MOMENT = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(z|[+-]\d\d(:?\d\d)?)?)?")
+FULL_NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|['.-])*(?:,? [^\W\d_](?:[^\W\d_]|['.-])*){1,3}")
 _TRIES = 30  # before a value is made longer, because its own length has no room left
-
-
-def mask_columns(bench: Workbench, names: Sequence[str]) -> None:
-    """Columns that foreign keys tie to a named one are masked with it."""
-    try:
-        columns = {column_named(bench.tables, name) for name in names}
-    except LookupError as error:
-        raise BadInput(f"--mask: {error}") from None
-    ties = [{(key.table, own), (key.parent, other)} for key in bench.foreign_keys for own, other in key.pairs]
-    while more := {column for tie in ties if tie & columns for column in tie} - columns:
-        columns |= more
-    values = {(table, column): bench.values(bench.tables[table], column) for table, column in sorted(columns)}
-    masks = Masks(value for found in values.values() for value in found)
-    for (table, column), found in values.items():
-        try:
-            bench.replace(bench.tables[table], column, [(value, masks.of(value)) for value in found])
-        except bench.failure as error:
-            cause = str(error).splitlines()[0]
-            raise BadInput(f"--mask: {table}.{column} does not take made-up values: {cause}") from None
 
 
 class Masks:
@@ -52,6 +30,9 @@ class Masks:
         self.taken = {str(value).casefold() for value in real}
         self.made: dict[str, str] = {}
 
+    def avoid(self, values: Iterable[str]) -> None:
+        self.taken.update(value.casefold() for value in values)
+
     def of(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self.of(item) for key, item in value.items()}
@@ -60,11 +41,17 @@ class Masks:
         if isinstance(value, bytes):
             return random.Random(self._text(value.hex())).randbytes(max(len(value), 8))
         if isinstance(value, str):
+            if (core := value.strip()) != value:
+                return value.replace(core, self.of(core), 1)
             with suppress(ValueError):
-                if value.startswith(("{", "[")):
+                if value.startswith(("{", "[", '"')):
                     return json.dumps(self.of(json.loads(value)), ensure_ascii=False)
+            if FULL_NAME.fullmatch(value) and self._text(value) == self._by_word(value.casefold()):
+                return re.sub(r"[^ ,]+", lambda word: self.of(word[0]), value)
             # The letter case carries over, or two values that differ only in it would collide.
-            return "".join(c.upper() if value[n : n + 1].isupper() else c for n, c in enumerate(self._text(value)))
+            mask = self._text(value)
+            cased = (char.upper() if value[n : n + 1].isupper() else char for n, char in enumerate(mask))
+            return mask.upper() if value.isupper() else "".join(cased)
         if isinstance(value, bool) or value is None:
             return value
         return int(self._text(str(value))) if isinstance(value, int) else float(self._text(f"{value:f}".rstrip("0")))
@@ -77,11 +64,19 @@ class Masks:
             self.taken.add(self.made[key])
         return self.made.get(key, real)
 
+    def _by_word(self, name: str) -> str:
+        """So that a first name has one mask, alone and in a full name."""
+        return re.sub(r"[^ ,]+", lambda word: self._text(word[0]), name)
+
     def _draw(self, real: str, longer: int) -> str:
+        if FULL_NAME.fullmatch(real) and not longer:
+            return self._by_word(real)
+        if MOMENT.fullmatch(real) and real[10:] and not real[10:].strip(" t0:.+z") and not longer:
+            return self._text(real[:10]) + real[10:]
         if _UUID.fullmatch(real):
             return str(UUID(int=self.chance.getrandbits(128), version=4))
         with suppress(ValueError, OverflowError):
-            if _MOMENT.fullmatch(real):
+            if MOMENT.fullmatch(real):
                 days = self.chance.randint(-400, 400) * (1 + longer) + self.chance.randint(0, longer)
                 return f"{date.fromisoformat(real[:10]) + timedelta(days)}{real[10:]}"
         with suppress(ValueError):

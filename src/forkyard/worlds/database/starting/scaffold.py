@@ -11,7 +11,7 @@ from forkyard.files.writing import copy_file
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.settings import Settings, expand
 from forkyard.worlds.database.starting import draft
-from forkyard.worlds.database.starting.masks import mask_columns
+from forkyard.worlds.database.starting.masking import Masking, report_unmasked
 from forkyard.worlds.database.starting.subset import take_subset
 from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.world import open_folder
@@ -26,18 +26,21 @@ def from_template(folder: Path) -> None:
     _install(TEMPLATE, folder)
 
 
-async def from_database(folder: Path, database: str, rows: int | None, root: str | None, masks: Sequence[str]) -> None:
-    """The world gets a copy of its own, so it needs neither the source nor its password. Nothing half-made is left."""
+async def from_database(
+    folder: Path, database: str, rows: int | None, root: str | None, masks: Sequence[str]
+) -> list[str]:
+    """The world gets a copy of its own, so it needs neither the source nor its password. Nothing half-made is left.
+
+    Returns lines for the user, on what was masked and what may need to be.
+    """
     _refuse_taken(folder)
     if root and rows is None:
         raise BadInput("--from needs --rows")
     with scratch_folder() as work, _workbench(database) as bench:
         if not bench.tables:
             raise BadInput("the database has no tables")
-        if rows is not None:
-            take_subset(bench, rows, root)
-        mask_columns(bench, masks)
-        named = bench.save(work, scrub=rows is not None or bool(masks))
+        report = _cut_down(bench, rows, root, masks)
+        named = bench.save(work)
         settings = [
             *(f"{key}: {value}" for key, value in named.items()),
             f"now: {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
@@ -50,6 +53,23 @@ async def from_database(folder: Path, database: str, rows: int | None, root: str
         firsts = {one.table: one for one in reversed(drafts) if one.task["id"] in working}
         _write(work, draft.files(bench, list(reversed(firsts.values()))))
         _install(work, folder)
+    return report
+
+
+def _cut_down(bench: Workbench, rows: int | None, root: str | None, masks: Sequence[str]) -> list[str]:
+    masking = Masking(bench, masks) if masks else None
+    if rows is not None:
+        take_subset(bench, rows, root)
+        bench.empty_indexes()
+    if masking:
+        try:
+            masking.apply()
+        except bench.failure as error:
+            raise BadInput(f"--mask: {masking.cause(error)}") from None
+        return masking.report()
+    if rows is not None:
+        bench.reindex([])
+    return report_unmasked(bench)
 
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:

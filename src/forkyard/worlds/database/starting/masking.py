@@ -1,0 +1,234 @@
+"""Masking the named columns, and every copy of their values in the rest of the database."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any, NamedTuple
+
+from forkyard.core.errors import BadInput
+from forkyard.worlds.database.starting import personal
+from forkyard.worlds.database.starting.finder import Known, Rarity, fold, is_listed, rarity, tokens
+from forkyard.worlds.database.starting.masks import FULL_NAME, MOMENT, Masks
+from forkyard.worlds.database.starting.rewriting import Rewriter, as_text, is_json
+from forkyard.worlds.database.starting.workbench import Workbench
+from forkyard.worlds.database.tables import column_named
+
+Column = tuple[str, str]
+_SAMPLE = 2000  # distinct values of a column that are looked at for personal content
+
+
+class Source(NamedTuple):
+    """A column that the user named, or one key of the JSON in it."""
+
+    table: str
+    column: str
+    values: set[str]  # folded
+    dense: bool  # its numbers or dates are so close together that unrelated ones fall among them
+
+    def kinship(self, table: str, column: str) -> int:
+        """2 if the other's name points at this column, as customer_id does; 1 if it is named alike; else 0."""
+        own, other = personal.name_words(self.column), personal.name_words(column)
+        owner = "".join(personal.name_words(self.table)[-1:])
+        if any(word == owner or word.rstrip("ys") == owner.removesuffix("ies").rstrip("s") for word in other) and (
+            set(own) <= set(other) or (len(other) == 1 and own[-1:] == ["id"])
+        ):
+            return 2
+        kind = personal.kind_by_name(self.table, self.column)
+        if kind and kind == personal.kind_by_name(table, column):
+            return 1
+        return int(bool(own) and own not in (["id"], ["name"]) and set(own) <= set(other))
+
+
+class Masking:
+    """Made before a subset is taken, since the rows that stay may mention those that go."""
+
+    def __init__(self, bench: Workbench, names: Sequence[str]) -> None:
+        self.bench, self.names = bench, {fold(name) for name in bench.object_names()}
+        try:
+            named = sorted({column_named(bench.tables, name) for name in names})
+        except LookupError as error:
+            raise BadInput(f"--mask: {error}") from None
+        self.named = {column for one in named for column in self._tied(one)}
+        self.known: dict[str, Known] = {}
+        self.masks = Masks([])
+        self.sources = [source for column in sorted(self.named) for source in self._learn(*column)]
+        self.rewriter = Rewriter(self.known, self.masks)
+        self.changed: dict[Column, int] = {}
+        self.kept: dict[Column, set[str]] = {}
+        self.suspects: dict[Column, str] = {}
+
+    def apply(self) -> None:
+        for name in self.bench.object_names():
+            if (masked := self.rewriter.text(name, lambda known: known.personal)) != name:
+                raise BadInput(f"--mask: a name in the schema holds a masked value ({masked}, once masked); rename it")
+        plans = [(group, self._copies(group)) for group in self._groups()]
+        kept = {text for texts in self.kept.values() for text in texts}
+        with self.bench.rewriting(lambda sql: self.rewriter.sql(sql, self.names, kept)):
+            for table, column in sorted(self.named):
+                values = self.bench.values(table, column)
+                self._replace(table, column, [(value, self._masked(value)) for value in values])
+            for group, copies in plans:
+                for table, column in group:
+                    self._spread(table, column, copies)
+        made = self.masks.made.items()
+        self.bench.reindex((real, mask) for real, mask in made if rarity(real) >= Rarity.NUMBER)
+
+    def report(self) -> list[str]:
+        """Names and counts, never a value."""
+        parts = {
+            "Masked values were also replaced in:": {c: f"{n} value{'s' * (n > 1)}" for c, n in self.changed.items()},
+            "Left alone, as too common to be taken for copies of masked values:": {
+                column: f"{len(kept)} value{'s' * (len(kept) > 1)}" for column, kept in self.kept.items() if kept
+            },
+        }
+        return _listing(parts) + _suspects(self.suspects)
+
+    def cause(self, error: Exception) -> str:
+        """The database's complaint, without the values that it quotes."""
+        return self.rewriter.text(str(error).splitlines()[0]).partition(': "')[0]
+
+    def _tied(self, column: Column) -> set[Column]:
+        keys, tied = self.bench.foreign_keys, {column}
+        ties = [{(key.table, own), (key.parent, other)} for key in keys for own, other in key.pairs]
+        while more := {one for tie in ties if tie & tied for one in tie} - tied:
+            tied |= more
+        return tied
+
+    def _groups(self) -> Iterator[list[Column]]:
+        """The other columns. Those that foreign keys tie together are treated alike, so the keys hold."""
+        seen = set(self.named)
+        for column in self.bench.stored_columns():
+            if column not in seen:
+                seen |= (group := self._tied(column))
+                yield sorted(group)
+
+    def _learn(self, table: str, column: str) -> Iterator[Source]:
+        fields: dict[str, set[str]] = defaultdict(set)
+        for key, text in (leaf for value in self.bench.values(table, column) for leaf in _leaves(value)):
+            for known in self._forms(text, personal.kind_by_name(table, key or column), in_json=key is not None):
+                fields[key or column].add(folded := fold(known.text))
+                self.known[folded] = max(known, self.known.get(folded, known), key=lambda one: one[1:])
+                self.masks.avoid([known.text])
+        for field, values in fields.items():
+            places = [place for text in values if (place := _place(text)) is not None]
+            yield Source(table, field, values, bool(places) and max(places) - min(places) + 1 < 10 * len(places))
+
+    def _forms(self, text: str, kind: str | None, in_json: bool) -> Iterator[Known]:
+        """A value, and the parts that stand for it: a day for its midnight, each word for a full name."""
+        level, words = rarity(text), tokens(text)
+        if not words:
+            return
+        setting = in_json and not kind and text.isalpha() and text.islower()  # {"theme": "sepia"}
+        if level > Rarity.PLAIN and (setting or (text.isalpha() and fold(text) in self.names)):
+            level = Rarity.PLAIN
+        telling = kind not in (None, personal.FREE_TEXT) and len(words) > 1 and not all(map(is_listed, words))
+        figures = "@" in text or sum(map(str.isdigit, text)) > 6
+        yield Known(text, level, level == Rarity.RARE and (figures or telling))
+        if MOMENT.fullmatch(text.lower()) and not text[10:].strip(" T0:.+Z"):
+            yield Known(text[:10], Rarity.NUMBER, False)
+        if kind == personal.PERSON and level == Rarity.RARE and FULL_NAME.fullmatch(text):
+            for word in text.replace(",", "").split():
+                rare = rarity(word) == Rarity.RARE and fold(word) not in self.names
+                yield Known(word, Rarity.COMMON if rare else Rarity.PLAIN, False)
+
+    def _copies(self, group: list[Column]) -> set[str]:
+        """Which short or common values of these columns are copies, going by the columns' names and other values."""
+        values = [value for column in group for value in self.bench.values(*column)]
+        leaves = [(key, text) for value in values for key, text in _leaves(value)]
+        self.masks.avoid(text for _, text in leaves if len(text) < 12 and rarity(text) > Rarity.TRIVIAL)
+        own = {fold(text) for key, text in leaves if not key}
+        holder = any(self.known[text].rarity == Rarity.RARE for text in own & self.known.keys())
+        counter = any(self.bench.tables[t].own_key == c for t, c in group if t in self.bench.tables)
+        copies: set[str] = set()
+        for source in self.sources:
+            if not (shared := own & source.values):
+                continue
+            share, kinship = len(shared) / len(own), max(source.kinship(*column) for column in group)
+            likely = {
+                Rarity.TRIVIAL: kinship == 2 or (kinship and share >= 0.9),
+                Rarity.PLAIN: kinship == 2 or (share >= 0.5 and (kinship or holder)),
+                Rarity.COMMON: kinship or holder or (share >= 0.5 and len(shared) > 1),
+                Rarity.NUMBER: kinship or holder or (share >= 0.5 and not source.dense and not counter),
+                Rarity.RARE: True,
+            }
+            copies |= {text for text in shared if likely[self.known[text].rarity]}
+        if copies:
+            self.masks.avoid(own)
+        left = {text for text in (own & self.known.keys()) - copies if self.known[text].rarity > Rarity.PLAIN}
+        self.kept.update((column, left) for column in group)
+        return copies
+
+    def _spread(self, table: str, column: str, copies: set[str]) -> None:
+        def is_copy(folded: str, key: str | None) -> bool:
+            if key is None:
+                return folded in copies
+            kinship = max((one.kinship("", key) for one in self.sources if folded in one.values), default=0)
+            level = self.known[folded].rarity
+            return bool(kinship) or (level >= Rarity.COMMON and personal.name_words(key)[-1:] == ["name"])
+
+        pairs = [(value, self.rewriter.value(value, is_copy)) for value in self.bench.values(table, column)]
+        if changed := [(old, new) for old, new in pairs if old != new]:
+            self._replace(table, column, changed)
+            self.changed[table, column] = len(changed)
+        rest = [old for old, _ in pairs if fold(as_text(old).strip()) not in copies]
+        unmasked = (self.rewriter.without(old) for old in rest[:: 1 + len(rest) // _SAMPLE] if isinstance(old, str))
+        if rest and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(unmasked)):
+            self.suspects[table, column] = kind
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, bytes) and (text := as_text(value)).isprintable():
+            return self._masked(text).encode()
+        masked = self.masks.of(value)
+        return self.rewriter.keys(masked) if isinstance(masked, str) and is_json(masked) else masked
+
+    def _replace(self, table: str, column: str, pairs: list[tuple[Any, Any]]) -> None:
+        try:
+            self.bench.replace(table, column, pairs)
+        except self.bench.failure as error:
+            why = "" if (table, column) in self.named else " holds masked values, and"
+            raise BadInput(f"--mask: {table}.{column}{why} does not take made-up values: {self.cause(error)}") from None
+
+
+def report_unmasked(bench: Workbench) -> list[str]:
+    """What `Masking.report` says when there is nothing to mask."""
+    suspects = {}
+    for table, column in bench.stored_columns():
+        values = bench.values(table, column, _SAMPLE)
+        texts = (value for value in values if isinstance(value, str))
+        if values and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(texts)):
+            suspects[table, column] = kind
+    return _suspects(suspects)
+
+
+def _suspects(suspects: dict[Column, str]) -> list[str]:
+    return _listing({"Not masked, and may be personal (see --mask):": suspects})
+
+
+def _listing(parts: dict[str, dict[Column, str]]) -> list[str]:
+    lines = []
+    for heading, notes in parts.items():
+        lines += [heading] * bool(notes) + [f"  {t}.{c} ({note})" for (t, c), note in sorted(notes.items())]
+    return lines
+
+
+def _leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None, str]]:
+    """The texts in a cell, each with the JSON key that it is under."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, key)
+    elif isinstance(value, str) and is_json(value):
+        yield from _leaves(json.loads(value), key)
+    elif value is not None and not isinstance(value, bool):
+        yield key, as_text(value).strip()
+
+
+def _place(text: str) -> int | None:
+    """Of a whole number or a day, on its scale."""
+    try:
+        return date.fromisoformat(text[:10]).toordinal() if MOMENT.fullmatch(text) else int(text)
+    except ValueError:
+        return None

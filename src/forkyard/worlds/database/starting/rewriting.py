@@ -1,0 +1,138 @@
+"""Putting masks in the place of masked values inside text, JSON, bytes and SQL."""
+
+import html
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from forkyard.worlds.database.starting.finder import Finder, Found, Known, Rarity, fold, is_figure, split, tokens
+from forkyard.worlds.database.starting.masks import Masks
+
+_JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|-?\d[\d.eE+-]*')
+_SQL_TOKEN = re.compile(
+    r"^SET \w+ = [^\n]*;$|(?i:time zone |tokenize ?= ?)'[^']*'|'[^']*'::reg\w+"  # settings, which stay
+    r"|(?P<comment>--[^\n]*|/\*.*?\*/)"
+    r"""|(?P<quoted>'(?:[^']|'')*+'|"(?:[^"]|"")*+")"""
+    r"""|(?P<code>[^'"\n](?:(?!--|/\*|(?i:time zone|tokenize))[^'"\n])*+)""",
+    re.MULTILINE | re.DOTALL,
+)
+
+# Whether a whole value is a copy of a masked one, given the JSON key that it is under.
+IsCopy = Callable[[str, str | None], bool]
+
+
+def is_json(text: str) -> bool:
+    try:
+        return text.lstrip().startswith(("{", "[", '"')) and json.loads(text) is not None
+    except ValueError:
+        return False
+
+
+def as_text(value: Any) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+class Rewriter:
+    def __init__(self, known: Mapping[str, Known], masks: Masks) -> None:
+        self.known, self.masks, self.finder = known, masks, Finder(known)
+
+    def value(self, value: Any, is_copy: IsCopy, key: str | None = None) -> Any:
+        text = as_text(value)
+        known = self.known.get(fold(text.strip()))
+        if known and (known.rarity == Rarity.RARE or is_copy(fold(text.strip()), key)):
+            if not isinstance(value, bytes) or not text.isprintable():
+                return self.masks.of(value)
+            return self.masks.of(text).encode()
+        if isinstance(value, float) and value.is_integer():
+            return float(self.value(int(value), is_copy, key))
+        if isinstance(value, bytes):
+            return self.text(text, lambda one: one.rarity == Rarity.RARE).encode(errors="surrogateescape")
+        if not isinstance(value, str):
+            return value
+        if is_json(text):
+            return self._json(text, is_copy, key)
+        if known or is_figure(text):
+            return self.text(text, lambda one: one.rarity == Rarity.RARE)
+        return self.text(text)
+
+    def text(self, text: str, wanted: Callable[[Known], bool] = lambda known: True) -> str:
+        parts, done = [], 0
+        for found in self.finder.find(text):
+            if wanted(found.known):
+                mask, written = self._mask(found), text[found.start : found.end]
+                if written != found.spelling:
+                    mask = quote(mask) if "%" in written else html.escape(mask) if "&" in written else mask
+                parts += [text[done : found.start], mask]
+                done = found.end
+        return "".join(parts) + text[done:]
+
+    def sql(self, sql: str, names: Collection[str], kept: Collection[str]) -> str:
+        """`names` are those of tables and the like, and `kept` the values that stay in some column; both folded."""
+
+        def rewrite(token: re.Match[str]) -> str:
+            if token["comment"]:
+                return self.text(token[0])
+            if token["code"]:
+                return self.text(token[0], lambda known: known.personal)
+            if token["quoted"]:
+                mark = token[0][0]
+                text = token[0][1:-1].replace(mark * 2, mark)
+                if mark == "'" or fold(text) not in names:
+                    text = self.value(text, lambda folded, key: folded not in kept and self._stands_out(folded))
+                    return mark + text.replace(mark, mark * 2) + mark
+            return token[0]
+
+        return _SQL_TOKEN.sub(rewrite, sql)
+
+    def keys(self, document: str) -> str:
+        """Rewrite only the keys of a JSON document."""
+
+        def rewrite(token: re.Match[str]) -> str:
+            if not token["colon"]:
+                return token[0]
+            return json.dumps(self._key(json.loads(token["string"])), ensure_ascii=False) + token["colon"]
+
+        return _JSON_TOKEN.sub(rewrite, document)
+
+    def without(self, text: str) -> str:
+        """The text, less the masked values that can stand alone."""
+        for found in reversed(self.finder.find(text)):
+            text = text[: found.start] + (" " if found.known.personal else found.spelling) + text[found.end :]
+        return text
+
+    def _stands_out(self, folded: str) -> bool:
+        return self.known[folded].rarity >= Rarity.COMMON
+
+    def _json(self, text: str, is_copy: IsCopy, key: str | None) -> str:
+        """Token by token, so that all else stays as it was written."""
+
+        def rewrite(token: re.Match[str]) -> str:
+            nonlocal key
+            if not token["string"]:
+                number = json.loads(token[0])
+                new = self.value(number, is_copy, key)
+                return token[0] if new == number else str(new)
+            old = json.loads(token["string"])
+            if token["colon"]:
+                key, new = old, self._key(old)
+            else:
+                new = self.value(old, is_copy, key)
+            if new == old:
+                return token[0]
+            return json.dumps(new, ensure_ascii="\\u" in token[0]) + (token["colon"] or "")
+
+        return _JSON_TOKEN.sub(rewrite, text)
+
+    def _key(self, key: str) -> str:
+        return self.text(key, lambda known: known.rarity == Rarity.RARE and (known.personal or not key.islower()))
+
+    def _mask(self, found: Found) -> str:
+        before, core, after = split(found.known.text)
+        if fold(found.spelling) == fold(core):
+            return split(self.masks.of(before + found.spelling + after))[1]
+        digits = re.findall(r"\d", self.masks.of(found.known.text))
+        if "".join(tokens(core)).isdigit() and len(digits) == len(re.findall(r"\d", found.spelling)):
+            return re.sub(r"\d", lambda _: digits.pop(0), found.spelling)
+        return str(self.masks.of(found.spelling))
