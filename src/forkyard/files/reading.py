@@ -44,8 +44,6 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES, encoding: str | None = No
     except UnicodeError as error:
         raise BadInput(f"{path}: {error}; {advice}") from None
     if "\0" in text:
-        raise BadInput(f"{path}: {wrong}")
-    text = text.removesuffix("\x1a")
-    if path.suffix != ".md" and text.startswith("```") and text.rstrip().endswith("\n```"):  # pasted from a chat
-        return "\n" + text.rstrip().removesuffix("```").partition("\n")[2]
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise BadInput(f"{path}, line {line}: a NUL character, so it is {wrong}")
     return text

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Versioned, explain
 from forkyard.core.schemas import MAX_DEPTH, check_plain
+from forkyard.core.text import shorten
 from forkyard.files.reading import MAX_TEXT_BYTES, read_text
 from forkyard.files.writing import write_text
 
@@ -27,7 +28,8 @@ def json_records(
     elif path.suffix.lower() == ".json" and lone:
         records = iter([(str(path), _parse(text, path, 1))])
     elif path.suffix.lower() == ".json" and text.strip():
-        raise BadInput(f"{path}: expected a JSON array of objects, one for each row")
+        start = shorten(text.strip().splitlines()[0], 30)
+        raise BadInput(f"{path}: expected a JSON array of objects, one for each row, but it starts with {start!r}")
     else:
         lines = enumerate(text.split("\n"), 1)
         records = ((f"{path}, line {n}", _parse(line, path, n)) for n, line in lines if line.strip())
@@ -38,18 +40,30 @@ def json_records(
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
+    place = str(path) if "\n" in text.strip() else f"{path}, line {first_line}"
     try:
-        value = json.loads(text, object_pairs_hook=_without_duplicates)
+        value = json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=_refuse_constant)
         check_plain(value)
         if "\\ud" in text.lower():
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        raise BadInput(f"{path}, line {first_line + error.lineno - 1}: not valid JSON: {error.msg}") from None
+        raise BadInput(f"{path}, line {first_line + error.lineno - 1}: not valid JSON: {_cause(error)}") from None
     except RecursionError:
-        raise BadInput(f"{path}, line {first_line}: nested more than {MAX_DEPTH} levels deep") from None
+        raise BadInput(f"{place}: nested more than {MAX_DEPTH} levels deep") from None
     except ValueError as error:
-        raise BadInput(f"{path}, line {first_line}: {error}") from None
+        raise BadInput(f"{place}: {error}") from None
     return value
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return f"remove the comma before {rest[0]}"
+    return f"{error.msg}, at {shorten(rest.splitlines()[0], 30)!r}" if rest else error.msg
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number in JSON; write null for a missing one")
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from forkyard.files.reading import read_text
 
 MAX_NODES = 5_000_000  # counting each use of an alias
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NO_BREAK = "the file has a no-break space where an ordinary one belongs"
 _NULLS = ("~", "null", "Null", "NULL")
 _NUMBER_OR_TIME = re.compile(r"[+-]?(\.?\d[\d_.:eETZ+-]*|0x[\da-fA-F]+|\.inf)")
 
@@ -43,7 +44,9 @@ def read_yaml(path: Path) -> Any:
         typed = "".join(text.split("\n")[line - 1 : line])
         hint = "indent with spaces, not tabs" if "\t" in typed else "put quotes around text that has `: ` or brackets"
         if re.search(r"[:-]\xa0", text):
-            hint = "the file has a no-break space where an ordinary one belongs"
+            hint = _NO_BREAK
+        if typed.startswith("```"):
+            hint = "remove the lines with ```"
         raise BadInput(f"{path}, line {line}: not valid YAML: {error.problem} ({hint})") from None
     except yaml.YAMLError as error:
         raise BadInput(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
@@ -80,7 +83,7 @@ class _Reader:
     """Builds values from the parser's events, which bounds depth and size before any memory is spent."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self.path, self.lines = path, text.split("\n")
+        self.path, self.lines = path, re.split("[\n\x85\u2028\u2029]", text)  # as the parser counts them
         self.events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.nodes = 0
@@ -148,14 +151,19 @@ class _Reader:
         text: str = event.value
         if event.style or event.tag:
             return text
-        end = event.end_mark
-        rest = self.lines[end.line][end.column : end.column + 40] if end.line < len(self.lines) else ""
+        start, end = event.start_mark, event.end_mark
+        if re.match(r"\w+:\xa0", text) and not self.line(start)[: start.column].strip():
+            raise self.error(event, _NO_BREAK)
+        rest = self.line(end)[end.column : end.column + 40]
         if cut := _cut_off(text, rest):
             advice = "put the text in quotes, or a space after the # of a comment"
             raise self.error(event, f"YAML drops {cut} and what follows as a comment; {advice}")
         if key == "says" and re.search(r"(?<![\d.])\d{1,3}$", text) and re.match(r",\d{3}(?!\d)", rest):
             raise self.error(event, f"the comma splits {text}{rest[:4]} into two items; put the number in quotes")
         return None if not text or text in _NULLS else Plain(text)
+
+    def line(self, mark: Any) -> str:
+        return self.lines[mark.line] if mark.line < len(self.lines) else ""
 
     def count(self, event: Any, nodes: int) -> None:
         self.nodes += nodes

@@ -28,6 +28,7 @@ SAVED = {
     "day first": CLEAN.replace("2026-01-15", "15/01/2026"),
     "month name": CLEAN.replace("2026-01-15", "15 Jan 2026"),
     "fenced": f"```csv\n{CLEAN}```\n",
+    "ctrl-z": CLEAN + "\x1a",
     "booleans": CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",no\n"),
 }
 
@@ -95,6 +96,10 @@ async def test_other_numbers_in_the_file_settle_a_doubtful_one(make_world):
         ("items.csv", "id;price\na;1.234\n", "line 2, column price: '1.234' is ambiguous"),
         ("items.csv", 'id,price\na,"1,234"\n', "ambiguous"),
         ("items.csv", "id,sold\na,01/02/2026\n", "line 2, column sold: .* write it like"),
+        ("items.csv", "id,sold\na,1/2/2026 9:30\n", "ambiguous: 2026-01-02 09:30:00 or 2026-02-01 09:30:00"),
+        ("items.json", '[\n{"id": "a"},\n]', "line 3: not valid JSON: .*comma"),
+        ("items.json", '[\n{"id": "a", "price": NaN}]', r"items\.json: NaN is not a number"),
+        ("items.jsonl", '// stock\n{"id": "a"}', "line 1: not valid JSON: .*'// stock'"),
         ("items.csv", "id,sold\na,46037\n", "'46037' is not a date"),
         ("items.csv", "id,price\na,1\nTotal,1\n", "line 3: .* row of totals"),
         ("items.csv", "id,stock\na,many\n", "'many' is not a number"),
@@ -131,6 +136,7 @@ async def test_files_load_in_any_order_but_references_must_hold(make_world):
         *((name, "open", "open") for name in ("status_enum", "decision", "complaint_kind", "candidate_stage", "point")),
         *((name, "$5", 5) for name in ("unsigned big int", "int8", "tinyint(1)", "double precision", "decimal(9, 2)")),
         *((name, "15 Jan 2026", "2026-01-15") for name in ("datetime", "timestamp with time zone", "timestamptz")),
+        *(("timestamp", cell, "2026-01-15 21:30:00") for cell in ("15.01.2026 21:30", "1/15/2026 9:30:00 PM")),
     ],
 )
 async def test_a_type_is_known_by_whole_words(make_world, declared, cell, value):

@@ -20,6 +20,7 @@ from forkyard.worlds.database.tables import Table
 MAX_CELL = 16 * MIB
 _TITLE_ROWS = 20
 _DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+_TIME = re.compile(r",?\s(?P<time>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<half>\s[AaPp][Mm])?)$")
 _TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
 # Whole words, since an enum's type is its own name, such as STATUS_ENUM or CANDIDATE_STAGE.
 _NUMBER_TYPE = re.compile(
@@ -50,7 +51,8 @@ def _fold(name: str) -> str:
 
 def csv_rows(path: Path, table: Table, encoding: str) -> Iterator[tuple[str, Row]]:
     text = read_text(path, MAX_DATA_BYTES, encoding)
-    if not text.strip():
+    text = text.removesuffix("\x1a").rstrip().removesuffix("\n```")  # end marks, which would load as a row
+    if not text:
         return
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     delimiter, header_line, header = _header(path, text, table)
@@ -146,13 +148,19 @@ def _date(cell: str) -> Cell:
     with suppress(ValueError):
         datetime.fromisoformat(cell)
         return cell
+    day, time = cell, ""
+    if timed := _TIME.search(cell):
+        seconds = ":%S" if timed["seconds"] else ""
+        form = f"%I:%M{seconds} %p" if timed["half"] else f"%H:%M{seconds}"
+        with suppress(ValueError):
+            day, time = cell[: timed.start()], f" {datetime.strptime(timed['time'], form).time()}"
     readings = set()
     for form in _DATES:
         with suppress(ValueError):
-            readings.add(datetime.strptime(cell, form).date().isoformat())
+            readings.add(f"{datetime.strptime(day, form).date()}{time}")
     if len(readings) != 1:
         cause = f"is ambiguous: {' or '.join(sorted(readings))}?" if readings else "is not a date;"
-        raise ValueError(f"{cause} write it like 2026-01-15")
+        raise ValueError(f"{cause} write it like 2026-01-15{' 09:30:00' if timed else ''}")
     return readings.pop()
 
 
