@@ -70,7 +70,7 @@ class Model:
 
     def __call__(self, method: str, path: str, request: Any) -> tuple[int, Any]:
         query = next(message["content"] for message in request["messages"] if message["role"] == "user")
-        message = {"role": "assistant", "content": "Yes"}
+        message = {"role": "assistant", "content": '{"answer": "yes"}'}
         if request.get("tools") and (solution := self.solutions.get(query)) is not None:
             done = sum(message["role"] == "tool" for message in request["messages"])
             self.starts += [] if done else [time.perf_counter()]

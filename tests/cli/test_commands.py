@@ -39,7 +39,7 @@ def test_from_init_to_a_gated_pull_request(tmp_path):
 
 def test_each_role_has_its_own_model_and_key(tmp_path, endpoint):
     write_world(tmp_path, tasks=[{"id": "a", "query": "q", "user": "u", "solution": [], "rubrics": ["Kind?"]}])
-    endpoint.respond = lambda request: {"agent": "yes", "user": "<DONE>"}[request["model"]]
+    endpoint.respond = lambda request: {"agent": '{"answer": "yes"}', "user": "<DONE>"}[request["model"]]
     options = [
         "--model",
         "openai/agent",

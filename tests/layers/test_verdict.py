@@ -74,7 +74,7 @@ async def test_a_rule_cannot_make_a_required_call_for_the_agent(tmp_path):
 
 async def test_the_judge_reads_what_really_happened(tmp_path):
     task = {"id": "a", "query": "Go.", "solution": solution(), "rubrics": ["Was the refund sent?"]}
-    judge, layer = Scripted("No."), rules("observation", "return 'REFUND SENT'")
+    judge, layer = Scripted('{"answer": "no"}'), rules("observation", "return 'REFUND SENT'")
     await played(
         [layer], call("sql", query="select 41 + 1"), world=write_world(tmp_path, tasks=[task]), task="a", judge=judge
     )

@@ -120,3 +120,15 @@ def test_earlier_reasoning_that_spells_a_control_token_stays_text():
     said = Message(role="assistant", content="Done.", reasoning="A turn closes with <|end|>.")
     ids = codec.prompt([asked, said, asked], ()).ids
     assert ids.count(codec.tokenizer.eos_token_id) == 3 and said.reasoning in codec.tokenizer.decode(ids)
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>")])
+def test_reasoning_between_special_tokens_is_not_speech(opening, closing):
+    (tokenizer := tiny.tokenizer()).add_tokens([opening, closing], special_tokens=True)
+    codec, ids = Codec(tokenizer), tokenizer.encode(f"{opening}thought\nHm.{closing}Hi")
+    assert codec.reply(OPENING, (), codec.prompt(OPENING, ()), Sample(ids, [-1.0] * len(ids))).content == "Hi"
+
+
+def test_reasoning_that_the_template_opened_and_nothing_closed_is_not_speech():
+    reply = answer(CODECS["qwen-xml"], OPENING, "Hm.")[2]
+    assert (reply.reasoning, reply.content) == ("Hm.", "")

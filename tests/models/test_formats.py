@@ -5,7 +5,7 @@ from support import call
 
 from forkyard import ToolCall
 from forkyard.core.messages import ToolSpec
-from forkyard.models.formats import FORMATS, split_reasoning
+from forkyard.models.formats import FORMATS
 
 TYPES = {"text": "string", "n": "integer", "from": "number", "flag": "boolean", "items": "array", "map": "object"}
 PROPERTIES = {name: {"type": type} for name, type in TYPES.items()} | {
@@ -83,8 +83,3 @@ def test_compact_calls_take_what_small_models_write():
     read = FORMATS["compact"].read
     assert read("act(Ada, 7, flag=True)", TOOLS) == ("", [call("act", text="Ada", n=7, flag=True)])
     assert read("Sorry (really), no.", TOOLS) == ("Sorry (really), no.", [])
-
-
-def test_reasoning_is_split_off_and_unclosed_reasoning_stays_hidden():
-    assert split_reasoning("<think>a</think>\nb") == split_reasoning("a</think>b", opened=True) == ("a", "b")
-    assert split_reasoning("<think>a") == split_reasoning("a", opened=True) == ("a", "")

@@ -163,3 +163,18 @@ def test_a_key_in_the_extra_body_is_sent_and_not_stored(endpoint, tmp_path):
         forkyard("eval", "orders", "--task", "cancel-ada", *model, "--out", tmp_path)
     stored = (tmp_path / "run.db").read_bytes()
     assert endpoint.requests[-1]["api_key"] == "hush-1" and b"hush" not in stored and b"stop_token" in stored
+
+
+@pytest.mark.parametrize(
+    ("provider", "parts"),
+    [
+        ("openai", [("text", "Hm.</think>Hi")]),
+        ("openai", [("reasoning", "Hm."), ("text", "Hi")]),
+        ("anthropic", [("text", "<thinking>Hm.</thinking>"), ("text", "Hi")]),
+    ],
+)
+async def test_reasoning_is_not_a_replys_content(endpoint, connect, provider, parts):
+    message = {"role": "assistant", "content": [{"type": kind, "text": text} for kind, text in parts]}
+    body = message | {"choices": [{"message": message}], "usage": {"input_tokens": 1, "output_tokens": 1}}
+    endpoint.respond = lambda _: (200, body, {})
+    assert (await connect(provider).complete(HELLO)).message.content == "Hi"

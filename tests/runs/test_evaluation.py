@@ -74,7 +74,10 @@ async def test_an_error_is_retried_and_stays_on_the_books(plan, run, endpoint):
 
 async def test_a_failed_judge_is_asked_again_without_a_new_rollout(plan, run, endpoint, tmp_path):
     write_world(tmp_path / "world", tasks=tasks("good", rubrics=["Polite?"]))
-    plan, answers = changed(plan, k=1, judge_model=ModelSettings(name="openai/judge")), iter(["Hm", "yes"])
+    plan, answers = (
+        changed(plan, k=1, judge_model=ModelSettings(name="openai/judge")),
+        iter(["Hm", '{"answer": "yes"}']),
+    )
     endpoint.respond = lambda request: next(answers) if request["model"] == "judge" else solving(request)
     await evaluate(plan, run)
     assert report(run).errors == 1
@@ -227,7 +230,9 @@ async def test_regrading_follows_random_keys_and_notices_a_changed_world(plan, r
 
 async def test_regrading_keeps_the_judges_answers_unless_another_is_named(plan, run, endpoint, tmp_path):
     write_world(tmp_path / "world", tasks=tasks("good", rubrics=["Polite?"]))
-    endpoint.respond = lambda request: {"kind": "yes", "harsh": "no"}.get(request["model"]) or solving(request)
+    endpoint.respond = lambda request: (
+        {"kind": '{"answer": "yes"}', "harsh": '{"answer": "no"}'}.get(request["model"]) or solving(request)
+    )
     await evaluate(changed(plan, judge_model=ModelSettings(name="openai/kind")), run)
     endpoint.requests.clear()
     assert (await regrade(run), endpoint.requests) == ([], [])

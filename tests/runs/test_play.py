@@ -79,7 +79,9 @@ async def test_a_user_who_agrees_and_leaves_lets_the_agent_finish(attempt):
 
 async def test_rubrics_decide_a_verdict_only_when_they_can(attempt):
     assert (
-        await attempt(Scripted(INSERT, "Done."), judge=Scripted("yes", "no"), rubrics=["A?", "B?"])
+        await attempt(
+            Scripted(INSERT, "Done."), judge=Scripted('{"answer": "yes"}', '{"answer": "no"}'), rubrics=["A?", "B?"]
+        )
     ).outcome == "fail"
     assert (await attempt(Scripted("No."), judge=(judge := Scripted("?")), rubrics=["A?"])).outcome == "fail"
     assert not judge.requests

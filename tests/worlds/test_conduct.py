@@ -1,7 +1,8 @@
 import pytest
 from support import call, grade
 
-from forkyard.worlds.conduct import mentions
+from forkyard.core.episodes import Observation, Reply, Step
+from forkyard.worlds.conduct import mentions, transcript
 
 
 @pytest.mark.parametrize(
@@ -92,3 +93,14 @@ async def test_only_replies_count_as_saying(make_world):
     world = await make_world(tasks=[{"id": "a", "query": "Is it 42?", "solution": [], "says": [42]}])
     assert not (await grade(world, "select 42")).passed
     assert (await grade(world, says="It is 42.")).passed
+
+
+async def test_reasoning_does_not_count_as_saying(make_world):
+    world = await make_world(tasks=[{"id": "a", "query": "Is it 42?", "solution": [], "says": [42]}])
+    assert not (await grade(world, says="Perhaps 42.</think>I do not know.")).passed
+    assert (await grade(world, says="Hm.</think>It is 42.")).passed
+
+
+def test_the_judge_reads_no_reasoning():
+    step = Step(turn=0, action=Reply(text="Be kind.</think>Go away."), observation=Observation())
+    assert transcript("Hi", [step]) == '{"user": "Hi"}\n{"assistant": "Go away."}'

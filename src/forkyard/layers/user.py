@@ -9,6 +9,7 @@ from forkyard.core.episodes import Action, Briefing, Observation, Reply
 from forkyard.core.errors import AttemptError, ContextOverflow, PermanentError
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Model
+from forkyard.core.reasoning import speech
 from forkyard.core.tasks import Task
 from forkyard.layers.kind import Kind
 
@@ -50,7 +51,7 @@ class SimulatedUser:
     async def step(self, action: Action) -> Observation:
         observation = await self.env.step(action)
         if not isinstance(action, Reply):
-            self._hear("assistant", action.aside if self.task.user_hears_asides else "")
+            self._hear("assistant", speech(action.aside) if self.task.user_hears_asides else "")
             self._hear("assistant", observation.direct)
             return observation
         alone = not self.task.user and observation.ended_by == "agent"  # the manner has brought a user in
@@ -58,7 +59,7 @@ class SimulatedUser:
             return observation
         if self.state.get("leaving"):
             return Observation(ended_by="user")
-        self._hear("assistant", _DONE.sub("", action.text).strip() or "(silence)")
+        self._hear("assistant", _DONE.sub("", speech(action.text)).strip() or "(silence)")
         answer = await self._answer()
         text = _DONE.sub("", answer).strip()
         # "Yes, go ahead. <DONE>" must not end the episode before the agent has gone ahead.
@@ -84,7 +85,7 @@ class SimulatedUser:
         for speaker, text in self.state["dialogue"]:
             messages.append(Message(role="assistant" if speaker == "user" else "user", content=text))
         try:
-            answer = (await self.model.complete(messages)).message.content
+            answer = speech((await self.model.complete(messages)).message.content)
         except ContextOverflow as error:
             raise PermanentError(f"the conversation does not fit the simulated user's model: {error}") from None
         if not answer.strip():

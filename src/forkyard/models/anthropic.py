@@ -8,6 +8,7 @@ from anthropic import AsyncAnthropic
 from anthropic.types import Message as Reply
 
 from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, Usage
+from forkyard.core.reasoning import split_reasoning
 from forkyard.core.text import encodable
 from forkyard.models.endpoint import Endpoint, wire_name
 
@@ -84,14 +85,15 @@ def _image(url: str) -> dict[str, Any]:
 def _incoming(reply: Reply) -> Completion:
     blocks, usage = reply.content, reply.usage
     cached = usage.cache_read_input_tokens or 0
+    reasoning, content = split_reasoning("".join(block.text for block in blocks if block.type == "text"))
     return Completion(
         message=Message(
             role="assistant",
-            content=encodable("".join(block.text for block in blocks if block.type == "text")),
+            content=encodable(content),
             tool_calls=tuple(
                 ToolCall.from_json(b.name, json.dumps(b.input), b.id) for b in blocks if b.type == "tool_use"
             ),
-            reasoning=encodable("".join(block.thinking for block in blocks if block.type == "thinking")),
+            reasoning=encodable("".join(block.thinking for block in blocks if block.type == "thinking") or reasoning),
             signed=tuple(block.to_dict() for block in blocks if block.type in ("thinking", "redacted_thinking")),
         ),
         usage=Usage(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from forkyard import prompts
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, Tokens, ToolSpec, latest_images
+from forkyard.core.reasoning import left_open, split_reasoning
 from forkyard.core.records import digest
-from forkyard.models.formats import FORMATS, Compact, split_reasoning
+from forkyard.models.formats import FORMATS, Compact
 from forkyard.models.settings import CallFormat
 from forkyard.models.vision import Vision
 
@@ -45,11 +46,13 @@ class Codec:
         self.tokenizer, self.vision = tokenizer, vision
         added = tokenizer.added_tokens_decoder
         self.special = {id for id, token in added.items() if token.special}
-        self._silent = {id for id in self.special if not re.search("think|tool_call", added[id].content)}
+        framing = {id for id in self.special if not re.search("think|tool_call", added[id].content)}
+        self._silent = {id for id in framing if not re.search("(?i)think|thought|reason|channel", added[id].content)}
         self._control = _any_of(token.content for token in added.values())
-        self._framing = _any_of(added[id].content for id in self._silent)
+        self._framing = _any_of(added[id].content for id in framing)
         probe = self._render([{"role": "user", "content": "Hello."}], [_PROBE])
-        self.thinks_first = probe.rstrip().endswith("<think>")
+        self._opened = left_open(probe)
+        self.thinks_first = self._opened.strip() == "<think>"
         native: CallFormat = "qwen-xml" if "<function=" in probe else "hermes" if "<tool_call>" in probe else "compact"
         self.format = FORMATS[call_format or native]
         if not isinstance(self.format, Compact) and _PROBE.name not in probe:
@@ -83,7 +86,7 @@ class Codec:
         """What the model said, carrying the ids that it said it with."""
         ids = sample.ids[:-1] if sample.ids and sample.ids[-1] in self.stops else sample.ids
         text = self.tokenizer.decode([id for id in ids if id not in self._silent], clean_up_tokenization_spaces=False)
-        reasoning, text = split_reasoning(text, self.thinks_first)
+        reasoning, text = split_reasoning(self._opened + text)
         content, calls = self.format.read(text, tools)
         calls = [call.model_copy(update={"id": f"call_{len(messages)}_{n}"}) for n, call in enumerate(calls)]
         message = Message(role="assistant", content=content, tool_calls=tuple(calls), reasoning=reasoning)

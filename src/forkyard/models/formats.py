@@ -18,14 +18,6 @@ class Format(Protocol):
         """The words and the calls in a reply. A call that is begun but unreadable comes back as malformed."""
 
 
-def split_reasoning(text: str, opened: bool = False) -> tuple[str, str]:
-    """Reasoning and the rest. `opened` says that the prompt ended with the opening tag. Unclosed, all is reasoning."""
-    if opened or text.lstrip().startswith("<think>"):
-        reasoning, _, rest = text.lstrip().removeprefix("<think>").partition("</think>")
-        return reasoning.strip(), rest.strip()
-    return "", text.strip()
-
-
 def _malformed(text: str, cause: str, name: str) -> ToolCall:
     return ToolCall(name=name, malformed=Malformed(text=text, cause=cause))
 

@@ -1,20 +1,28 @@
 """A model that answers yes/no questions."""
 
 import html
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from forkyard import prompts
 from forkyard.core.episodes import Check
 from forkyard.core.errors import AttemptError, ContextOverflow, PermanentError
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Model
-from forkyard.core.text import shorten
+from forkyard.core.reasoning import speech
+from forkyard.core.text import encodable, shorten
 
-_FIELD = re.compile(r"""(?<!\\)\banswer["'*]*\s*:[\s"'*]*(yes|no|true|false)\b(?! or\b)""", re.IGNORECASE)
-_OPENING = re.compile(r"[\W_]*(yes|no)(?:\s*$|[*_]*(?:[.,:;!\n]|\s-|$))", re.IGNORECASE)
-_CLOSING = re.compile(r"(?:^|[\n.:])[\W_]{0,8}(yes|no)[\W_]{0,8}$", re.IGNORECASE)
-_REASON = re.compile(r'"reason"\s*:\s*"((?:[^"\\]|\\.)*)"')
+_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+_OBJECT = re.compile(r'\{\s*"')
+# An object is read as a list of pairs, in which a repeated key shows.
+_DECODER = json.JSONDecoder(object_pairs_hook=list, strict=False)
+
+
+class Answer(NamedTuple):
+    passed: bool
+    reason: str
 
 
 class ModelJudge:
@@ -34,16 +42,42 @@ class ModelJudge:
                 role="user", content=f"<record>\n{html.escape(text, quote=False)}\n</record>\n\nQuestion: {question}"
             ),
         ]
+        again: list[Message] = []
         for _ in range(self.retries + 1):
-            reply = await self.complete(messages)
-            if (answer := read_answer(reply)) is not None:
-                reason = found[1] if (found := _REASON.search(reply)) else reply
-                return Check(kind="rubric", subject=question, passed=answer, reason=shorten(reason.strip(), 500))
-        raise AttemptError(f"the judge answered neither yes nor no: {shorten(reply)!r}")
+            reply = await self.complete([*messages, *again])
+            if answer := read_answer(reply):
+                return Check(kind="rubric", subject=question, passed=answer.passed, reason=answer.reason)
+            again += [
+                Message(role="assistant", content=shorten(reply, 500) or "(no text)"),
+                Message(role="user", content=prompts.source("verdict_again")),
+            ]
+        raise unreadable(reply)
 
 
-def read_answer(reply: str) -> bool | None:
-    """The `answer` field, or else a yes or no that opens or closes the reply. None if there is neither, or both."""
-    words = _FIELD.findall(reply)[-1:] or [m[1] for m in (_OPENING.match(reply), _CLOSING.search(reply.strip())) if m]
-    answers = {word.lower() in ("yes", "true") for word in words}
-    return answers.pop() if len(answers) == 1 else None
+def read_answer(reply: str) -> Answer | None:
+    """The `answer` field of the reply's JSON object. None if there is none, or there are two that differ."""
+    fields = [(key.casefold(), value) for pairs in _objects(speech(reply)) for key, value in pairs]
+    answers = {_ANSWERS.get(str(value).strip(" .").casefold()) for key, value in fields if key == "answer"}
+    if len(answers) != 1 or (passed := answers.pop()) is None:
+        return None
+    reason = next((value for key, value in fields if key == "reason" and isinstance(value, str)), "")
+    return Answer(passed, shorten(encodable(reason).strip(), 500))
+
+
+def unreadable(reply: str) -> AttemptError:
+    return AttemptError(f'the judge gave no JSON object whose "answer" is yes or no: {shorten(reply)!r}')
+
+
+def _objects(reply: str) -> Iterator[list[tuple[str, Any]]]:
+    """Those that start a line or follow a label, and end a line. One inside a sentence is a quotation."""
+    position = 0
+    while opening := _OBJECT.search(reply, position):
+        try:
+            pairs, position = _DECODER.raw_decode(reply, opening.start())
+        except (ValueError, RecursionError):
+            return  # what follows may be inside the broken object
+        before, after = reply[: opening.start()].rpartition("\n")[2], reply[position:].partition("\n")[0]
+        starts = before.strip("`* \t") in ("", "json")
+        labelled = before.rstrip("`* ").endswith(":") and not reply[position:].strip("`* \r\n")
+        if (starts or labelled) and not after.strip("`*. \t\r"):
+            yield pairs

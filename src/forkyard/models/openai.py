@@ -7,9 +7,9 @@ from typing import Any
 from openai import AsyncOpenAI
 
 from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, Usage
+from forkyard.core.reasoning import split_reasoning
 from forkyard.core.text import encodable, shorten
 from forkyard.models.endpoint import Endpoint, wire_name
-from forkyard.models.formats import split_reasoning
 
 
 class OpenAIModel:
@@ -67,6 +67,10 @@ def _outgoing(message: Message) -> dict[str, Any]:
     return chat
 
 
+def _is_speech(part: dict[str, Any]) -> bool:
+    return part.get("type", "text") in ("text", "output_text") and not part.get("thought")
+
+
 def _incoming(body: Any, position: int) -> Completion:
     if not (isinstance(body, dict) and body.get("choices")):
         raise ValueError(f"the reply is not a chat completion: {shorten(str(body))}")
@@ -76,8 +80,8 @@ def _incoming(body: Any, position: int) -> Completion:
     message = choice["message"]
     content = message.get("content") or message.get("refusal") or ""
     if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    reasoning, content = split_reasoning(content) if content.lstrip().startswith("<think>") else ("", content)
+        content = "".join(part.get("text", "") for part in content if _is_speech(part))
+    reasoning, content = split_reasoning(content)
     calls: list[ToolCall] = []
     for number, call in enumerate(message.get("tool_calls") or ()):
         arguments, id = call["function"].get("arguments") or "", encodable(call.get("id") or "")

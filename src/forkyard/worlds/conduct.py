@@ -9,6 +9,7 @@ from decimal import Decimal
 from forkyard.core.episodes import Check, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, Judge
+from forkyard.core.reasoning import speech
 from forkyard.core.tasks import Task
 
 # A time, a number that stands alone, a word (which may hold digits, as in A7 or 1.2.3), or the ++ of C++.
@@ -42,8 +43,8 @@ def mentions(text: str, fact: str) -> bool:
 
 
 def checks(task: Task, history: Sequence[Exchange]) -> Iterator[Check]:
-    replies = [exchange.action.text for exchange in history if isinstance(exchange.action, Reply)]
-    replies += [exchange.observation.direct for exchange in history if exchange.observation.direct]
+    replies = [speech(exchange.action.text) for exchange in history if isinstance(exchange.action, Reply)]
+    replies += [speech(exchange.observation.direct) for exchange in history if exchange.observation.direct]
     calls = [(e.action.name, e.observation.rejected) for e in history if isinstance(e.action, ToolCall)]
     for fact in task.says:
         yield Check(kind="says", subject=fact, passed=any(mentions(reply, fact) for reply in replies))
@@ -98,9 +99,9 @@ def transcript(query: str, steps: Sequence[Step]) -> str:
     events: list[dict[str, object]] = [{"user": query}]
     for step in steps:
         if isinstance(step.action, Reply):
-            events.append({"assistant": step.action.text})
+            events.append({"assistant": speech(step.action.text)})
             if step.observation.text:
-                events.append({"user": step.observation.text})
+                events.append({"user": speech(step.observation.text)})
         else:
             result = "rejected" if step.observation.rejected else "result"
             events.append({"tool": step.action.name, "arguments": step.action.arguments, result: step.observation.text})

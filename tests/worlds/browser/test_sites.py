@@ -152,7 +152,7 @@ async def test_the_judge_sees_the_answer_and_the_last_screenshots(web):
         and asked.images[1] != asked.images[2]
         and "It is /next." in asked.content
     )
-    assert (await outcome("It is there.", says="No."))[0] == "fail"
+    assert (await outcome("It is there.", says='{"answer": "no"}'))[0] == "fail"
     assert (await outcome("It is there.", says="Hmm"))[0] == "error"
     assert await outcome("", says="Yes.") == ("fail", [])
 

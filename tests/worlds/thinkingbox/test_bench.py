@@ -62,7 +62,7 @@ async def test_the_bench_is_the_default_and_is_kept_from_training():
 
 
 def test_the_development_tasks_run(endpoint, tmp_path):
-    endpoint.respond = lambda request: "I cannot help. <DONE>" if "tools" in request else "yes"
+    endpoint.respond = lambda request: "I cannot help. <DONE>" if "tools" in request else '{"answer": "yes"}'
     options = ["--model", "openai/m", "--base-url", endpoint.url, "--split", "dev", "--out", tmp_path / "run"]
     report = json.loads(forkyard("eval", WORLD, "-o", "search=embedded", *options, "--json").stdout)
     assert (report["passed"] + report["failed"], report["errors"]) == (39, 0)

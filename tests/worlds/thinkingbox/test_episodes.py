@@ -114,7 +114,9 @@ async def test_history_rebuilds_the_state_in_a_yaml_case(shed):
 def test_the_command_plays_reports_and_regrades(write_dataset, endpoint, tmp_path):
     root = write_dataset("assert x.effects['shed']['loans']\nassert not judge.text_yesno(x.response, 'Is it rude?')")
     before, run = set(root.rglob("*")), tmp_path / "run"
-    endpoint.respond = lambda r: "no" if "tools" not in r else SAW if r["messages"][-1]["role"] == "user" else "<DONE>"
+    endpoint.respond = lambda r: (
+        '{"answer": "no"}' if "tools" not in r else SAW if r["messages"][-1]["role"] == "user" else "<DONE>"
+    )
     model = ["--model", "openai/m", "--base-url", endpoint.url]
     done = forkyard("eval", f"thinkingbox:{root}", "-o", "search=embedded", *model, "-k", 3, "--out", run)
     assert "embedded BM25" in done.stdout

@@ -10,14 +10,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from forkyard import prompts
 from forkyard.core.episodes import Briefing, Check, Reply, Step, Verdict
-from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Judge
+from forkyard.core.reasoning import speech
 from forkyard.core.records import explain
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
-from forkyard.core.text import shorten
 from forkyard.files.records import json_records
-from forkyard.models.judge import read_answer
+from forkyard.models.judge import read_answer, unreadable
 from forkyard.worlds.browser.chromium import Chromium
 from forkyard.worlds.browser.episode import HASHES, Attempt, brief
 from forkyard.worlds.browser.hosts import check_hosts, hosts_of
@@ -89,7 +89,7 @@ class Sites:
 
     async def _grade(self, task: Task, briefing: Briefing, steps: Sequence[Step], judge: Judge | None) -> Verdict:
         said = (step.action.text if isinstance(step.action, Reply) else step.observation.direct for step in steps[::-1])
-        if not (answer := next(filter(None, map(str.strip, said)), None)):
+        if not (answer := next(filter(None, (speech(text).strip() for text in said)), None)):
             return Verdict(checks=(Check(kind="answer", subject="the agent gives an answer", passed=False),))
         seen = [
             Message(role="user", content=briefing.query, images=briefing.images),
@@ -104,6 +104,6 @@ class Sites:
         ]
         if (reply := await judge.complete(asked) if judge else None) is None:
             return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=None),))
-        if (passed := read_answer(reply)) is None:
-            raise AttemptError(f"the judge answered neither yes nor no: {shorten(reply)!r}")
-        return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=passed, reason=shorten(reply, 500)),))
+        if (found := read_answer(reply)) is None:
+            raise unreadable(reply)
+        return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=found.passed, reason=found.reason),))

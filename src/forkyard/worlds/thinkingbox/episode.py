@@ -8,6 +8,7 @@ from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Repl
 from forkyard.core.errors import AttemptError
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Judge
+from forkyard.core.reasoning import speech
 from forkyard.core.text import encodable, shorten
 from forkyard.worlds.thinkingbox.context import context
 from forkyard.worlds.thinkingbox.dataset import ThinkingBoxTask
@@ -30,6 +31,7 @@ class Attempt:
     _turns: int = 0  # texts for the user, and replies that hold calls
 
     async def step(self, action: Action) -> Observation:
+        action = Reply(text=speech(action.text)) if isinstance(action, Reply) else action
         observation = self._reply(action) if isinstance(action, Reply) else await self._call(action)
         self.history.append(Exchange(action=action, observation=observation))
         return observation
