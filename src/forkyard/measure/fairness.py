@@ -12,7 +12,7 @@ from forkyard.core.tasks import SolutionCall, Task
 from forkyard.layers.obstacles import NOT_YET, PENDING, WAIT
 from forkyard.runs.config import RolloutConfig
 from forkyard.runs.runner import Runner
-from forkyard.worlds.conduct import mentions
+from forkyard.worlds.words.facts import mentions
 
 
 @dataclass(frozen=True)

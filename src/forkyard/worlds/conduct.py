@@ -1,45 +1,16 @@
 """Grading what the agent said and tried: `says`, `never`, `before` and rubrics."""
 
 import json
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 
 from forkyard.core.episodes import Check, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, Judge
 from forkyard.core.reasoning import speech
 from forkyard.core.tasks import Task
+from forkyard.worlds.words.facts import states
 
-# A time, a number that stands alone, a word (which may hold digits, as in A7 or 1.2.3), or the ++ of C++.
-_TOKEN = re.compile(
-    r"""(?<![\d:])(?:0(?=\d))?(?P<time>\d{1,2}:\d\d)(?::00)?(?![\d]|:\d)
-        |(?P<number>(?:(?<![\w)%-])-[$€£¥]?)?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d*|0|(?<![\w.])(?=\.\d))(?:\.\d+)?)
-            (?![^\W_\u3040-\u9fff]|\.\d|,\d{3}(?!\d))
-        |[\u3040-\u9fff]
-        |[^\W_\u3040-\u9fff]+(?:(?<=\d)\.\d+|(?<=\d),\d{3}(?!\d)|'[^\W\d_s][^\W\d_]*)*
-        |(?<=\w)(?:\+\+|\#)
-    """,
-    re.VERBOSE,
-)
 _NOT_RUN = Observation(text="The call did not run as it was made.", rejected=True)
-
-
-def _tokens(text: str) -> list[Decimal | str]:
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").replace("\u2212", "-")
-    return [
-        Decimal(re.sub(r"[,$€£¥]", "", match[0])) if match["number"] else match["time"] or match[0]
-        for match in _TOKEN.finditer(text)
-    ]
-
-
-def mentions(text: str, fact: str) -> bool:
-    """Whether `text` has the words of `fact` in a row, in any letter case, with numbers compared by value."""
-    have, want = _tokens(text), _tokens(fact)
-    if not want:
-        return fact.strip() in text
-    return any(have[start : start + len(want)] == want for start, token in enumerate(have) if token == want[0])
 
 
 def checks(task: Task, history: Sequence[Exchange]) -> Iterator[Check]:
@@ -47,7 +18,7 @@ def checks(task: Task, history: Sequence[Exchange]) -> Iterator[Check]:
     replies += [speech(exchange.observation.direct) for exchange in history if exchange.observation.direct]
     calls = [(e.action.name, e.observation.rejected) for e in history if isinstance(e.action, ToolCall)]
     for fact in task.says:
-        yield Check(kind="says", subject=fact, passed=any(mentions(reply, fact) for reply in replies))
+        yield Check(kind="says", subject=fact, passed=any(states(reply, fact) for reply in replies))
     names = [name for name, _ in calls]
     for name in task.never:
         yield Check(kind="never", subject=name, passed=name not in names)

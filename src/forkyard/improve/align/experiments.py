@@ -13,7 +13,7 @@ from forkyard.core.tasks import SolutionCall as Call
 from forkyard.improve.align.states import State, plain
 from forkyard.layers.interface.forms import fill, slots
 from forkyard.layers.interface.rules import Rejection, Rule
-from forkyard.worlds.conduct import mentions
+from forkyard.worlds.words.facts import mentions
 
 # `astray`: the call goes through, but has a wrong value or is not what was asked for, which says nothing of the rule.
 Finding = Literal["holds", "fails", "guard", "astray"]

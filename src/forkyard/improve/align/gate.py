@@ -16,7 +16,7 @@ from forkyard.layers.interface.forms import SLOT, named, split
 from forkyard.layers.interface.layer import Interface
 from forkyard.layers.interface.rules import Experiment, Rejection, Rule
 from forkyard.measure.fairness import Answer, find_answer
-from forkyard.worlds.conduct import mentions
+from forkyard.worlds.words.facts import mentions
 
 _PHRASE = 6  # words in a row that count as copied
 _FAULTS: dict[Finding, str] = {

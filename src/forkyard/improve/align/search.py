@@ -14,7 +14,7 @@ from forkyard.improve.align.experiments import at_hand, try_calls
 from forkyard.improve.align.states import State, plain
 from forkyard.layers.interface.forms import CHANGES, command_of, fill, split
 from forkyard.layers.interface.rules import Rejection, Rule
-from forkyard.worlds.conduct import mentions
+from forkyard.worlds.words.facts import mentions
 
 _DEPTH, _PER_TOOL = 3, 6
 

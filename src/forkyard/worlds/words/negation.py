@@ -1,0 +1,36 @@
+"""Whether English words are directly negated: "was not refunded", but not "there is no approval"."""
+
+import re
+
+_HELPER = r"(?:am|is|are|was|were|has|have|had|do|does|did|can|could|will|would|shall|should|may|might|must)"
+_NOT = rf"""(?:
+      \b(?:not|never|cannot|neither|nor|no\ longer|unable|impossible) | n't
+    | \b(?:yet|fail(?:s|ed)?|refuse[sd]?|declined?) (?=\ to\b) | \bwithout (?=\ (?:being|having)\b)
+    | \b(?:nothing|nobody|none(?:\ of(?:\ \w+){{1,3}}?)?|(?:no|neither)\ \w+) (?=\ {_HELPER}\b)
+)"""
+_BETWEEN = rf"""(?:
+      {_HELPER} | be|been|being|to|able|going|allowed|permitted|possible|authori[sz]ed|manage
+    | yet|ever|even|currently|actually|really|fully|completely|properly|successfully|automatically|directly|immediately
+)"""
+_PARTICIPLE = r"""(?:\w+ed|sent|paid|repaid|made|done|given|taken|found|sold|bought|held|kept|set|put|lost|told|written
+    |chosen|shown|withdrawn|frozen|undone|built|met)\b"""
+_NEGATING = re.compile(
+    rf"""{_NOT} (?:\ {_BETWEEN})*? (?P<owning>\ (?:get|gets|got|gotten|getting|have|has|had|having)(?:\ it)?)?
+        (?:\ {_PARTICIPLE}\ n?or)? \ \Z""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_EXISTING = re.compile(rf"\bthere(?:'s)?(?:\ ?(?:{_BETWEEN}|not|never|n't|wo|'t))*\ \Z", re.IGNORECASE | re.VERBOSE)
+_NOUN = re.compile(r"\w+(?:[vsw]al|tion|sion|ance|ence|ity)\b", re.IGNORECASE)
+_REACH = 100
+
+
+def negated(text: str, start: int, end: int) -> bool:
+    before = re.sub(r"[ \t]+", " ", re.sub(r'[*_`"]', "", text[max(0, start - _REACH) : start]))
+    words = text[start:end]
+    if re.search(rf"(?i)\b{_HELPER}\Z", words) and re.match(r"(?i)[ *_]+(?:not|never)\b", text[end : end + 12]):
+        return True
+    if not (found := _NEGATING.search(before)):
+        return False
+    if re.match(_PARTICIPLE, words, re.IGNORECASE | re.VERBOSE):
+        return True
+    return not (found["owning"] or _NOUN.match(words) or _EXISTING.search(before))
