@@ -23,10 +23,10 @@ class _Descriptor(io.FileIO):
 
 
 def protect() -> None:
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        sys.stdout = _protected(sys.stdout)
-    if sys.stderr and sys.stderr is sys.__stderr__:
-        sys.stderr = _protected(sys.stderr)
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        sys.stdout = _protected(sys.__stdout__)
+    if sys.__stderr__ and sys.stderr is sys.__stderr__:
+        sys.stderr = _protected(sys.__stderr__)
 
 
 def _protected(stream: io.TextIOWrapper) -> TextIO:
