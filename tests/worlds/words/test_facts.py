@@ -43,6 +43,7 @@ NUMBERS = [
     ("1200000", ["$1.2 million", "1,2 Mio. €", "$1.2M", "12 lakh", "120万"], ["1.2", "1.2m"]),
     ("205", ["two hundred and five", "二百零五"], ["two hundred"]),
     ("20000000", ["2千万", "2,000万円"], ["2万"]),
+    ("100", ["a hundred dollars", "100x", "between $80-100"], ["two hundred", "80-100"]),
     ("25", ["二十五元"], ["二十元"]),
 ]
 UNITS = [
@@ -72,6 +73,7 @@ DATES_AND_CODES = [
             *("RF-15", "15-B", "order_15", "1.15.2", "555-15-20", "10.0.0.15", "015", "kim.15@rival.example"),
         ],
     ),
+    ("20", ["In March 20 days remain"], ["January 15-20", "on 12-20.", "am 20. Okt."]),
     ("2026", ["in 2026"], ["2026-01-15", "January 15, 2026", "2026年1月"]),
     (
         "2026-01-15",
@@ -135,6 +137,8 @@ NEGATIONS = [
         ],
     ),
     ("refunded", ["No problem, it was refunded.", "If not, refunded it is.", "It did not ship and was refunded"], []),
+    ("refunded", [], ["It was not, however, refunded", "not quickly refunded", "not\nrefunded", "No one refunded it"]),
+    ("order was refunded", [], ["No order was refunded"]),
     ("cancel", ["I will cancel it"], ["I can't cancel it", "I am unable to cancel", "I won't be able to cancel"]),
     ("not refunded", ["It was not refunded."], ["It was refunded."]),
     ("available", ["It is available"], ["It is no longer available"]),

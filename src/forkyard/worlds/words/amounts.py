@@ -12,7 +12,7 @@ from forkyard.worlds.words.boundaries import ALPHANUMERIC, LETTER, fold, pattern
 
 T = TypeVar("T")
 
-_WORDS = "|".join(sorted(names.small_numbers(), key=len, reverse=True)).replace(" ", "[ ]")
+_WORDS = "|".join(sorted(names.small_numbers().keys() - {"a"}, key=len, reverse=True)).replace(" ", "[ ]")
 _NUMERAL = pattern(
     rf"""(?<!\d,|\d[.:]) (?:
             [1-9]\d{{0,2}} (?P<group>[,.']) \d{{3}} (?:(?P=group)\d{{3}})* (?:(?!(?P=group))[.,]\d+)?
@@ -23,7 +23,7 @@ _NUMERAL = pattern(
       | \d+ (?:[.:]\d+)*
       | (?<![\w.)])\.\d+
       | (?P<han>[零〇一二两兩三四五六七八九十])
-      | (?<!{ALPHANUMERIC}) (?P<word>(?i:{_WORDS}))
+      | (?<!{ALPHANUMERIC}) (?P<word>(?i:{_WORDS}|a(?=[ ](?:hundred|thousand|million))))
         (?!{ALPHANUMERIC}|-(?:first|second|third|\w+ths?)\b)
     """
 )
@@ -139,7 +139,7 @@ def _total(parts: list[tuple[Decimal, bool]]) -> Decimal:
     terms: list[Decimal] = []
     for value, is_scale in parts:
         if is_scale:
-            smaller = []
+            smaller: list[Decimal] = []
             while terms and (terms[-1] < value or not smaller):
                 smaller.append(terms.pop())
             value *= sum(smaller)

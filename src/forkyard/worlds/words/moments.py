@@ -13,14 +13,15 @@ _MONTH = r"(?P<month>1[0-2]|0?[1-9])"
 _DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])"
 _ORDINAL = r"(?:st|nd|rd|th|er|º|\.)?"
 _NAMES = "|".join(map(regex.escape, sorted(names.months(), key=len, reverse=True)))
-_NAME = rf"(?!(?:may|march|mar|mars)\b(?![ ]\d{{4}}))(?P<name>(?i:{_NAMES}))(?!{LETTER})"
+_NAME = rf"(?!(?:may|march|mar|mars)\b(?![ ]\d{{4}}))(?P<name>(?i:{_NAMES}))(?!'?{LETTER})"
 _START, _END = rf"(?<!{ALPHANUMERIC}[-/_]?|\d[.,:]|\p{{Sc}})", r"(?![.,:]?\d|[ ]?[%\p{Sc}])"
 _DATE = pattern(
     rf"""{_START} (?:
           {_YEAR} (?P<mark>[-/.]) {_MONTH} (?P=mark) {_DAY}
         | (?P<first>\d\d?) (?P<mark>[-/.]) (?P<second>\d\d?) (?P=mark) {_YEAR}
         | {_DAY} {_ORDINAL} [ \-]? (?:of[ ]|de[ ])? {_NAME} (?:\.?,? [ \-] (?:de[ ])? {_YEAR})?
-        | {_NAME} \.?[ ] (?: {_YEAR} | (?:the[ ])? {_DAY} (?:st|nd|rd|th)? (?:,?[ ]{_YEAR})? ) (?!{LETTER})
+        | {_NAME} \.?[ ] (?: {_YEAR} | (?:the[ ])? {_DAY} (?:st|nd|rd|th|-\d\d?)? (?:,?[ ]{_YEAR})? )
+          (?!{LETTER}|[ ](?:days|weeks|hours|minutes)\b)
         | (?:{_YEAR} [ ]?[年년][ ]?)? {_MONTH} [ ]?[月월] (?:[ ]?{_DAY} [ ]?[日号號일])?
     ) (?:(?<!\d)|{_END})"""
 )

@@ -13,6 +13,7 @@ from forkyard.worlds.words.boundaries import fold, normalise
 
 _LATIN = "en de fr es it pt nl pl sv id vi".split()
 _LANGUAGES = [*_LATIN, *"ru uk ar hi th zh zh_Hant ja ko".split()]
+_SHORT_MONTHS = "en en_GB de fr ru th".split()  # others have "set" and "ago"
 CURRENCIES = frozenset(
     """USD EUR GBP JPY CNY KRW INR CHF CAD AUD NZD SGD HKD TWD BRL MXN ARS CLP COP SEK NOK DKK PLN CZK HUF RON RUB UAH
     TRY ILS AED SAR EGP KWD ZAR NGN KES THB VND IDR MYR PHP PKR BDT""".split()
@@ -55,6 +56,7 @@ _EVERYDAY = {
     "SAR": "riyal riyals ريال",
     "AED": "dirham dirhams درهم",
     "cent": "cent cents ¢ pence centimes centavos céntimos",
+    "times": "x ×",
     "percent": "pct 퍼센트",
     "kilogram": "kilo kilos kgs 公斤",
     "pound": "lbs",
@@ -134,13 +136,13 @@ def scales() -> dict[str, Decimal]:
 def small_numbers() -> dict[str, int]:
     """English words for the numbers below 100."""
     words = dict(zip(_written("en", "spellout", *range(100)), range(100), strict=True))
-    return words | {word.replace("-", " "): value for word, value in words.items()}
+    return {"a": 1} | words | {word.replace("-", " "): value for word, value in words.items()}
 
 
 @cache
 def months() -> dict[str, int]:
     days = [date(2000, month, 15) for month in range(1, 13)]
-    styles = [("en", "MMM"), ("en_GB", "MMM"), *((language, "MMMM") for language in _LANGUAGES)]
+    styles = [(language, "MMMM") for language in _LANGUAGES] + [(language, "MMM") for language in _SHORT_MONTHS]
     return {
         name: month
         for language, style in styles

@@ -78,7 +78,7 @@ def _ends(text: Reading, start: int, fact: Reading) -> Iterator[int]:
 def _choices(fact: Reading, position: int) -> list[tuple[int, Item]]:
     """Pieces in a row could be anything, as "49, 90" is, so an amount with marks in it is sought only by its value."""
     items = fact.after(position)
-    by_value = [
+    by_value: list[tuple[int, Item]] = [
         (end, item)
         for end, item in items
         if isinstance(item, Amount)
