@@ -1,6 +1,7 @@
 """`init --mask` leaves no masked value in the world, and spares what only looks like one."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 
@@ -30,7 +31,7 @@ insert into orders (id, contact, customer_id, quantity, placed, color, status, n
     (1, 'anna@hidden.org', 1, 30, '1990-01-04', 'Brown', 'unknown', 'We will ship 30. Will you sign?',
         '{"to": ["ANNA@HIDDEN.ORG"],  "n": 0.10000000000000000001, "age": 30}', 'x anna@hidden.org', 'nobody'),
     (2, 'Bert@Hidden.org', 2, 2, '2026-01-01', 'Blue', 'dark', 'Annika O''Quist (born 1990-01-04) rang 15550107788',
-        '{"who": "Bertil L\\u00f8vgren", "anna@hidden.org": "Zorblax"}', null, 'bert@hidden.org'),
+        '{"who": "Bertil L\\u00f8vgren", "anna@hidden.org": "Zorblax", "was": "1985-06-07"}', null, 'bert@hidden.org'),
     (3, 'guest@other.org', 2, 1, '2026-01-02', 'Blue', 'open', 'Ask Will about it', null, null, 'nobody');
 insert into visits values ('1990-01-04', 'Annika', 'call +44 20 7946 0000');
 """
@@ -56,7 +57,18 @@ create function boss() returns text language plpgsql as $$ begin return $x$anna@
 create materialized view contacts as select contact from orders;
 """
 MASKS = [f"customers.{column}" for column in ("id", "email", "name", "nick", "phone", "age", "born", "profile")]
-SECRETS = ["hidden", "annika", "quist", "bertil", "vgren", "zorblax", "0107788", "010-7788", b"anna@hidden".hex()]
+SECRETS = [
+    "1985-06-07",
+    "hidden",
+    "annika",
+    "quist",
+    "bertil",
+    "vgren",
+    "zorblax",
+    "0107788",
+    "010-7788",
+    b"anna@hidden".hex(),
+]
 
 
 def sqlite_file(tmp_path, script):
@@ -105,6 +117,7 @@ async def test_no_masked_value_is_left_anywhere(engine, request, tmp_path):
     assert visits == [(born, name.split()[0])] and born != "1990-01-04"
     assert extra == f'={{"to": ["{email.upper()}"],  "n": 0.10000000000000000001, "age": {age}}}'
     assert "  orders.contact (2 values)\n" in printed and "  orders.color (1 value)\n" in printed
+    assert ("Emptied bare" in printed) == (engine == "sqlite")
     suspects = printed.partition("may be personal")[2]
     assert "orders.contact (email addresses)" in suspects and "visits.ref (phone numbers)" in suspects
     assert "customers." not in suspects and "visits.dob" not in suspects and "orders.approver" not in suspects
@@ -136,6 +149,32 @@ async def test_a_copy_that_cannot_be_masked_stops_init(tmp_path, more, message):
     with pytest.raises(BadInput, match=message) as refusal:
         await from_database(tmp_path / "world", sqlite_file(tmp_path, SHOP + more), None, None, MASKS)
     assert not (tmp_path / "world").exists() and leaks(tmp_path / "world", str(refusal.value)) == []
+
+
+@pytest.mark.slow
+async def test_postgresql_enums_addresses_and_units(make_database, tmp_path):
+    source = make_database("""
+        create type pet as enum ('Zorblax', 'Bertil');
+        create table people (id int primary key, surname text, pet pet, ip inet, photo bytea);
+        insert into people values (1, 'Day', 'Zorblax', '10.1.2.3', '\\x00ff00ff00ff00ff00ff'),
+            (2, 'Quist', 'Bertil', null, null);
+        create table log (line text, thumb bytea);
+        insert into log select 'from 10.1.2.3', photo from people;
+        create view days as select date_trunc('day', now()) from people where surname = 'Day';
+        create function f() returns text language plpgsql as $f$ begin return $$it's$$ || $$Quist$$; end $f$""")
+    await from_database(
+        folder := tmp_path / "w", source, None, None, [f"people.{c}" for c in ("surname", "pet", "ip", "photo")]
+    )
+    assert leaks(folder) == [] and "00ff00ff00ff" not in (folder / "schema.sql").read_text()
+    joined = "select id from people join log on line = 'from ' || host(ip) and thumb = photo"
+    assert await read(folder, joined, "select count(*) from days") == [[(1,)], [(1,)]]
+
+
+def test_a_picture_keeps_its_bytes_but_for_a_long_value():
+    picture = random.Random(0).randbytes(20_000) + b"\0photo of Bob, anna@x.org\0"
+    assert rewritten("Bob", picture)[0] == picture
+    new, mask = rewritten("anna@x.org", picture)
+    assert new == picture.replace(b"anna@x.org", mask.encode())
 
 
 def rewritten(value, text):

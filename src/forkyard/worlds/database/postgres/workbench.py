@@ -36,6 +36,8 @@ def open_workbench(database: str) -> Iterator["PostgresWorkbench"]:
 def _spelt(type: str, column: str) -> str:
     """An array or a JSON value goes inside a JSON list, where it is masked item by item."""
     cell = f"t.{quote(column)}"
+    if type == "INET":  # its cast to text would add /32
+        return f"nullif(concat({cell}), '')"
     if type.endswith("[]"):
         return f"'[' || to_jsonb({cell})::text || ']'"
     return f"'[' || {cell}::text || ']'" if "JSON" in type else cell if type == "BYTEA" else f"{cell}::text"
@@ -126,11 +128,11 @@ class PostgresWorkbench:
     def empty_indexes(self) -> None:
         """A tsvector is in a row, and stays or goes with it."""
 
-    def reindex(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def reindex(self, pairs: Iterable[tuple[str, str]]) -> list[str]:
         """A tsvector that has all the stems of a replaced text, in any language, gets those of its mask instead."""
         vectors = [(t, quote(c)) for t, c in self.stored_columns() if self.tables[t].types[c] == "TSVECTOR"]
         if not vectors:
-            return
+            return []
         self.run("create temp table _texts (old text, new text)")
         with self.connection.cursor().copy("copy _texts from stdin") as copy:
             for pair in pairs:
@@ -152,6 +154,7 @@ class PostgresWorkbench:
                                  || (select coalesce(string_agg(s.mask::text, ' '), '')::tsvector {held})
                     where exists (select {held})"""
             )
+        return []
 
     def save(self, folder: Path) -> dict[str, str]:
         # Policies name roles that a new server lacks, and the owner of a clone is not bound by them anyway.

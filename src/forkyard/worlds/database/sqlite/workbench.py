@@ -15,7 +15,7 @@ from forkyard.worlds.database.sqlite.snapshot import copy_file
 from forkyard.worlds.database.tables import Table, quote
 
 _FULL_TEXT = re.compile(r"\busing\s+['\"]?fts[345]\b", re.IGNORECASE)
-_OVER_TABLE = re.compile(r"\bcontent\s*=\s*['\"`\[]?\w", re.IGNORECASE)
+_CONTENTLESS = re.compile(r"""\bcontent\s*=\s*(''|"")""", re.IGNORECASE)
 
 
 @contextmanager
@@ -104,17 +104,20 @@ class SqliteWorkbench:
         for name in self.texts:
             self.run(f"delete from {quote(name)}")
 
-    def reindex(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def reindex(self, pairs: Iterable[tuple[str, str]]) -> list[str]:
         for samples in ("sqlite_stat2", "sqlite_stat3", "sqlite_stat4"):
             self.run(f"drop table if exists {samples}")
+        emptied = []
         for name, sql in self.run("select name, sql from sqlite_schema where sql like 'create virtual table%'"):
             try:
-                if _FULL_TEXT.search(sql) and (_OVER_TABLE.search(sql) or f"{name}_content" in self.texts):
+                if _FULL_TEXT.search(sql) and not _CONTENTLESS.search(sql):
                     self.run(f"insert into {quote(name)} ({quote(name)}) values ('rebuild')")
                 else:
                     self.run(f"drop table {quote(name)}; {sql}")
+                    emptied.append(name)
             except apsw.Error as error:
                 raise BadInput(f"the virtual table {name} cannot be cleared of old values: {error}") from None
+        return emptied
 
     def save(self, folder: Path) -> dict[str, str]:
         self.connection.execute("vacuum into ?", (str(folder / "database.db"),))  # without freed pages

@@ -6,7 +6,6 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -55,9 +54,10 @@ def split(text: str) -> tuple[str, str, str]:
     return text[: tokens[0][0]], text[tokens[0][0] : tokens[-1][1]], text[tokens[-1][1] :]
 
 
-@lru_cache(1 << 16)
 def fold(text: str) -> str:
     """Without letter case or accents."""
+    if text.isascii():
+        return text.lower()
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold())).lower()
 
 
@@ -75,10 +75,11 @@ def rarity(text: str) -> Rarity:
     if MOMENT.fullmatch(text.lower()):
         return Rarity.NUMBER
     if letters.isdigit():
-        amount = re.fullmatch(r"-?\d+\.\d\d?", text)
+        if text.count(".") == 3:  # a network address
+            return Rarity.RARE
         if len(letters) < 5 or (letters.endswith("000") and _NUMBER.fullmatch(text) and len(letters) < 10):
             return Rarity.TRIVIAL
-        return Rarity.NUMBER if len(letters) < 7 or amount else Rarity.RARE
+        return Rarity.NUMBER if len(letters) < 7 else Rarity.RARE
     width = sum(1 + (unicodedata.east_asian_width(char) == "W") for token in _TOKEN.findall(text) for char in token)
     if width < 2:
         return Rarity.TRIVIAL

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from forkyard.core.errors import BadInput
 from forkyard.worlds.database.starting import personal
-from forkyard.worlds.database.starting.finder import Known, Rarity, fold, is_listed, rarity, tokens
+from forkyard.worlds.database.starting.finder import Known, Rarity, fold, is_figure, is_listed, rarity, tokens
 from forkyard.worlds.database.starting.masks import FULL_NAME, MOMENT, Masks
 from forkyard.worlds.database.starting.rewriting import Rewriter, as_text, is_json
 from forkyard.worlds.database.starting.workbench import Workbench
@@ -64,15 +64,17 @@ class Masking:
                 raise BadInput(f"--mask: a name in the schema holds a masked value ({masked}, once masked); rename it")
         plans = [(group, self._copies(group)) for group in self._groups()]
         kept = {text for texts in self.kept.values() for text in texts}
+        named = {column: self.bench.values(*column) for column in sorted(self.named)}
         with self.bench.rewriting(lambda sql: self.rewriter.sql(sql, self.names, kept)):
-            for table, column in sorted(self.named):
-                values = self.bench.values(table, column)
-                self._replace(table, column, [(value, self._masked(value)) for value in values])
+            for (table, column), values in named.items():
+                self._replace(table, column, [(value, self.rewriter.whole(value)) for value in values])
             for group, copies in plans:
                 for table, column in group:
                     self._spread(table, column, copies)
-        made = self.masks.made.items()
-        self.bench.reindex((real, mask) for real, mask in made if rarity(real) >= Rarity.NUMBER)
+
+    def replaced(self) -> Iterator[tuple[str, str]]:
+        """The texts that were replaced wherever they stood, and their masks."""
+        return ((real, mask) for real, mask in self.masks.made.items() if rarity(real) >= Rarity.NUMBER)
 
     def report(self) -> list[str]:
         """Names and counts, never a value."""
@@ -136,7 +138,7 @@ class Masking:
         """Which short or common values of these columns are copies, going by the columns' names and other values."""
         values = [value for column in group for value in self.bench.values(*column)]
         leaves = [(key, text) for value in values for key, text in _leaves(value)]
-        self.masks.avoid(text for _, text in leaves if len(text) < 12 and rarity(text) > Rarity.TRIVIAL)
+        self.masks.avoid(text for _, text in leaves if len(text) < 12 and not is_figure(text))
         own = {fold(text) for key, text in leaves if not key}
         holder = any(self.known[text].rarity == Rarity.RARE for text in own & self.known.keys())
         counter = any(self.bench.tables[t].own_key == c for t, c in group if t in self.bench.tables)
@@ -163,9 +165,12 @@ class Masking:
         def is_copy(folded: str, key: str | None) -> bool:
             if key is None:
                 return folded in copies
-            kinship = max((one.kinship("", key) for one in self.sources if folded in one.values), default=0)
-            level = self.known[folded].rarity
-            return bool(kinship) or (level >= Rarity.COMMON and personal.name_words(key)[-1:] == ["name"])
+            sources, level = [one for one in self.sources if folded in one.values], self.known[folded].rarity
+            return (
+                any(one.kinship("", key) or level == Rarity.NUMBER and not one.dense for one in sources)
+                or level == Rarity.COMMON
+                and personal.name_words(key)[-1:] == ["name"]
+            )
 
         pairs = [(value, self.rewriter.value(value, is_copy)) for value in self.bench.values(table, column)]
         if changed := [(old, new) for old, new in pairs if old != new]:
@@ -175,12 +180,6 @@ class Masking:
         unmasked = (self.rewriter.without(old) for old in rest[:: 1 + len(rest) // _SAMPLE] if isinstance(old, str))
         if rest and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(unmasked)):
             self.suspects[table, column] = kind
-
-    def _masked(self, value: Any) -> Any:
-        if isinstance(value, bytes) and (text := as_text(value)).isprintable():
-            return self._masked(text).encode()
-        masked = self.masks.of(value)
-        return self.rewriter.keys(masked) if isinstance(masked, str) and is_json(masked) else masked
 
     def _replace(self, table: str, column: str, pairs: list[tuple[Any, Any]]) -> None:
         try:

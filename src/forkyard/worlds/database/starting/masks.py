@@ -1,5 +1,6 @@
 """Replacing customers' values with made-up ones of the same shape."""
 
+import hashlib
 import json
 import random
 import re
@@ -39,7 +40,7 @@ class Masks:
         if isinstance(value, list):
             return [self.of(item) for item in value]
         if isinstance(value, bytes):
-            return random.Random(self._text(value.hex())).randbytes(max(len(value), 8))
+            return random.Random(self._text(hashlib.sha256(value).hexdigest())).randbytes(max(len(value), 8))
         if isinstance(value, str):
             if (core := value.strip()) != value:
                 return value.replace(core, self.of(core), 1)

@@ -1,5 +1,6 @@
 """Putting masks in the place of masked values inside text, JSON, bytes and SQL."""
 
+import hashlib
 import html
 import json
 import re
@@ -11,11 +12,13 @@ from forkyard.worlds.database.starting.finder import Finder, Found, Known, Rarit
 from forkyard.worlds.database.starting.masks import Masks
 
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|-?\d[\d.eE+-]*')
+_LEGIBLE = re.compile(r"[^\x00-\x08\x0e-\x1f\udc80-\udcff]{8,}")
 _SQL_TOKEN = re.compile(
     r"^SET \w+ = [^\n]*;$|(?i:time zone |tokenize ?= ?)'[^']*'|'[^']*'::reg\w+"  # settings, which stay
+    r"|(?P<tag>\$\w*\$)(?P<body>.*?)(?P=tag)"
     r"|(?P<comment>--[^\n]*|/\*.*?\*/)"
     r"""|(?P<quoted>'(?:[^']|'')*+'|"(?:[^"]|"")*+")"""
-    r"""|(?P<code>[^'"\n](?:(?!--|/\*|(?i:time zone|tokenize))[^'"\n])*+)""",
+    r"""|(?P<code>[^'"\n](?:(?!--|/\*|(?i:time zone|tokenize))[^'"$\n])*+)""",
     re.MULTILINE | re.DOTALL,
 )
 
@@ -30,25 +33,44 @@ def is_json(text: str) -> bool:
         return False
 
 
+def is_binary(value: Any) -> bool:
+    return isinstance(value, bytes) and len(value) > 8 and b"\0" in value
+
+
 def as_text(value: Any) -> str:
+    if is_binary(value):
+        return hashlib.sha256(value).hexdigest()
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def _is_long(known: Known) -> bool:
+    """Too long to come about by chance in a picture."""
+    return known.rarity == Rarity.RARE and len(known.text) >= 8
 
 
 class Rewriter:
     def __init__(self, known: Mapping[str, Known], masks: Masks) -> None:
         self.known, self.masks, self.finder = known, masks, Finder(known)
 
+    def whole(self, value: Any) -> Any:
+        """The mask of a whole cell."""
+        if isinstance(value, bytes) and not is_binary(value) and (text := as_text(value)).isprintable():
+            return self.whole(text).encode()
+        mask = self.masks.of(value)
+        return _JSON_TOKEN.sub(self._if_key, mask) if isinstance(mask, str) and is_json(mask) else mask
+
     def value(self, value: Any, is_copy: IsCopy, key: str | None = None) -> Any:
         text = as_text(value)
-        known = self.known.get(fold(text.strip()))
-        if known and (known.rarity == Rarity.RARE or is_copy(fold(text.strip()), key)):
-            if not isinstance(value, bytes) or not text.isprintable():
-                return self.masks.of(value)
-            return self.masks.of(text).encode()
+        known = self.known.get(folded := fold(text.strip()))
+        if known and (known.rarity == Rarity.RARE or is_copy(folded, key)):
+            return self.whole(value)
         if isinstance(value, float) and value.is_integer():
             return float(self.value(int(value), is_copy, key))
+        if is_binary(value):
+            text = _LEGIBLE.sub(lambda run: self.text(run[0], _is_long), value.decode(errors="surrogateescape"))
+            return text.encode(errors="surrogateescape")
         if isinstance(value, bytes):
-            return self.text(text, lambda one: one.rarity == Rarity.RARE).encode(errors="surrogateescape")
+            return self.text(text).encode(errors="surrogateescape")
         if not isinstance(value, str):
             return value
         if is_json(text):
@@ -68,11 +90,13 @@ class Rewriter:
                 done = found.end
         return "".join(parts) + text[done:]
 
-    def sql(self, sql: str, names: Collection[str], kept: Collection[str]) -> str:
+    def sql(self, sql: str, names: Collection[str], kept: Collection[str], nested: bool = False) -> str:
         """`names` are those of tables and the like, and `kept` the values that stay in some column; both folded."""
 
         def rewrite(token: re.Match[str]) -> str:
-            if token["comment"]:
+            if token["tag"] and not nested:  # a function's code, in which further dollar quotes hold text
+                return token["tag"] + self.sql(token["body"], names, kept, nested=True) + token["tag"]
+            if token["comment"] or token["tag"]:
                 return self.text(token[0])
             if token["code"]:
                 return self.text(token[0], lambda known: known.personal)
@@ -80,21 +104,10 @@ class Rewriter:
                 mark = token[0][0]
                 text = token[0][1:-1].replace(mark * 2, mark)
                 if mark == "'" or fold(text) not in names:
-                    text = self.value(text, lambda folded, key: folded not in kept and self._stands_out(folded))
-                    return mark + text.replace(mark, mark * 2) + mark
+                    return mark + self._literal(text, kept).replace(mark, mark * 2) + mark
             return token[0]
 
         return _SQL_TOKEN.sub(rewrite, sql)
-
-    def keys(self, document: str) -> str:
-        """Rewrite only the keys of a JSON document."""
-
-        def rewrite(token: re.Match[str]) -> str:
-            if not token["colon"]:
-                return token[0]
-            return json.dumps(self._key(json.loads(token["string"])), ensure_ascii=False) + token["colon"]
-
-        return _JSON_TOKEN.sub(rewrite, document)
 
     def without(self, text: str) -> str:
         """The text, less the masked values that can stand alone."""
@@ -102,8 +115,17 @@ class Rewriter:
             text = text[: found.start] + (" " if found.known.personal else found.spelling) + text[found.end :]
         return text
 
-    def _stands_out(self, folded: str) -> bool:
-        return self.known[folded].rarity >= Rarity.COMMON
+    def _literal(self, text: str, kept: Collection[str]) -> str:
+        def is_copy(folded: str, key: str | None) -> bool:
+            known = self.known[folded]  # in its own letter case only: 'day' is a unit, and 'Day' a name
+            return folded not in kept and known.rarity >= Rarity.COMMON and known.text in text
+
+        return str(self.value(text, is_copy))
+
+    def _if_key(self, token: re.Match[str]) -> str:
+        if not token["colon"]:
+            return token[0]
+        return json.dumps(self._key(json.loads(token["string"])), ensure_ascii=False) + token["colon"]
 
     def _json(self, text: str, is_copy: IsCopy, key: str | None) -> str:
         """Token by token, so that all else stays as it was written."""

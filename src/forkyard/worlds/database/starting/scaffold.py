@@ -66,10 +66,9 @@ def _cut_down(bench: Workbench, rows: int | None, root: str | None, masks: Seque
             masking.apply()
         except bench.failure as error:
             raise BadInput(f"--mask: {masking.cause(error)}") from None
-        return masking.report()
-    if rows is not None:
-        bench.reindex([])
-    return report_unmasked(bench)
+    emptied = bench.reindex(masking.replaced() if masking else ()) if masking or rows is not None else []
+    report = masking.report() if masking else report_unmasked(bench)
+    return [f"Emptied {name}, whose index may hold old values" for name in emptied] + report
 
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:

@@ -37,8 +37,11 @@ class Workbench(Protocol):
     def empty_indexes(self) -> None:
         """Clear the search indexes that have text of their own, since no key says which rows it belongs to."""
 
-    def reindex(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Bring search indexes and statistics into line with the rows, given the replaced texts and their masks."""
+    def reindex(self, pairs: Iterable[tuple[str, str]]) -> list[str]:
+        """Bring search indexes and statistics into line with the rows, given the replaced texts and their masks.
+
+        Returns the tables that could only be emptied.
+        """
 
     def save(self, folder: Path) -> dict[str, str]:
         """Write the database, and return the settings that name it."""
