@@ -116,7 +116,8 @@ def test_loss_and_gradients_equal_trls(folder, tmp_path, kl):
         ("mistral", {"sliding_window": 8}, {}),
     ],
 )
-def test_shared_prompt_gradients_equal_plain_ones(tmp_path, kind, config, options):
+def test_shared_prompt_gradients_equal_plain_ones(tmp_path, monkeypatch, kind, config, options):
+    monkeypatch.setattr(packing, "_ROWS", 7)
     ours = learner(tiny.save_model(tmp_path, kind, **config), **options)
     perturb(network := ours.network)
     samples, read = batch(network, drift=0.3), []
@@ -141,11 +142,13 @@ def test_any_packing_gives_the_plain_logprobs(folder, sequences, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "COMFORTABLE", size)
         patch.setattr(packing, "LARGEST", 2 * size)
+        patch.setattr(packing, "_ROWS", 3)
         packs = list(packing.packs(samples, network))
+        found = [pack.logprobs(network) for pack in packs]
     assert sum(len(pack.samples) for pack in packs) == len(samples)
-    for pack in packs:
+    for pack, logprobs in zip(packs, found, strict=True):
         plain = torch.cat([plain_logprobs(network, sample) for sample in pack.samples])
-        assert torch.allclose(pack.logprobs(network), plain, atol=1e-4)
+        assert torch.allclose(logprobs, plain, atol=1e-4)
 
 
 def test_advantages_use_the_sample_deviation():
@@ -177,3 +180,16 @@ def test_bf16_follows_float32_and_keeps_what_it_trains_in_float32(folder, lora):
     assert 1e-4 < rounded.reinforce(samples, Grpo())["ratio_error"] < 0.05
     assert {weight.dtype for weight in rounded.trained.values()} == {torch.float32}
     assert_close(gradient(rounded.network), gradient(exact.network), 0.1)
+
+
+def test_an_adapter_on_bf16_starts_from_what_an_earlier_stage_taught(folder, tmp_path):
+    def flat(network):
+        return torch.cat([w.flatten().float().cpu() for name, w in network.named_parameters() if "lora_" not in name])
+
+    network = load_network(ModelSettings(name=f"hf/{folder}"), torch.bfloat16).float()
+    untrained = flat(network)
+    for weight in network.parameters():
+        weight.data *= 1.001  # less than half a step of bfloat16
+    network.save_pretrained(tmp_path)
+    taught, kept = flat(network) - untrained, flat(learner(tmp_path, lora={}, bf16=True).network) - untrained
+    assert (kept @ taught / (taught @ taught)).item() == pytest.approx(1, abs=0.1)

@@ -21,6 +21,7 @@ from forkyard.models.pretrained import load
 from forkyard.models.settings import ModelSettings
 from forkyard.train.embedded.objective import clipped_loss, distillation_loss, divergence
 from forkyard.train.embedded.packing import Pack, packs
+from forkyard.train.embedded.rounding import round_at_random
 from forkyard.train.methods import Grpo, Optimised
 from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample
@@ -33,7 +34,7 @@ class Learner:
 
     def __init__(self, start: ModelSettings, recipe: Recipe, stage: Optimised) -> None:
         self.name, self.recipe, self.stage = start.name, recipe, stage
-        capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+        capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
         bf16 = capable if recipe.bf16 is None else recipe.bf16
         self.network = network = load_network(start, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
         self.origin = revision_of(network)
@@ -42,6 +43,8 @@ class Learner:
         for name, weight in network.named_parameters():
             weight.requires_grad_(weight.requires_grad and not re.fullmatch(_EYES, name))
         if lora := recipe.lora:
+            if bf16:
+                round_at_random(network, start.name)
             torch.manual_seed(recipe.seed)
             config = peft.LoraConfig(
                 r=lora.rank,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from forkyard.models.token_tree import Branch, image_inputs, reads_trees, tree_inputs
 from forkyard.train.samples import TrainingSample
@@ -12,6 +13,7 @@ from forkyard.train.samples import TrainingSample
 # Attention within a pack is dense, so its cost grows with the square of the size.
 COMFORTABLE = 1024  # tokens, past which a pack takes only samples that share its last sample's whole prompt
 LARGEST = 16_384  # and past which it takes none
+_ROWS = 1024  # of logits, that are held in float32 at a time
 
 
 @dataclass
@@ -44,8 +46,16 @@ class Pack:
         else:
             inputs = {"input_ids": torch.tensor([self.tips[0][0].ids], device=network.device)}
             inputs |= image_inputs(network, self.tips[0][0])
-        logits: torch.Tensor = network(**inputs, use_cache=False, logits_to_keep=wanted).logits[0].float() / temperature
-        return logits[rows, ids] - logits.logsumexp(1)[rows]
+        logits = network(**inputs, use_cache=False, logits_to_keep=wanted).logits[0]
+        found = torch.empty(len(pairs), device=network.device)
+        for number, part in enumerate(logits.split(_ROWS)):
+            here = rows // _ROWS == number
+            found[here] = checkpoint(_chosen, part, rows[here] % _ROWS, ids[here], temperature, use_reentrant=False)
+        return found
+
+
+def _chosen(logits: torch.Tensor, rows: torch.Tensor, ids: torch.Tensor, temperature: float) -> torch.Tensor:
+    return (logits.float() / temperature).log_softmax(1)[rows, ids]
 
 
 def packs(samples: Sequence[TrainingSample], network: Any) -> Iterator[Pack]:

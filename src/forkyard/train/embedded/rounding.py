@@ -1,0 +1,25 @@
+"""Taking float32 weights to bfloat16 without losing what an earlier stage taught them."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from forkyard.models.pretrained import load
+
+
+@torch.no_grad()
+def round_at_random(network: Any, name: str) -> None:
+    """`network` was loaded from `name` in bfloat16.
+
+    A merged adapter moves most weights by less than half a step of bfloat16, so the nearest value is the untrained one.
+    Rounding up with a chance in proportion to the remainder keeps the change on average.
+    """
+    if load(transformers.AutoConfig, name).dtype != torch.float32:
+        return
+    exact, generator = load(type(network), name, dtype=torch.float32), torch.Generator(network.device).manual_seed(0)
+    for weight, original in zip(network.parameters(), exact.parameters(), strict=True):
+        if weight.dtype == torch.bfloat16:  # the upper 16 bits of a float32
+            bits = original.to(weight.device).view(torch.int32)
+            noise = torch.empty_like(bits).random_(1 << 16, generator=generator)
+            weight.copy_(((bits + noise) >> 16 << 16).view(torch.float32))
