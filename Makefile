@@ -11,6 +11,8 @@ TESTS := test test-slow test-verl test-harnesses test-recipes
 .PHONY: demo $(TESTS) lint bench
 # Tests run side by side, and torch's threads spin when they share a core.
 $(TESTS): export OMP_NUM_THREADS = 1
+# They compare with float32 on the CPU. On a GPU, run pytest tests/train/test_gpu.py.
+$(TESTS): export CUDA_VISIBLE_DEVICES =
 
 demo: $(READY)
 	$(BIN)/forkyard eval orders --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \

@@ -5,7 +5,7 @@ import tiny
 import torch
 
 from forkyard import BadInput, Message, ModelSettings, Plan, evaluate, report
-from forkyard.core.errors import ContextOverflow
+from forkyard.core.errors import AttemptError, ContextOverflow
 from forkyard.models.codec import sequence
 from forkyard.models.registry import Models
 from forkyard.runs.store import read_run
@@ -70,6 +70,15 @@ async def test_greedy_and_a_narrow_top_p_agree_and_a_long_prompt_overflows(tmp_p
         assert first == second
         with pytest.raises(ContextOverflow, match="holds 2048"):
             await greedy.complete([Message(role="user", content="x" * 3000)])
+
+
+async def test_logits_that_are_not_finite_are_an_error_even_when_greedy(tmp_path):
+    settings = ModelSettings(name=f"hf/{tiny.save_model(tmp_path)}", temperature=0)
+    async with Models(0) as models:
+        model = models.open(settings)
+        models.weights[settings.name].batcher.model.lm_head.weight.data[5] = torch.inf
+        with pytest.raises(AttemptError, match="not finite"):
+            await model.complete([POLICY])
 
 
 async def test_a_resume_notices_other_weights_in_the_same_folder(tmp_path):

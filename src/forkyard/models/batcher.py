@@ -5,6 +5,8 @@ import queue
 import secrets
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -63,15 +65,27 @@ class Batcher:
                 Branch(list(job.request.prompt), images=job.request.images): job for job in self._admit(len(active))
             }
             try:
-                for branch, logits in self.reader.next_logits(list(active)).items() if active else ():
-                    if _advance(active[branch], branch, logits):
-                        del active[branch]
+                if active:
+                    self._decode(active)
             except Exception as error:
                 self.forget()
                 for job in active.values():
                     with suppress(InvalidStateError):
                         job.done.set_exception(AttemptError(f"the local model failed: {error!r}"))
                 active = {}
+
+    def _decode(self, active: dict[Branch, _Job]) -> None:
+        """One more token for each branch that a pass makes ready. Those that have finished are removed."""
+        ready, alike = self.reader.next_logits(list(active)), defaultdict[object, list[Branch]](list)
+        for branch in ready:
+            request = active[branch].request
+            alike[request.temperature, request.top_k, request.top_p].append(branch)
+        for branches in alike.values():
+            jobs, logits = [active[branch] for branch in branches], torch.stack([ready[branch] for branch in branches])
+            drawn = _draw(logits, jobs[0].request, [job.generator for job in jobs])
+            for branch, job, (token, logprob) in zip(branches, jobs, drawn, strict=True):
+                if _advance(job, branch, token, logprob):
+                    del active[branch]
 
     def _admit(self, busy: int) -> list[_Job]:
         new = []
@@ -83,12 +97,11 @@ class Batcher:
         return [job for job in new if job]
 
 
-def _advance(job: _Job, branch: Branch, logits: torch.Tensor) -> bool:
+def _advance(job: _Job, branch: Branch, token: int, logprob: float) -> bool:
     """Append one token, and say whether it was the last."""
     request = job.request
     if not job.logprobs:
         job.cached = len(request.prompt) - branch.computed
-    token, logprob = _draw(logits, request, job.generator)
     branch.ids.append(token)
     job.logprobs.append(logprob)
     if token not in request.stops and len(job.logprobs) < request.max_tokens and not job.done.cancelled():
@@ -98,18 +111,20 @@ def _advance(job: _Job, branch: Branch, logits: torch.Tensor) -> bool:
     return True
 
 
-def _draw(logits: torch.Tensor, request: Request, generator: torch.Generator) -> tuple[int, float]:
-    """A token, with its log-probability after temperature and before top-k and top-p."""
-    logprobs = (logits / (request.temperature or 1)).log_softmax(0)
+def _draw(logits: torch.Tensor, request: Request, generators: Sequence[torch.Generator]) -> list[tuple[int, float]]:
+    """A token for each row, with its log-probability after temperature and before top-k and top-p."""
+    logprobs = (logits.float() / (request.temperature or 1)).log_softmax(1)
+    if logprobs[:, 0].isnan().any():  # on a GPU, a token out of range would break every later call
+        raise ArithmeticError("its logits are not finite")
     if request.temperature == 0:
-        token = int(logprobs.argmax())
+        tokens = logprobs.argmax(1, keepdim=True)
     else:
-        weights = logprobs.exp()
+        weights, vocabulary = logprobs.exp(), logprobs.shape[1]
         if request.top_k or request.top_p < 1:
-            ranked, order = weights.topk(min(request.top_k or len(weights), len(weights)))
-            kept = ranked.cumsum(0) - ranked < request.top_p * ranked.sum()
-            weights = torch.zeros_like(weights).index_copy_(0, order[kept], ranked[kept])
-        cumulative = weights.cumsum(0, dtype=torch.float64)
-        point = torch.rand((), generator=generator, dtype=torch.float64) * cumulative[-1]
-        token = int(torch.searchsorted(cumulative, point, right=True))
-    return token, float(logprobs[token])
+            ranked, order = weights.topk(min(request.top_k or vocabulary, vocabulary))
+            kept = ranked.cumsum(1) - ranked < request.top_p * ranked.sum(1, keepdim=True)
+            weights = torch.zeros_like(weights).scatter_(1, order, ranked * kept)
+        cumulative = weights.cumsum(1, dtype=torch.float64)
+        shares = torch.stack([torch.rand(1, generator=generator, dtype=torch.float64) for generator in generators])
+        tokens = torch.searchsorted(cumulative, shares.to(logits.device) * cumulative[:, -1:], right=True)
+    return list(zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True))

@@ -1,10 +1,12 @@
 """A model from the Hugging Face Hub or a folder, run in this process."""
 
+import gc
 from typing import Any
 
 import torch
 import transformers
 
+from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.models.batcher import Batcher
 from forkyard.models.pretrained import context_of, load, load_codec, load_vision
@@ -18,7 +20,20 @@ def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> A
     kind = transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
     network = load(kind, settings.name, dtype=dtype or ("auto" if gpu else torch.float32))
     network.vision = vision
-    return network.to("cuda" if gpu else "cpu").eval()
+    return (_on_gpu(network, settings.name) if gpu else network).eval()
+
+
+def _on_gpu(network: Any, name: str) -> Any:
+    gc.collect()  # an earlier stage's weights are in reference cycles, and a full GPU starts no collection
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and nearly every pass has its own
+    try:
+        return network.cuda()
+    except torch.OutOfMemoryError:
+        size = f"{network.get_memory_footprint() / 2**30:.1f} GiB in {str(network.dtype).removeprefix('torch.')}"
+        raise BadInput(
+            f"{name} takes {size}, more than the GPU has free. Choose another with CUDA_VISIBLE_DEVICES; "
+            "an empty value takes the CPU"
+        ) from None
 
 
 def revision_of(network: Any) -> str:

@@ -39,5 +39,5 @@ class PaddedBatch:
         )
         for row in self.rows:
             row.computed = len(row.ids)
-        rows = zip(self.rows, output.logits[:, -1].float().cpu(), strict=True)
+        rows = zip(self.rows, output.logits[:, -1], strict=True)
         return {row: logits for row, logits in rows if row in branches}

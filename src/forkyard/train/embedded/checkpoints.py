@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from forkyard.core.errors import BadInput, StoreError
+from forkyard.core.errors import BadInput, ForkyardError, StoreError
 from forkyard.files.writing import replacing
 from forkyard.train.course import Job
 from forkyard.train.embedded.learner import Learner
@@ -79,6 +79,11 @@ def recording(job: Job, learner: Learner) -> Iterator[Recorder]:
         with ExitStack() as stack:
             yield (recorder := Recorder(job._replace(identity=f"{job.identity} {learner.origin}"), learner, stack))
         learner.save(job.target)
+    except torch.OutOfMemoryError:
+        raise ForkyardError(
+            f"{job.folder}: the GPU ran out of memory. The last checkpoint is kept, and resumes with "
+            "`recompute: true`. `lora` and a lower `max_sequence` need less too, in a new folder"
+        ) from None
     except StoreError:
         raise
     except OSError as error:

@@ -81,8 +81,8 @@ class Embedded:
             if len(found.usable) < stage.groups:
                 recorder.checkpoint()
                 return figures | found.give_up(step, trained=step > 1 or found.learnt)
-            figures |= await updater.update(found.usable[: stage.groups], check=step == first)
             weights.batcher.forget()
+            figures |= await updater.update(found.usable[: stage.groups], check=step == first)
             recorder.record(figures)
             self.progress(name, step, stage.steps, f"reward {figures['reward']:.2f}")
         return None
