@@ -7,6 +7,17 @@ from forkyard.core.episodes import Row, RowChange
 from forkyard.core.records import suggest
 
 
+class SearchIndex(NamedTuple):
+    """A SQLite full-text table that keeps no text of its own."""
+
+    module: str
+    columns: tuple[str, ...]
+    like: str  # the arguments of a table that would find the same words in a text
+    content: str  # the table that it is over, if any
+    content_rowid: str
+    kept_by_triggers: bool
+
+
 class Table(NamedTuple):
     name: str
     types: dict[str, str]  # every column's declared type, in upper case
@@ -14,6 +25,9 @@ class Table(NamedTuple):
     references: dict[str, tuple[str, str]]  # column -> (table, column)
     rowid: str | None = None  # SQLite: a name for the row's address, if it has one
     generated: tuple[str, ...] = ()  # PostgreSQL: columns that a sequence or a random UUID fills
+    computed: Mapping[str, tuple[str, ...]] = {}  # each column that is `generated always as`, and those that it reads
+    shadow: str | None = None  # SQLite: the table in which a virtual one lists its rows
+    search: SearchIndex | None = None
 
     @property
     def own_key(self) -> str | None:

@@ -16,6 +16,7 @@ from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
 from forkyard.worlds.database.settings import Settings
 from forkyard.worlds.database.sqlite.driver import SqliteDriver
+from forkyard.worlds.database.sqlite.mirror import copy_committed, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import Overlay
 from forkyard.worlds.database.sqlite.snapshot import Snapshot, snapshot
 
@@ -53,14 +54,15 @@ class SqliteBackend:
     def _copy(self, state: Overlay | Path, path: Path) -> None:
         try:
             if isinstance(state, Path):
-                with closing(apsw.Connection(str(state))) as source, closing(apsw.Connection(str(path))) as copy:
-                    source.set_busy_timeout(10_000)
-                    with copy.backup("main", source, "main") as backup:
-                        backup.step()
+                copy_committed(state, path)
             else:
                 with path.open("wb") as file:
                     while chunk := os.pread(self.snapshot.descriptor, 1 << 22, file.tell()):
                         file.write(chunk)
+                with closing(apsw.Connection(str(path))) as copy:
+                    copy.execute("pragma synchronous = off")
+                    with copy:
+                        note_reused_numbers(copy)
         except (OSError, apsw.Error) as error:
             raise AttemptError(f"the database could not be copied: {error}") from None
 

@@ -1,15 +1,20 @@
 """Reading the tables of a SQLite database."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 import apsw
 
-from forkyard.worlds.database.tables import ForeignKey, Table, table_named
+from forkyard.worlds.database.tables import ForeignKey, SearchIndex, Table, table_named
+
+_NAME = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|\w+"""
+_TOKEN = re.compile(rf"--[^\n]*|/\*.*?\*/|({_NAME}|\S)", re.DOTALL)
+STATE = "(index)"  # the column that says why a row of an index over another table is graded
 
 
 def read_tables(connection: apsw.Connection) -> dict[str, Table]:
-    """Every graded table. Of a full-text table's internals only the content is graded, not the index."""
+    """The ordinary tables, and those in which full-text tables keep their text."""
     listed = connection.execute(
         r"""select name, wr from pragma_table_list where schema = 'main' and name not like 'sqlite\_%' escape '\'
             and (type = 'table' or type = 'shadow' and name like '%\_content' escape '\') order by name"""
@@ -18,6 +23,31 @@ def read_tables(connection: apsw.Connection) -> dict[str, Table]:
     for key in foreign_keys(connection, named):
         named[key.table].references.update({column: (key.parent, target) for column, target in key.pairs})
     return named
+
+
+def graded_tables(connection: apsw.Connection) -> dict[str, Table]:
+    """Those, with R-Trees and with the full-text tables that keep only an index.
+
+    The data of a module that Forkyard lacks is in tables that look ordinary to it, and is graded there.
+    """
+    tables, virtual = read_tables(connection), {}
+    query = "select name, tbl_name, sql from sqlite_schema where sql like ? || '%'"
+    triggers = [(table, _words(sql)) for _, table, sql in connection.execute(query, ("create trigger",))]
+    for name, _, sql in list(connection.execute(query, ("create virtual table",))):
+        writers = [(table, words) for table, words in triggers if name.lower() in words]
+        module, arguments = _module(sql)
+        if module in ("rtree", "rtree_i32", "geopoly"):
+            types = _types(connection, name)
+            types = {"rowid": "INTEGER", **types} if module == "geopoly" else types
+            table = Table(name, types, (next(iter(types)),), {}, "rowid", shadow=f"{name}_rowid")
+        elif module in ("fts4", "fts5") and "content" in _options(arguments):
+            table = _index(connection, name, module, arguments, writers)
+        else:
+            continue
+        if owner := _owner(table, tables, [writer for writer, _ in writers]):
+            table.references[table.key[0]] = owner
+        virtual[name] = table
+    return tables | virtual
 
 
 def foreign_keys(connection: apsw.Connection, tables: Mapping[str, Table]) -> list[ForeignKey]:
@@ -33,10 +63,100 @@ def foreign_keys(connection: apsw.Connection, tables: Mapping[str, Table]) -> li
     return [ForeignKey(table, parent, pairs) for (table, parent, _), pairs in keys.items()]
 
 
+def is_numbered(table: Table) -> bool:
+    """Whether its key is its rowid."""
+    return bool(table.rowid) and [table.types[column] for column in table.key] == ["INTEGER"]
+
+
 def _table(connection: apsw.Connection, name: str, without_rowid: bool) -> Table:
-    columns = list(connection.execute("select name, upper(type), pk from pragma_table_xinfo(?)", (name,)))
-    types = {column: type for column, type, _ in columns}
-    key = tuple(column for column, _, position in sorted(columns, key=lambda column: column[2]) if position)
+    columns = list(connection.execute("select name, upper(type), pk, hidden from pragma_table_xinfo(?)", (name,)))
+    types = {column: type for column, type, _, _ in columns}
+    key = tuple(column for column, _, position, _ in sorted(columns, key=lambda column: column[2]) if position)
     taken = {column.lower() for column in types}
     rowid = None if without_rowid else next((n for n in ("_rowid_", "rowid", "oid") if n not in taken), None)
-    return Table(name, types, key, {}, rowid)
+    computed = {}
+    if any(hidden for *_, hidden in columns):
+        sql = connection.execute("select sql from sqlite_schema where name = ?", (name,)).get
+        for (column, _, _, hidden), definition in zip(columns, _arguments(_tokens(sql)), strict=False):
+            if hidden:
+                words = [_plain(token) for token in definition]
+                computed[column] = tuple(other for other in types if other.lower() in words[words.index("as") :])
+    return Table(name, types, key, {}, rowid, computed=computed)
+
+
+def _types(connection: apsw.Connection, name: str) -> dict[str, str]:
+    return dict(connection.execute("select name, upper(type) from pragma_table_info(?)", (name,)))
+
+
+def _index(
+    connection: apsw.Connection,
+    name: str,
+    module: str,
+    arguments: list[list[str]],
+    writers: list[tuple[str, list[str]]],
+) -> Table:
+    options, columns = _options(arguments), tuple(_types(connection, name))
+    content = options["content"]
+    events = {
+        next(w for w in words if w in ("insert", "update", "delete")) for t, words in writers if t.lower() == content
+    }
+    # What makes an index of the same words, with no table behind it.
+    tokenizing = [
+        " ".join(a) for a in arguments if "=" not in a or _plain(a[0]) in ("tokenize", "detail", "notindexed")
+    ]
+    tokenizing += [f'"{column}"' for column in columns if all("=" in argument for argument in arguments)]
+    like = ", ".join(argument.replace(" = ", "=", 1) for argument in tokenizing)
+    index = SearchIndex(module, columns, like, content, options.get("content_rowid", "rowid"), len(events) == 3)
+    types = {"rowid": "INTEGER", **dict.fromkeys((*columns, STATE) if content else columns, "TEXT")}
+    sizes = f"{name}_docsize"
+    return Table(
+        name, types, ("rowid",), {}, shadow=sizes if connection.table_exists("main", sizes) else None, search=index
+    )
+
+
+def _owner(table: Table, tables: Mapping[str, Table], writers: list[str]) -> tuple[str, str] | None:
+    """The key that an index's rows are numbered by: of the table that it is declared on, filled from or named after."""
+    if table.search and (content := table_named(tables, table.search.content)):
+        if named := [column for column in content.types if column.lower() == table.search.content_rowid]:
+            return content.name, named[0]
+        writers = [content.name]
+    parts = f"_{table.name.lower()}_"
+    alike = [name for name in tables if f"_{name.lower()}_" in parts or f"_{name.lower().removesuffix('s')}_" in parts]
+    owners = {name.lower() for name in writers} or set(sorted(alike, key=len)[-1:])
+    owner = table_named(tables, owners.pop()) if len(owners) == 1 else None
+    return (owner.name, owner.key[0]) if owner and is_numbered(owner) else None
+
+
+def _module(sql: str) -> tuple[str, list[list[str]]]:
+    tokens = _tokens(sql)
+    return _plain(tokens[[token.lower() for token in tokens].index("using") + 1]), _arguments(tokens)
+
+
+def _options(arguments: list[list[str]]) -> dict[str, str]:
+    return {_plain(name): _plain("".join(rest[1:])) for name, *rest in filter(None, arguments) if rest[:1] == ["="]}
+
+
+def _arguments(tokens: list[str]) -> list[list[str]]:
+    """What commas divide inside the first brackets."""
+    found: list[list[str]] = []
+    depth = 0
+    for token in tokens:
+        depth -= token == ")"
+        if (token, depth) in (("(", 0), (",", 1)):
+            found.append([])
+        elif depth:
+            found[-1].append(token)
+        depth += token == "("
+    return found
+
+
+def _tokens(sql: str) -> list[str]:
+    return [token for token in _TOKEN.findall(sql) if token]
+
+
+def _words(sql: str) -> list[str]:
+    return [_plain(token) for token in _tokens(sql)]
+
+
+def _plain(token: str) -> str:
+    return (token[1:-1].replace(token[0] * 2, token[0]) if token.startswith(tuple("'\"`[")) else token).lower()

@@ -14,7 +14,7 @@ from pydantic_core import to_json, to_jsonable_python
 from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
-from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored
+from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import Clock, File, Overlay, Pages
 from forkyard.worlds.database.sqlite.watch import Watch
 from forkyard.worlds.database.tables import Table
@@ -23,6 +23,7 @@ _ALLOWED = {
     getattr(apsw, f"SQLITE_{name}")
     for name in ("SELECT", "READ", "INSERT", "UPDATE", "DELETE", "FUNCTION", "RECURSIVE", "SAVEPOINT")
 }
+_WRITES = {apsw.SQLITE_INSERT, apsw.SQLITE_UPDATE, apsw.SQLITE_DELETE}
 _PRAGMAS = {
     *("table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo", "foreign_key_list"),
     *("foreign_key_check", "defer_foreign_keys", "foreign_keys", "data_version", "page_size"),
@@ -49,8 +50,7 @@ class SqliteDriver:
             yield _Transaction(self, connection, file, lambda: self._connect(state)[0])
 
     def changes(self, state: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
-        with closing(self._connect(state)[0]) as connection:
-            return changes_since_mirrored(connection, state, self.tables, arguments)
+        return changes_since_mirrored(state, self.tables, arguments)
 
     def _connect(self, state: Overlay | Path) -> tuple[apsw.Connection, File | None]:
         if isinstance(state, Overlay):
@@ -72,12 +72,13 @@ class _Transaction:
         self.connection, self.file, self.earlier, self.timeout = connection, file, earlier, driver.timeout
         self.watch = Watch(connection, driver.tables)
         if file:
+            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)  # a virtual table's own tables are then read-only
             connection.preupdate_hook(self.watch.note)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
         deadline = time.monotonic() + self.timeout
         self.connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-        self.connection.authorizer = _authorize
+        self.connection.authorizer = self._authorize
         cursor = self.connection.cursor()
         cursor.convert_binding = _bind
         cursor.row_trace = lambda at, row: dict(zip((column[0] for column in at.get_description()), row, strict=True))
@@ -100,6 +101,8 @@ class _Transaction:
     def commit(self) -> Overlay | None:
         """The pages that were written."""
         if self.connection.in_transaction:
+            if self.file is None and self.connection.total_changes():
+                note_reused_numbers(self.connection)
             self.connection.execute("commit")
         return Overlay(self.file.size, self.file.written) if self.file and self.file.written else None
 
@@ -109,11 +112,14 @@ class _Transaction:
         with closing(self.earlier()) as earlier:
             return list(self.watch.changes(earlier, arguments))
 
-
-def _authorize(action: int, first: str | None, second: str | None, database: str | None, trigger: str | None) -> int:
-    harmless_pragma = action == apsw.SQLITE_PRAGMA and (first or "").lower() in _PRAGMAS
-    temporary = database == "temp" and action != apsw.SQLITE_PRAGMA
-    return apsw.SQLITE_OK if action in _ALLOWED or harmless_pragma or temporary else apsw.SQLITE_DENY
+    def _authorize(
+        self, action: int, first: str | None, second: str | None, database: str | None, trigger: str | None
+    ) -> int:
+        if action in _WRITES and first and not trigger:
+            self.watch.written.add(first)
+        harmless_pragma = action == apsw.SQLITE_PRAGMA and (first or "").lower() in _PRAGMAS
+        temporary = database == "temp" and action != apsw.SQLITE_PRAGMA
+        return apsw.SQLITE_OK if action in _ALLOWED or harmless_pragma or temporary else apsw.SQLITE_DENY
 
 
 def _bind(cursor: apsw.Cursor, position: int, value: object) -> Any:

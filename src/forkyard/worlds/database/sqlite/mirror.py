@@ -1,53 +1,173 @@
-"""Finding the rows that a server changed in a file, by comparing it with a mirror of how it was."""
+"""Finding the rows that other connections changed in a file, by comparing it with a mirror of how it was."""
 
-from collections.abc import Mapping
-from contextlib import closing
+import filecmp
+import shutil
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 
-from forkyard.core.episodes import RowChange
-from forkyard.worlds.database.sqlite.catalog import read_tables
-from forkyard.worlds.database.sqlite.watch import Watch
-from forkyard.worlds.database.tables import Table, quote, schema_changes
+from forkyard.core.episodes import Row, RowChange
+from forkyard.worlds.database.sqlite import search
+from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
+from forkyard.worlds.database.sqlite.changes import Pair, States, row_of
+from forkyard.worlds.database.tables import Table, quote, schema_changes, table_named
+
+_REUSED = "sqlite_forkyard"  # programs leave such names out when they list tables
+_PATIENCE = 500  # milliseconds for a commit to end; a lock that is held for longer is one that was left
 
 
-def changes_since_mirrored(
-    connection: apsw.Connection, path: Path, tables: Mapping[str, Table], arguments: Mapping[str, Any]
-) -> list[RowChange]:
-    """Nothing is added to the server's database, where triggers or a log would show. The first call only mirrors it."""
-    mirror, changes = path.with_name("mirror.db"), []
-    with closing(apsw.Connection(str(mirror))) as earlier:
-        earlier.execute("pragma synchronous = off")
-        if mirror.stat().st_size:
-            connection.execute("attach ? as mirror; begin", (str(mirror),))
-            was, now = (_shapes(read_tables(side)) for side in (earlier, connection))
-            watch = Watch(connection, tables)
-            for name, shape in _shapes(tables).items():
-                if was.get(name) == now.get(name) == shape:
-                    _find_touched(watch, tables[name])
-            changes = [*schema_changes(was, now), *watch.changes(earlier, arguments)]
-            connection.execute("commit; detach mirror")
-            if not changes and not watch.touched:
-                return []
-        with earlier.backup("main", connection, "main") as backup:
-            backup.step()
+class _Entry(NamedTuple):
+    rowid: Any
+    row: Row
+
+
+def note_reused_numbers(connection: apsw.Connection) -> None:
+    """SQLite hands out the numbers of a table's last rows again once they are deleted. No comparison can tell that
+    from an update, so a trigger notes it. It writes nothing at any other time."""
+    connection.execute("pragma writable_schema = on")
+    connection.execute(f"create table if not exists {_REUSED} (id integer primary key, name, number)")
+    connection.execute("pragma writable_schema = off")
+    query = """select s.name from sqlite_schema s join pragma_table_list t using (name)
+               where t.type = 'table' and s.sql not like '%autoincrement%'"""
+    reusing = {name for (name,) in connection.execute(query)}
+    for table in read_tables(connection).values():
+        if table.name in reusing and is_numbered(table):
+            name, key, trigger = quote(table.name), quote(table.key[0]), quote(f"_forkyard_{table.name}")
+            last = f"(select coalesce(max({key}), 0) from {name})"
+            highest, label = connection.execute(f"select cast({last} as integer), quote(?)", (table.name,)).get
+            if highest > 0:  # before an insert, a key that SQLite has yet to choose reads as -1
+                connection.execute(
+                    f"""drop trigger if exists {trigger};
+                    create trigger {trigger} before insert on {name} when new.{key} = -1 and {last} < {highest}
+                    begin insert into {_REUSED} (name, number) values ({label}, {last} + 1); end"""
+                )
+
+
+def changes_since_mirrored(path: Path, tables: Mapping[str, Table], arguments: Mapping[str, Any]) -> list[RowChange]:
+    """The first call only mirrors the file. Both sides are copies, so a late write is found by the next call."""
+    mirror, latest, changes = path.with_name("mirror.db"), path.with_name("latest.db"), []
+    copy_committed(path, latest)
+    filecmp.clear_cache()
+    if mirror.exists() and not filecmp.cmp(mirror, latest, shallow=False):
+        with closing(_reader(mirror)) as earlier, closing(_reader(latest)) as later:
+            later.execute("attach ? as mirror", (_address(mirror),))
+            changes = list(_changes(States(earlier, later, arguments), tables))
+    latest.replace(mirror)
     return changes
 
 
-def _shapes(tables: Mapping[str, Table]) -> dict[str, str]:
-    return {name: ", ".join(table.types) for name, table in tables.items()}
+def copy_committed(path: Path, target: Path) -> None:
+    """What has been committed to a file that others have open, even if one of them keeps it locked."""
+    try:
+        _back_up(path, target)
+    except apsw.BusyError:
+        raw = target.with_name("raw.db")  # opening it plays the log, or undoes what the journal holds
+        for suffix in ("", "-journal", "-wal"):
+            Path(f"{raw}{suffix}").unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}{suffix}", f"{raw}{suffix}")
+        _back_up(raw, target)
 
 
-def _find_touched(watch: Watch, table: Table) -> None:
-    address = [quote(column) for column in ([table.rowid] if table.rowid else table.key)]
-    same_row = " and ".join(f"a.{column} = b.{column}" for column in address)
-    differs = " or ".join(f"a.{column} is not b.{column} collate binary" for column in map(quote, table.types))
-    found, absent, name = ", ".join(f"a.{column}" for column in address), f"b.{address[0]} is null", quote(table.name)
-    query = f"""
-        select {found}, {absent} from main.{name} a left join mirror.{name} b on {same_row} where {absent} or {differs};
-        select {found}, false from mirror.{name} a left join main.{name} b on {same_row} where {absent}"""
-    touched = {tuple(row[:-1]): bool(row[-1]) for row in watch.connection.execute(query)}
-    if touched:
-        watch.touched[table.name] = touched
+def _back_up(path: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
+    with closing(apsw.Connection(str(path))) as source, closing(apsw.Connection(str(target))) as copy:
+        source.set_busy_timeout(_PATIENCE)
+        copy.execute("pragma synchronous = off; pragma journal_mode = off").fetchall()
+        with copy.backup("main", source, "main") as backup:
+            backup.step()
+
+
+def _address(path: Path) -> str:
+    return f"{path.absolute().as_uri()}?immutable=1"
+
+
+def _reader(path: Path) -> apsw.Connection:
+    return apsw.Connection(_address(path), flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
+
+
+def _changes(states: States, known: Mapping[str, Table]) -> Iterator[RowChange]:
+    was, now = graded_tables(states.earlier), graded_tables(states.later)
+    yield from schema_changes(*({name: ", ".join(t.types) for name, t in side.items()} for side in (was, now)))
+    rowids: dict[str, set[Any]] = {}
+    for name, table in now.items():
+        if name in known and not table.search and table.types.keys() <= known[name].types.keys():
+            reused = _reused(states, name)
+            gone, come = _differing(states, was.get(name), table, reused)
+            rowids[name] = {entry.rowid for entry in (*gone, *come)}
+            yield from states.changes(table, _paired(table, gone, come, reused))
+    for name, table in now.items():
+        if name in known and (index := table.search) and name in was:
+            pages = quote(f"{name}_data" if index.module == "fts5" else f"{name}_segdir")
+            ours, theirs = f"select * from main.{pages}", f"select * from mirror.{pages}"
+            written = states.later.execute(f"select exists ({ours} except {theirs}) or exists ({theirs} except {ours})")
+            numbers = search.reindexed(states.earlier, states.later, name, index) if written.get else set()
+            content = table_named(now, index.content)
+            yield from states.index_changes(
+                table, index, numbers, content, rowids.get(content.name, ()) if content else ()
+            )
+
+
+def _reused(states: States, name: str) -> set[int]:
+    if not all(side.table_exists("main", _REUSED) for side in (states.earlier, states.later)):
+        return set()
+    query = f"select number from main.{_REUSED} where name = ? and id not in (select id from mirror.{_REUSED})"
+    return {number for (number,) in states.later.execute(query, (name,))}
+
+
+def _differing(states: States, was: Table | None, table: Table, reused: set[int]) -> tuple[list[_Entry], list[_Entry]]:
+    """The rows of each state that are not the same at the same address in the other."""
+    name, columns = quote(table.name), list(map(quote, table.types))
+
+    def entries(schema: str, shape: Table, condition: str = "true") -> list[_Entry]:
+        cells = ", ".join(f"a.{quote(column)}" if column in shape.types else "null" for column in table.types)
+        query = (
+            f"select {f'a.{shape.rowid}' if shape.rowid else 'null'}, {cells} from {schema}.{name} a where {condition}"
+        )
+        return [_Entry(rowid, row_of(table, values)) for rowid, *values in states.later.execute(query)]
+
+    if was is None or (list(was.types), was.key, was.rowid) != (list(table.types), table.key, table.rowid):
+        return entries("mirror", was) if was else [], entries("main", table)
+    address = [table.rowid] if table.rowid else list(map(quote, table.key))
+    same = " and ".join([*(f"b.{c} = a.{c}" for c in address), *(f"a.{c} is b.{c} collate binary" for c in columns)])
+    anew = f"or a.{table.rowid} in ({', '.join(map(str, reused))})" if reused else ""
+    gone, come = (
+        entries(schema, table, f"not exists (select 1 from {other}.{name} b where {same}) {anew}")
+        for schema, other in (("mirror", "main"), ("main", "mirror"))
+    )
+    return gone, come
+
+
+def _paired(table: Table, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[Pair]:
+    """A rowid that is not the key means little: `vacuum`, `replace` and a delete before an insert all change it."""
+    if not is_numbered(table):
+        gone, come = _without(gone, come), _without(come, gone)
+
+    def identity(entry: _Entry) -> Hashable:
+        key = tuple(entry.row[column] for column in table.key)
+        return key if key and None not in key else entry.rowid
+
+    old: dict[Hashable, list[Row]] = defaultdict(list)
+    for entry in gone:
+        old[identity(entry)].append(entry.row)
+    pairs = []
+    for entry in come:
+        before = rows.pop() if (rows := old.get(identity(entry))) else None
+        pairs.append(Pair(before, entry.row, before is None or entry.rowid in reused))
+    return [*(Pair(row, None, False) for rows in old.values() for row in rows), *pairs]
+
+
+def _without(entries: list[_Entry], others: list[_Entry]) -> list[_Entry]:
+    spare: dict[Hashable, int] = defaultdict(int)
+    for other in others:
+        spare[tuple(other.row.values())] += 1
+    kept = []
+    for entry in entries:
+        spare[values := tuple(entry.row.values())] -= 1
+        if spare[values] < 0:
+            kept.append(entry)
+    return kept

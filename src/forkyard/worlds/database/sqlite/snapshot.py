@@ -16,7 +16,7 @@ from forkyard.core.records import digest
 from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.worlds.database.datafiles import data_files, read_rows
 from forkyard.worlds.database.settings import Settings, expand, find_file
-from forkyard.worlds.database.sqlite.catalog import read_tables
+from forkyard.worlds.database.sqlite.catalog import graded_tables
 from forkyard.worlds.database.sqlite.pages import Clock
 from forkyard.worlds.database.tables import Table, quote
 
@@ -62,7 +62,7 @@ def _fill(connection: apsw.Connection, folder: Path, settings: Settings) -> tupl
         _run_schema(connection, schema, content, settings.query_timeout * _SCHEMA_PATIENCE)
     else:
         raise BadInput(f"{folder}: there is no schema.sql, and world.yaml names no `database`")
-    tables = read_tables(connection)
+    tables = graded_tables(connection)
     if not tables:
         raise BadInput(f"{settings.database or schema}: there are no tables")
     connection.execute("pragma foreign_keys = off; begin")

@@ -1,16 +1,15 @@
 """Finding the rows that a transaction changed, at a cost that grows with those rows alone."""
 
-import hashlib
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apsw
 
-from forkyard.core.episodes import Cell, NewKey, Row, RowChange
-from forkyard.worlds.database.keys import new_keys
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.core.episodes import Row, RowChange
+from forkyard.worlds.database.sqlite import search
+from forkyard.worlds.database.sqlite.changes import Pair, States, row_of
+from forkyard.worlds.database.tables import SearchIndex, Table, quote, table_named
 
 Address = tuple[Any, ...]
 
@@ -25,59 +24,66 @@ class Watch:
     def __init__(self, connection: apsw.Connection, tables: Mapping[str, Table]) -> None:
         self.connection, self.tables = connection, tables
         self.touched: dict[str, dict[Address, bool]] = defaultdict(dict)  # the value says whether it was inserted
+        self.written: set[str] = set()  # the tables that statements write to by name, and not through a trigger
+        self.stored_in = {table.shadow or table.name: table for table in tables.values()}
+        # An index with no list of its rows is known to be written only by its pages.
+        unlisted = (table for table in tables.values() if table.search and not table.shadow)
+        self.pages_in = {f"{table.name}_{part}": table for table in unlisted for part in ("data", "segdir")}
 
     def note(self, update: apsw.PreUpdate) -> None:
-        table = self.tables.get(update.table_name)
+        if index := self.pages_in.get(update.table_name):
+            self.touched.setdefault(index.name, {})
+        table = self.stored_in.get(update.table_name)
         if table is None or update.database_name != "main":
             return
         touched = self.touched[table.name]
+        if _is_unreadable(table):
+            return
+        numbered = table.rowid or table.shadow
         if update.op != "INSERT":
-            touched.setdefault((update.rowid,) if table.rowid else _key(table, update.old), False)
+            touched.setdefault((update.rowid,) if numbered else _key(table, update.old), False)
         if update.op != "DELETE":
-            address = (update.rowid_new,) if table.rowid else _key(table, update.new)
+            address = (update.rowid_new,) if numbered else _key(table, update.new)
             touched[address] = update.op == "INSERT" or touched.get(address, False)
 
     def changes(self, earlier: apsw.Connection, arguments: Mapping[str, Any]) -> Iterator[RowChange]:
+        states = States(earlier, self.connection, arguments)
         for name, touched in self.touched.items():
-            table = self.tables[name]
-            where = " and ".join(f"{quote(column)} = ?" for column in ([table.rowid] if table.rowid else table.key))
-            query = f"select * from main.{quote(name)} where {where}"
-            rows = [(_row(earlier, table, query, a), _row(self.connection, table, query, a)) for a in touched]
-            inserted = [after if new else None for (_, after), new in zip(rows, touched.values(), strict=True)]
-            keys = self._new_keys(earlier, table, [row for row in inserted if row], arguments)
-            seen = set()
-            for (before, after), row in zip(rows, inserted, strict=True):
-                if not table.rowid:  # under a collation, two spellings of a key lead to one row
-                    if (identity := repr((before, after))) in seen:
-                        continue
-                    seen.add(identity)
-                new_key = keys.get(row[table.own_key]) if row and table.own_key else None
-                if before != after or (new_key and new_key.counted):  # a new row may equal the one whose number it got
-                    yield RowChange(table=name, before=before, after=after, new_key=new_key)
+            if not (table := self.tables[name]).search:
+                yield from states.changes(table, self._pairs(earlier, table, touched))
+        for table in self.tables.values():
+            if table.search and (table.name in self.written or not table.search.kept_by_triggers):
+                yield from self._index_changes(states, table, table.search)
 
-    def _new_keys(
-        self, earlier: apsw.Connection, table: Table, rows: list[Row], arguments: Mapping[str, Any]
-    ) -> dict[Cell, NewKey]:
-        if table.own_key is None or not rows:
-            return {}
-        numbers = [value for row in rows if isinstance(value := row[table.own_key], int)]
-        last = self._last_numbers(earlier, table, min(numbers)) if numbers else set()
-        return new_keys(rows, table.own_key, last, arguments)
+    def _pairs(self, earlier: apsw.Connection, table: Table, touched: Mapping[Address, bool]) -> list[Pair]:
+        where = " and ".join(f"{quote(column)} = ?" for column in ([table.rowid] if table.rowid else table.key))
+        select = f"select {', '.join(map(quote, table.types))} from main.{quote(table.name)}"
+        if _is_unreadable(table):
+            was, now = (set(side.execute(select)) for side in (earlier, self.connection))
+            touched = {_key(table, row): True for row in sorted(was ^ now, key=repr)}
+        pairs: dict[object, Pair] = {}
+        for address, inserted in touched.items():
+            before, after = (
+                _row(side, table, f"{select} where {where}", address) for side in (earlier, self.connection)
+            )
+            # An R-Tree inserts a row again to move it. Under a collation, two spellings of a key lead to one row.
+            pair = Pair(before, after, inserted and not (before and (table.shadow or _is_unreadable(table))))
+            pairs.setdefault(address if table.rowid else repr((before, after)), pair)
+        return list(pairs.values())
 
-    def _last_numbers(self, earlier: apsw.Connection, table: Table, first: int) -> set[Any]:
-        """The numbers that a sequence would have continued from."""
-        key, name = quote(table.own_key or ""), quote(table.name)
-        found = {earlier.execute(f"select max({key}) from {name}").get or 0}
-        # The call may have deleted the last rows, whose numbers SQLite then hands out again.
-        if any(isinstance(number, int) and number >= first for number in found):
-            below, beyond = self.connection.execute(
-                f"select (select max({key}) from {name} where {key} < ?1), (select max({key}) from {name})", (first,)
-            ).get
-            if beyond - first < len(self.touched[table.name]):
-                found.add(below or 0)
-        if earlier.table_exists("main", "sqlite_sequence"):
-            found.add(earlier.execute("select seq from sqlite_sequence where name = ?", (table.name,)).get)
-        return found
+    def _index_changes(self, states: States, table: Table, index: SearchIndex) -> Iterator[RowChange]:
+        if table.shadow or table.name not in self.touched:
+            numbers = {address[0] for address in self.touched.get(table.name, ())}
+        else:
+            numbers = search.reindexed(states.earlier, states.later, table.name, index)
+        content = table_named(self.tables, index.content)
+        rowids = [address[0] for address in self.touched.get(content.name, ())] if content else []
+        return states.index_changes(table, index, numbers, content, rowids)
+
+
+def _is_unreadable(table: Table) -> bool:
+    """The hook cannot give the key of a row with a virtual column and no rowid, so that table is read whole."""
+    return bool(table.computed) and not table.rowid
 
 
 def _key(table: Table, values: Any) -> Address:
@@ -87,11 +93,4 @@ def _key(table: Table, values: Any) -> Address:
 
 def _row(connection: apsw.Connection, table: Table, query: str, address: Address) -> Row | None:
     found = connection.execute(query, address).fetchall()
-    return dict(zip(table.types, map(_cell, found[0]), strict=True)) if found else None
-
-
-def _cell(value: Any) -> Cell:
-    """A value that JSON can hold. A blob becomes its SQL literal, or its hash if it is long."""
-    if isinstance(value, bytes):
-        return f"x'{value.hex()}'" if len(value) <= 64 else f"{len(value)} bytes, {hashlib.sha256(value).hexdigest()}"
-    return str(value) if isinstance(value, float) and math.isinf(value) else value
+    return row_of(table, found[0]) if found else None

@@ -1,0 +1,84 @@
+"""Turning the rows that differ between two states of a SQLite database into graded changes."""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import apsw
+
+from forkyard.core.episodes import Cell, NewKey, Row, RowChange
+from forkyard.worlds.database.keys import new_keys
+from forkyard.worlds.database.sqlite import search
+from forkyard.worlds.database.tables import SearchIndex, Table, quote
+
+
+class Pair(NamedTuple):
+    before: Row | None
+    after: Row | None
+    inserted: bool
+
+
+class States(NamedTuple):
+    """Before and after one call."""
+
+    earlier: apsw.Connection
+    later: apsw.Connection
+    arguments: Mapping[str, Any]
+
+    def changes(self, table: Table, pairs: Sequence[Pair]) -> Iterator[RowChange]:
+        keys = self._new_keys(table, [pair.after for pair in pairs if pair.inserted and pair.after], len(pairs))
+        for before, after, inserted in pairs:
+            new_key = keys.get(after[table.own_key]) if inserted and after and table.own_key else None
+            if before != after or (new_key and new_key.counted):  # a new row may equal the one whose number it got
+                yield RowChange(table=table.name, before=before, after=after, new_key=new_key)
+
+    def index_changes(
+        self, table: Table, index: SearchIndex, numbers: set[int], content: Table | None, rowids: Collection[int]
+    ) -> Iterator[RowChange]:
+        """`numbers` are the index's rows that were written, and `rowids` those of the table behind it."""
+        for side in (self.earlier, self.later) if content and content.rowid and rowids else ():
+            assert content
+            numbers = numbers | search.content_numbers(side, content, index, rowids)
+        was, now = (
+            search.read(side, table.name, index, numbers) if numbers and side.table_exists("main", table.name) else {}
+            for side in (self.earlier, self.later)
+        )
+        pairs = [Pair(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
+        return self.changes(table, pairs)
+
+    def _new_keys(self, table: Table, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
+        if table.own_key is None or not rows:
+            return {}
+        numbers = [value for row in rows if isinstance(value := row[table.own_key], int)]
+        last = self._last_numbers(table, min(numbers), touched) if numbers else set()
+        return new_keys(rows, table.own_key, last, self.arguments)
+
+    def _last_numbers(self, table: Table, first: int, touched: int) -> set[Any]:
+        """The numbers that a sequence would have continued from."""
+        key, name = ("rowid", table.shadow) if table.shadow or table.search else (table.own_key, table.name)
+        if not name or not key or not self.earlier.table_exists("main", name):
+            return {0} if name else set()
+        key, name = quote(key), quote(name)
+        found = {self.earlier.execute(f"select max({key}) from {name}").get or 0}
+        # The call may have deleted the last rows, whose numbers SQLite then hands out again.
+        if any(isinstance(number, int) and number >= first for number in found):
+            below, beyond = self.later.execute(
+                f"select (select max({key}) from {name} where {key} < ?1), (select max({key}) from {name})", (first,)
+            ).get
+            if isinstance(beyond, int) and beyond - first < touched:
+                found.add(below or 0)
+        if self.earlier.table_exists("main", "sqlite_sequence"):
+            found.add(self.earlier.execute("select seq from sqlite_sequence where name = ?", (table.name,)).get)
+        return found
+
+
+def row_of(table: Table, values: Sequence[Any]) -> Row:
+    return dict(zip(table.types, map(_cell, values), strict=True))
+
+
+def _cell(value: Any) -> Cell:
+    """A value that JSON can hold. A blob becomes its SQL literal, or its hash if it is long."""
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'" if len(value) <= 64 else f"{len(value)} bytes, {hashlib.sha256(value).hexdigest()}"
+    return str(value) if isinstance(value, float) and math.isinf(value) else value
