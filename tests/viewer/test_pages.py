@@ -94,9 +94,11 @@ async def test_every_page_is_reached_by_links_and_fits_a_narrow_screen(page):
 
 
 async def test_the_grid_filters_by_links_that_last(page):
+    await page.goto("/run?run=runs/mixed&tag=a")
+    await expect(page.locator(".chart > svg polyline")).to_have_count(2)
     await page.goto("/run?run=runs/mixed")
     assert (await rows(page, ".grid tbody tr"))[0] == "alternate 2/4 ✓ ✕ ✓ ✕ Side by side says: hello"
-    await expect(page.locator(".chart > svg polyline")).to_have_count(2)
+    await expect(page.locator(".chart > svg polyline")).to_have_count(0)  # most tasks have one attempt
     await page.keyboard.press("n")
     await expect(page.locator(".grid tbody tr")).to_have_count(8)
     for name, value in {"Outcome": "fail", "Tag": "a", "Harness": "pi"}.items():

@@ -118,8 +118,6 @@ def export(
                 left_out["in which nothing was said"] += 1
             elif episode.task in barred:
                 left_out["of evaluation tasks"] += 1
-            elif episode.outcome == "pass" and not episode.trainable:
-                left_out["with a pass that a cheat or a diverged replay may explain"] += 1
             elif episode.outcome == "pass" and (conversations := to_sft(episode)):
                 print("\n".join(map(json.dumps, conversations)))
             else:

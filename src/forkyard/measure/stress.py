@@ -66,7 +66,7 @@ class Row(Record):
     interval: Interval
     bounds: Interval | None = None  # of the change, where attempts lack a verdict
     unavoidable: float | None  # the share of attempts that the solution itself loses under it
-    fragile: bool  # the whole interval is below what that explains
+    fragile: bool  # the whole interval is below what that explains or, if it explains nothing, it is a regression
     points_at: str
 
 
@@ -181,7 +181,7 @@ async def _measure(arena: Arena, survey: _Survey, name: str, layers: Sequence[Sp
         interval=paired.interval,
         bounds=paired.bounds,
         unavoidable=lost,
-        fragile=paired.interval[1] < -(lost or 0) * paired.before,
+        fragile=paired.interval[1] < -lost * paired.before if lost else paired.regression,
         points_at="",
     )
 
