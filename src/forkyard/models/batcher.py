@@ -77,9 +77,9 @@ class Batcher:
     def _decode(self, active: dict[Branch, _Job]) -> None:
         """One more token for each branch that a pass makes ready. Those that have finished are removed."""
         ready, alike = self.reader.next_logits(list(active)), defaultdict[object, list[Branch]](list)
-        for branch in ready:
+        for branch, row in ready.items():  # a CPU is faster with a row at a time, which stays in its cache
             request = active[branch].request
-            alike[request.temperature, request.top_k, request.top_p].append(branch)
+            alike[(request.temperature, request.top_k, request.top_p) if row.is_cuda else branch].append(branch)
         for branches in alike.values():
             jobs, logits = [active[branch] for branch in branches], torch.stack([ready[branch] for branch in branches])
             drawn = _draw(logits, jobs[0].request, [job.generator for job in jobs])
