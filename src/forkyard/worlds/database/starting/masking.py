@@ -166,11 +166,9 @@ class Masking:
             if key is None:
                 return folded in copies
             sources, level = [one for one in self.sources if folded in one.values], self.known[folded].rarity
-            return (
-                any(one.kinship("", key) or level == Rarity.NUMBER and not one.dense for one in sources)
-                or level == Rarity.COMMON
-                and personal.name_words(key)[-1:] == ["name"]
-            )
+            if level == Rarity.COMMON and personal.name_words(key)[-1:] == ["name"]:
+                return True
+            return any(one.kinship("", key) or (level == Rarity.NUMBER and not one.dense) for one in sources)
 
         pairs = [(value, self.rewriter.value(value, is_copy)) for value in self.bench.values(table, column)]
         if changed := [(old, new) for old, new in pairs if old != new]:
