@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from forkyard.core.episodes import Cell, Difference, Row, RowChange
 from forkyard.worlds.database.columns import Columns
-from forkyard.worlds.database.keys import MAX_PAIRS, Fact, Unknown, match
+from forkyard.worlds.database.keys import MAX_PAIRS, Fact, Unknown, match, without_key
 
 Cells = dict[str, Cell | Unknown]
 Kind = Literal["missing", "extra", "wrong"]
@@ -45,17 +45,19 @@ def differences(
 ) -> list[Difference]:
     """Empty if and only if both lead to the same graded state, give or take generated keys.
 
-    `varying` names the tables in which one call was seen to make different keys.
+    `varying` names the tables in which one call was seen to make different keys, and the columns spelt from those.
     """
     want, got = _net(expected, columns, set()), _net(actual, columns, set())
     generated = _generated([*expected, *actual], columns, varying)
     hidden = any((table, columns.tables[table].own_key) in columns.ignore for table in generated)
     if not hidden and all(_count(a) == _count(b) for a, b in zip(want, got, strict=True)):
         return []
-    want, got = _net(expected, columns, generated), _net(actual, columns, generated)
-    same, pairs = match(_facts(want, columns), _facts(got, columns))
-    if same and _count(want.removed) == _count(got.removed):
-        return []
+    # A column that seemed to be spelt from its row's key may only have kept step with it.
+    for spelt in dict.fromkeys([frozenset[str](), frozenset(varying - columns.tables.keys())]):
+        want, got = _net(expected, columns, generated, spelt), _net(actual, columns, generated, spelt)
+        same, pairs = match(_facts(want, columns), _facts(got, columns))
+        if same and _count(want.removed) == _count(got.removed):
+            return []
     return list(_explain(want, got, pairs, columns))
 
 
@@ -74,7 +76,7 @@ def _generated(changes: Sequence[RowChange], columns: Columns, varying: Set[str]
     return found
 
 
-def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str]) -> Net:
+def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], spelt: Set[str] = frozenset()) -> Net:
     def identity(table: str, row: Row) -> Hashable:
         return table, *(row[column] for column in columns.tables[table].key)
 
@@ -91,10 +93,13 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str]) ->
     aliases: dict[Hashable, Cell | Unknown] = {}
     for change in changes:
         own = change.new_key and unknowns.get((change.table, change.new_key.value))
-        for column in change.made:
+        made = (*change.made, *_derived(change, columns, bool(own), spelt))
+        for column in made:
             if change.after and (change.table, column) not in columns.natural_keys:
-                key = [change.after[c] for c in columns.tables[change.table].key if c not in change.made]
+                key = [change.after[c] for c in columns.tables[change.table].key if c not in made]
                 aliases[change.table, column, change.after[column]] = own or f"generated for {key}"
+                if own and len(without_key(code := change.after[column], own.value) or "") > 2:
+                    distinctive.setdefault(code, own)
 
     def follow(table: str, row: Row, graded: Row, made: Sequence[str]) -> Cells:
         cells: Cells = {}
@@ -105,6 +110,11 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str]) ->
             # Even an ignored key ties its row to those that refer to it.
             counts = (table, column) not in columns.ignore or column == columns.tables[table].own_key
             cells[column] = (counts and (unknown or alias or distinctive.get(value))) or graded[column]
+            if counts and alias and column in made and f"{table}.{column}" in spelt:
+                cells[column] = without_key(value, row.get(columns.tables[table].own_key or "")) or alias
+        for column, sources in columns.tables[table].computed.items():
+            if (table, column) not in columns.ignore | columns.natural_keys:
+                cells[column] = next((cells[c] for c in sources if isinstance(cells[c], Unknown)), cells[column])
         return cells
 
     removed: list[tuple[str, Cells]] = []
@@ -116,8 +126,20 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str]) ->
         if after:
             fresh = change.new_key is not None and table in generated
             original = None if fresh else before or originals.get(identity(table, after))
-            added.append((table, follow(table, after, columns.graded(table, after, original), change.made)))
+            made = (*change.made, *_derived(change, columns, fresh, spelt))
+            added.append((table, follow(table, after, columns.graded(table, after, original), made)))
     return Net(_without(removed, added), _without(added, removed))
+
+
+def _derived(change: RowChange, columns: Columns, is_generated: bool, spelt: Set[str]) -> list[str]:
+    """The columns of a new row that come of its generated key, or of another value that was made for it."""
+    table, row = columns.tables[change.table], change.after or {}
+    arbitrary = {*change.made, *([table.own_key] if is_generated else [])}
+    derived = [column for column, sources in table.computed.items() if arbitrary.intersection(sources)]
+    if is_generated and table.own_key:
+        found = [c for c in row if f"{table.name}.{c}" in spelt and c not in table.references]
+        derived += [column for column in found if without_key(row[column], row[table.own_key])]
+    return derived
 
 
 def _count(rows: Iterable[tuple[str, Cells]]) -> Counter[Hashable]:

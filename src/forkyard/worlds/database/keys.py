@@ -1,15 +1,17 @@
 """Generated keys: telling them from keys that carry meaning, and matching them between two end states."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from itertools import combinations
 from typing import NamedTuple
 
-from forkyard.core.episodes import Cell, Exchange, NewKey, Row
+from forkyard.core.episodes import Cell, Exchange, NewKey, Row, RowChange
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
 
 MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by likeness
+_NUMBER = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+-]+)?|(\d+)")  # that is no part of a date
 
 
 class Unknown(NamedTuple):
@@ -54,22 +56,50 @@ def _words(value: object) -> Iterator[str]:
 
 
 def in_doubt(history: Iterable[Exchange]) -> bool:
-    """Whether some new key is neither counted nor given. It may be random, or be derived from the arguments."""
-    keys = (change.new_key for exchange in history for change in exchange.changes)
-    return any(key and not (key.counted or key.given) for key in keys)
+    """Whether some new key is neither counted nor given, and so may be random, or may be spelt into another column."""
+    for change in (change for exchange in history for change in exchange.changes):
+        if (key := change.new_key) and (not (key.counted or key.given) or (key.counted and any(_echoes(change)))):
+            return True
+    return False
+
+
+def without_key(text: Cell, key: Cell) -> str | None:
+    """Text that holds this number, with a mark in its place: `INV-0042` is `INV-#` in row 42."""
+    if isinstance(text, str) and isinstance(key, int):
+        for number in reversed(list(_NUMBER.finditer(text))):
+            if number[1] and number[1].lstrip("0") == str(key):
+                return f"{text[: number.start()]}#{text[number.end() :]}"
+    return None
+
+
+def _echoes(change: RowChange) -> Iterator[tuple[str, str]]:
+    """The columns of a new row that hold its number, each with the rest of its text."""
+    key = change.new_key.value if change.new_key else None
+    for column, value in (change.after or {}).items():
+        if rest := without_key(value, key):
+            yield column, rest
 
 
 def varying(history: Iterable[Exchange]) -> set[str]:
-    """The tables in which the very same call was seen to make different keys."""
+    """The tables in which the very same call was seen to make different keys, and as TABLE.COLUMN, the columns that
+    then differed by just that number."""
+    echoed: dict[tuple[str, str, str], set[frozenset[Cell]]] = defaultdict(set)
     seen: dict[tuple[str, str], set[frozenset[Cell]]] = defaultdict(set)
     for exchange in history:
         if isinstance(call := exchange.action, ToolCall):
             for table in {change.table for change in exchange.changes if change.new_key}:
                 keys = frozenset(c.new_key.value for c in exchange.changes if c.new_key and c.table == table)
-                seen[table, digest([call.name, call.arguments])].add(keys)
-    return {
-        table for (table, _), outcomes in seen.items() if any(a.isdisjoint(b) for a, b in combinations(outcomes, 2))
+                seen[table, made := digest([call.name, call.arguments])].add(keys)
+                for change in exchange.changes:
+                    for column, rest in _echoes(change) if change.table == table else ():
+                        echoed[f"{table}.{column}", rest, made].add(keys)
+    return {column for (column, _, _), outcomes in echoed.items() if _differ(outcomes)} | {
+        table for (table, _), outcomes in seen.items() if _differ(outcomes)
     }
+
+
+def _differ(outcomes: Set[frozenset[Cell]]) -> bool:
+    return any(a.isdisjoint(b) for a, b in combinations(outcomes, 2))
 
 
 def match(expected: Sequence[Fact], actual: Sequence[Fact]) -> tuple[bool, dict[Unknown, Unknown]]:

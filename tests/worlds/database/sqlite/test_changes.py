@@ -33,6 +33,9 @@ create virtual table old_by_hand using fts4(content="pages");
 create table stock (twice as (n * 2), sku text collate nocase primary key, n int, code text unique) without rowid;
 create table accounts (id integer primary key, balance int);
 create table tokens (id text primary key default (hex(randomblob(8))), owner text, at text);
+create table bills (id integer primary key, code text as ('B-' || id) unique, label text, total int,
+                    tax as (total / 10));
+create table payments (bill text references bills (code), copy text);
 create table log (event text, at text);
 insert into places values (1, 'a'), (7, 'b');
 insert into place_boxes values (1, 0, 1, 'a');
@@ -86,6 +89,19 @@ def saved(first, second):
     return f"delete from accounts; insert into accounts values (1, {first}), (2, {second})"
 
 
+def bill(total, prefix="N"):
+    return f"""insert into bills (total) values ({total});
+               update bills set label = printf('{prefix}-%04d', id) where label is null"""
+
+
+def paid(total):
+    return f"insert into payments select code, label from bills where total = {total}"
+
+
+def room(number, total):
+    return f"insert into bills (label, total) values ('Room {number}', {total})"
+
+
 REOPEN = "delete from accounts where id = 2; insert into accounts (balance) values (5)"
 OPEN = "insert into accounts (balance) values (6)"
 ROTATE = "delete from tokens where owner = 'b'; insert into tokens (owner) values ('b')"
@@ -122,6 +138,10 @@ CASES = {
         ["replace into stock values ('b', 1, 'x')"],
         set(),
     ),
+    "codes spelt from keys": ([bill(10), bill(20), paid(10)], [bill(20), bill(10), paid(10)], set()),
+    "another row's code": ([bill(10), bill(20), paid(10)], [bill(20), bill(10), paid(20)], {"payments"}),
+    "a code's other letters": ([bill(10), bill(20)], [bill(20, "X"), bill(10)], {"bills"}),
+    "text that happens to hold the key": ([room(1, 10), room(2, 20)], [room(1, 20), room(2, 10)], {"bills"}),
     "numbers handed out again": ([accounts(1, 2)], [accounts(2, 1)], set()),
     "numbers handed out to equal rows": ([accounts(10, 20)], [accounts(20, 10)], set()),
     "the last number, or a new one": ([REOPEN, OPEN], [OPEN, REOPEN], set()),

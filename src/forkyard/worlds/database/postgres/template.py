@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from forkyard.core.errors import BadInput
 from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.datafiles import data_files, read_rows
-from forkyard.worlds.database.postgres import catalog, clock, programs
+from forkyard.worlds.database.postgres import catalog, clock, programs, sequences
 from forkyard.worlds.database.postgres.scratch import Scratch, connect, identity, open_scratch
 from forkyard.worlds.database.postgres.script import Pinned, Portable, rewritten
 from forkyard.worlds.database.settings import Settings, expand, find_file
@@ -71,6 +71,8 @@ def load(folder: Path, settings: Settings, pin: bool = False, now: datetime | No
                     programs.restore(scratch.url(name), script)
                     with psycopg.connect(scratch.url(name)) as connection:
                         _cut_off(connection)
+                        if not settings.database:
+                            sequences.advance(connection, catalog.quoted_names(connection), only_if_stuck=True)
                         content.update(_load_data(connection, folder, settings.encoding))
                         if pin:
                             clock.finish_loading(connection)
@@ -142,17 +144,10 @@ def _load_data(connection: psycopg.Connection[Any], folder: Path, encoding: str 
             except psycopg.Error as error:
                 raise BadInput(f"{place}: {error.diag.message_primary or error}") from None
             content.update(statement.encode())
-        advance_sequences(connection, table, names[table.name], table.generated)
+        sequences.advance(connection, [table.name])
     for table, name, definition in foreign_keys:
         connection.execute(f"alter table {table} add constraint {quote(name)} {definition}")
     return content.digest()
-
-
-def advance_sequences(connection: psycopg.Connection[Any], table: Table, name: str, columns: Iterable[str]) -> None:
-    for column in columns:
-        if column in table.generated and "INT" in table.types[column]:
-            sequence = sql.SQL("pg_get_serial_sequence({}, {})").format(name, column).as_string()
-            connection.execute(f"select setval({sequence}, max({quote(column)})) from {name}")
 
 
 def _text(value: Any, table: Table, column: str) -> str | None:
