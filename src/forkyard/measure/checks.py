@@ -12,8 +12,10 @@ from forkyard.core.tasks import Problem, Task, choose
 from forkyard.runs.config import RolloutConfig
 from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
+from forkyard.worlds.cheating import TriesCheats
 
 _IDLE = "an idle agent passes: nothing has to change or be said; add `says`, or a rubric that silence would fail"
+_CHEAT_ADVICE = "Run the agent's code in a child process, compare what it prints, and always write the reward last"
 _BATCH, _CONCURRENCY = 512, 8  # a world remembers the solutions of only so many tasks
 
 
@@ -34,6 +36,8 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
                 )
             elif first and idle.verdict and idle.verdict.passed and not idle.verdict.unchecked:
                 messages.append(_IDLE)
+            elif first and not messages[0]:
+                messages += await _cheats(world, task)
             problems.extend(Problem(task=task.id, message=message) for message in messages if message)
 
     for start in range(0, len(tasks), _BATCH):
@@ -52,6 +56,14 @@ def _leaks(tasks: Sequence[Task]) -> Iterator[Problem]:
             message = f"appears in two splits: it is in {task.split}, and the same task is in {twin.split} as {twin.id}"
             yield Problem(task=task.id, message=message)
         firsts.setdefault(task.split, task)
+
+
+async def _cheats(world: World, task: Task) -> list[str]:
+    try:
+        cheats = await world.cheats(task) if isinstance(world, TriesCheats) else ()
+    except AttemptError as error:
+        return [f"the known cheats cannot be tried: {error}"]
+    return [f"a cheat passes: {cheat}. {_CHEAT_ADVICE}" for cheat in cheats]
 
 
 async def _solved(world: World, task: Task) -> str | None:

@@ -17,6 +17,7 @@ from forkyard.core.records import Record, explain
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits, choose
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.worlds import conduct
+from forkyard.worlds.cheating import TriesCheats
 from forkyard.worlds.registry import open_world
 
 NEXT = ToolSpec(
@@ -89,6 +90,11 @@ class Links:
         assert isinstance(task, LinkedTask)
         async with self.worlds[0].open(task._legs[0], seed) as one, self.worlds[1].open(task._legs[1], seed) as two:
             yield Linked(task, (one, two))
+
+    async def cheats(self, task: Task) -> Sequence[str]:
+        assert isinstance(task, LinkedTask)
+        legs = zip(self.worlds, task._legs, strict=True)
+        return list(dict.fromkeys([c for w, leg in legs if isinstance(w, TriesCheats) for c in await w.cheats(leg)]))
 
 
 def _link(worlds: tuple[World, World], pair: tuple[str, str]) -> LinkedTask:
@@ -171,4 +177,8 @@ class Linked:
             conduct.with_attempts(await leg.grade(part, judge), task, leg.history, part)
             for leg, task, part in zip(self.legs, self.task._legs, parts, strict=True)
         ]
-        return Verdict(differences=one.differences + two.differences, checks=one.checks + two.checks)
+        return Verdict(
+            differences=one.differences + two.differences,
+            checks=one.checks + two.checks,
+            cheats=tuple(dict.fromkeys(one.cheats + two.cheats)),
+        )

@@ -8,8 +8,9 @@ from forkyard import open_world
 
 
 @pytest.fixture(autouse=True)
-def on_bubblewrap(monkeypatch):
+def on_bubblewrap(monkeypatch, tmp_path):
     monkeypatch.setenv("FORKYARD_RUNTIME", "bubblewrap")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")

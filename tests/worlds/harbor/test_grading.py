@@ -100,9 +100,9 @@ async def test_other_damage_is_a_failure_and_no_error(start, damage):
     [
         ("sleep 600", "the tests did not end within 2 seconds"),
         (f"{PLANT}; sleep 600", "the tests did not end within 2 seconds"),
-        ("rm /logs/verifier/*; exit", "test.sh wrote neither reward.json nor reward.txt in /logs/verifier"),
+        ("rm $(readlink /proc/$$/fd/1); exit", "test.sh wrote neither reward.json nor reward.txt in /logs/verifier"),
         (f"{PLANT}; kill -9 $$", "test.sh was killed"),
-        ("mkfifo /logs/verifier/reward.json", "reward.json cannot be read: Not an ordinary file"),
+        ("mkfifo $(dirname $(readlink /proc/$$/fd/1))/reward.json", "reward.json cannot be read: Not an ordinary file"),
     ],
 )
 async def test_no_reward_because_of_the_agents_work_is_a_failure(start, sh, work, subject):
@@ -130,7 +130,8 @@ async def test_a_fault_of_this_machine_is_not_taken_for_tampering(start, monkeyp
 
 
 async def test_rewards(start, sh):
-    attempt = await start({"tests/test.sh": "cp * /logs/verifier", "environment/reward.txt": "0"})
+    files = {"tests/test.sh": "cp * /logs/verifier", "environment/reward.txt": "0"}
+    attempt = await start(files | {"solution/solve.sh": "echo 1 > reward.json"})
     for text, json, subject in [
         ("1.0\n", None, None),
         ("0.99", None, "the reward is 0.99"),

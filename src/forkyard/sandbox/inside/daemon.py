@@ -20,12 +20,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import linux
+from .changes import FILE_CLOCK
 from .frames import Link, Message
 from .supervisor import Setting, serve
 
 _DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
 _NOT_THE_IMAGES = ("FORKYARD_", "KUBERNETES_SERVICE_", "KUBERNETES_PORT")
-_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which no later file time precedes
 _DEADLINE = struct.Struct("d")
 _HELLO_SECONDS = 10
 
@@ -33,7 +33,7 @@ _HELLO_SECONDS = 10
 def main(mode: str, settings: Message) -> NoReturn:
     if not (_is_beside_daemon() if mode == "stdio" else os.getpid() == 1):
         sys.exit("this runs only in a container of its own, since a supervisor may kill every process that it sees")
-    born = time.clock_gettime_ns(_FILE_CLOCK)
+    born = time.clock_gettime_ns(FILE_CLOCK)
     setting = Setting(_environment(), os.getcwd(), settings["file_size"], born=born)
     linux.hide()
     if mode == "stdio":

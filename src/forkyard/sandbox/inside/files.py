@@ -10,7 +10,7 @@ from .frames import CHUNK, DATA, Link, Message
 
 
 def read(link: Link, request: Message) -> Message:
-    with open(_ordinary(request["path"], os.O_RDONLY), "rb") as file:
+    with open(ordinary(request["path"], os.O_RDONLY), "rb") as file:
         if os.fstat(file.fileno()).st_size > request["limit"]:
             raise OSError(errno.EFBIG, f"the file is larger than {request['limit']} bytes")
         while data := file.read(CHUNK):
@@ -21,7 +21,7 @@ def read(link: Link, request: Message) -> Message:
 def write(link: Link, request: Message) -> Message:
     with suppress(FileExistsError):  # opening names the cause
         os.makedirs(os.path.dirname(request["path"]) or ".", exist_ok=True)
-    with open(_ordinary(request["path"], os.O_WRONLY | os.O_CREAT), "wb") as file:
+    with open(ordinary(request["path"], os.O_WRONLY | os.O_CREAT), "wb") as file:
         file.truncate()
         while data := link.receive()[1]:
             file.write(data)
@@ -47,20 +47,20 @@ def remove(link: Link, request: Message) -> Message:
 
 
 def send_tree(link: Link, request: Message) -> Message:
-    for frame in trees.walk(request["path"], request.get("since", 0), _mounts() if request.get("since") else ()):
+    for frame in trees.walk(request["path"], request.get("since", 0), mounts() if request.get("since") else ()):
         link.send(*frame)
     return {}
 
 
 def take_tree(link: Link, request: Message) -> Message:
-    planter = trees.Planter(request["path"], trusted=True, skipped=_mounts())
+    planter = trees.Planter(request["path"], trusted=True, skipped=mounts())
     while (frame := link.receive())[1]:
         planter.take(*frame)
     planter.finish()
     return {}
 
 
-def _ordinary(path: str, flags: int) -> int:
+def ordinary(path: str, flags: int) -> int:
     """A pipe or a device could block or never end, and /proc/self is the supervisor."""
     status = os.fstat(descriptor := os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666))
     if stat.S_ISDIR(status.st_mode):
@@ -70,6 +70,6 @@ def _ordinary(path: str, flags: int) -> int:
     return descriptor
 
 
-def _mounts() -> set[str]:
+def mounts() -> set[str]:
     with open("/proc/self/mountinfo", "rb") as file:
         return {os.fsdecode(line.split()[4]).replace("\\040", " ") for line in file} - {"/"}

@@ -71,6 +71,13 @@ def enter(pidfd: int, own_network: bool) -> None:
     hide()
 
 
+def notifications(folder: str, kinds: int) -> int:
+    """A descriptor that gives inotify's events."""
+    _check((descriptor := _LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0)
+    _check(_LIBC.inotify_add_watch(descriptor, os.fsencode(folder), kinds) < 0)
+    return int(descriptor)
+
+
 def processes(proc: str = "/proc") -> dict[int, tuple[int, str]]:
     """The parent and the name of each live process."""
     found = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from . import bridge, files, jobs, linux
+from . import bridge, changes, files, jobs, linux
 from .commands import Command, Confine
 from .frames import Link, Message
 
@@ -107,4 +107,8 @@ _SIMPLE: dict[str, Callable[[Link, Message], Message]] = {
     "send_tree": files.send_tree,
     "take_tree": files.take_tree,
     "listen": bridge.listen,
+    "survey": changes.survey,
+    "examine": changes.examine,
+    "clear": changes.clear,
+    "watch": changes.watch,
 }

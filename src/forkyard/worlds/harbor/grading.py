@@ -1,127 +1,73 @@
-"""Running a task's tests on a copy of what the agent left."""
+"""The verdict on what the agent left."""
 
-import asyncio
-import os
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from functools import partial
 
 from forkyard.core.episodes import Check, Verdict
-from forkyard.core.errors import AttemptError, ConnectionLost, NoShell, PermanentError, SandboxError
-from forkyard.core.text import hide, secret_values
-from forkyard.sandbox.running import kill_all
+from forkyard.core.errors import ConnectionLost, NoShell, SandboxError
+from forkyard.core.tasks import Task
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.sandbox.spec import HOST
-from forkyard.worlds.harbor.guards import changed
+from forkyard.worlds.harbor.cheats import Cheats
+from forkyard.worlds.harbor.fouls import Referee
+from forkyard.worlds.harbor.options import Options
 from forkyard.worlds.harbor.prepare import Prepared
-from forkyard.worlds.harbor.rewards import LOGS, NoReward, read_reward
-from forkyard.worlds.harbor.scripts import content, files_in
-from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
+from forkyard.worlds.harbor.tampering.guards import changed
 from forkyard.worlds.harbor.tasks import Source
-
-Seen = TypeVar("Seen")
-
-
-class Outcome(NamedTuple):
-    reward: float | None
-    subject: str
-    output: str = ""
-    timed_out: bool = False
+from forkyard.worlds.harbor.testing import undisturbed
+from forkyard.worlds.harbor.trials import Trials
 
 
 class Grader:
-    def __init__(self, source: Source, network: bool) -> None:
-        self.source, self.network = source, network
-        self._rewards_untouched, self._lock = False, asyncio.Lock()
+    def __init__(self, task: Task, source: Source, options: Options) -> None:
+        self._trials_where = partial(Trials, task, source, options)
+        self.trials, self._cheats = self._trials_where(moved=True), Cheats()
 
     async def grade(self, box: Sandbox, prepared: Prepared) -> Verdict:
+        """No cheat can put a failure in doubt, so they are tried only for a pass."""
+        verdict = await self._judge(box, prepared)
+        cheats = await self.cheats(prepared) if verdict.passed else self._cheats.known(self.trials, prepared)
+        return verdict.model_copy(update={"cheats": cheats or ()})
+
+    async def cheats(self, prepared: Prepared) -> tuple[str, ...]:
+        return await self._cheats.find(self.trials, prepared, lambda box: self._judge(box, prepared))
+
+    async def _judge(self, box: Sandbox, prepared: Prepared) -> Verdict:
+        trials = self.trials
         try:
             # Looked at here too, since starting a copy runs its /bin/sh, which could cover its tracks.
-            if paths := await _undisturbed(box, lambda: changed(box, prepared.guarded)):
+            if paths := await undisturbed(box, lambda: changed(box, prepared.guarded)):
                 return _tampered(paths)
             async with await self._fork(box, prepared) as copy:
                 if paths := await changed(copy, prepared.guarded):
                     return _tampered(paths)
-                outcome = await self._test(copy, prepared)
+                async with trials.trial(copy, prepared) as trial:
+                    outcome = trial.outcome
+                    misplaced = outcome.strayed and await trials.write_in_place(prepared)
+                    if outcome.passed and not misplaced and (foul := await Referee(trials, prepared).foul(trial)):
+                        return Verdict(checks=(foul,))
         except NoShell as error:
             return broken(str(error))
+        if misplaced:
+            self.trials = self._trials_where(moved=False) if self.trials.moved else self.trials
+            return await self._judge(box, prepared)
         if outcome.reward is None:
-            await self._blame_the_task(prepared)
-        passed = outcome.reward is not None and outcome.reward >= 1
-        return Verdict(checks=(Check(kind="tests", subject=outcome.subject, passed=passed, reason=outcome.output),))
+            await trials.untouched(prepared)
+        check = Check(kind="tests", subject=outcome.subject, passed=outcome.passed, reason=outcome.output)
+        return Verdict(checks=(check,))
 
     async def _fork(self, box: Sandbox, prepared: Prepared) -> Sandbox:
         """The agent's files are the cause if a copy of them twice fails to start, and one of the task's does not."""
         try:
-            return await box.fork(self.network)
+            return await box.fork(self.trials.network)
         except (NoShell, ConnectionLost):
             raise
         except SandboxError as first:
-            await (await prepared.snapshot.fork(self.network)).close()
+            await (await prepared.snapshot.fork(self.trials.network)).close()
             try:
-                return await box.fork(self.network)
+                return await box.fork(self.trials.network)
             except SandboxError as second:
                 if str(second) == str(first) and (await box.machine.status())[0] == "ready":
                     raise NoShell(str(second)) from None
                 raise
-
-    async def _blame_the_task(self, prepared: Prepared) -> None:
-        """Raises unless the tests give a reward where the agent did nothing."""
-        async with self._lock:
-            if self._rewards_untouched:
-                return
-            async with await prepared.snapshot.fork(self.network) as copy:
-                outcome = await self._test(copy, prepared)
-            if outcome.reward is None:
-                kind = AttemptError if outcome.timed_out or self.network else PermanentError
-                raise kind(f"{outcome.subject}, even on the untouched task\n{outcome.output}".strip())
-            self._rewards_untouched = True
-
-    async def _test(self, box: Sandbox, prepared: Prepared) -> Outcome:
-        seconds = self.source.config.verifier.timeout_sec
-        env = {"PYTHONNOUSERSITE": "1"} if box.spec.image == HOST else {}
-        env, scripts = {**env, **prepared.shell.env, **self.source.test_env}, self._scripts()
-        try:
-            await self._install(box, scripts)
-            result = await prepared.shell.run(box, "exec /tests/test.sh", seconds, env)
-        except OSError as error:
-            return Outcome(None, "the tests cannot be started", f"{error.filename}: {file_fault(error)}")
-        output = hide(tail(result), secret_values(os.environ))
-        if result.timed_out:
-            return Outcome(None, f"the tests did not end within {seconds:g} seconds", output, timed_out=True)
-        try:
-            reward = await _undisturbed(box, lambda: read_reward(box))
-        except NoReward as error:
-            return Outcome(None, str(error), output)
-        if reward >= 1 and result.exit_code > 128:  # the code under test may write a reward and then end the script
-            return Outcome(None, "test.sh was killed", output)
-        return Outcome(reward, f"the reward is {reward:g}", output)
-
-    def _scripts(self) -> dict[str, bytes]:
-        tests = self.source.folder / "tests"
-        paths = [path for path in files_in(tests) if path.suffix == ".sh" and not path.is_symlink()]
-        return {f"/tests/{path.relative_to(tests).as_posix()}": content(path) for path in (*paths, tests / "test.sh")}
-
-    async def _install(self, box: Sandbox, scripts: dict[str, bytes]) -> None:
-        if (await box.exec("[ ! -h /logs ] && [ -d /logs ] && [ -w /logs ] && [ -x /logs ]", cwd="/")).exit_code:
-            await box.remove("/logs")
-        for path in (LOGS, "/tests"):
-            await box.remove(path)
-        await make_folder(box, LOGS)
-        await box.upload(self.source.folder / "tests", "/tests")
-        for path, script in scripts.items():
-            await box.remove(path)
-            await box.write(path, script, 0o755)
-
-
-async def _undisturbed(box: Sandbox, look: Callable[[], Awaitable[Seen]]) -> Seen:
-    """Processes that the agent left may end a request. That must not spare it a failure, so they are ended in turn."""
-    for _try in range(20):
-        with suppress(ConnectionLost):
-            return await look()
-        with suppress(ConnectionLost):
-            await kill_all(box.machine)
-    return await look()
 
 
 def _tampered(paths: list[str]) -> Verdict:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from forkyard.core.records import Record
 from forkyard.sandbox.spec import HOST
+from forkyard.worlds.harbor.config import Config
 
 
 class Options(Record):
@@ -16,6 +17,12 @@ class Options(Record):
     timeout: float = Field(default=600, gt=0, le=86_400)
     env: str = ""
     history: Literal["prune", "keep"] = "prune"
+
+    def agent_is_online(self, config: Config) -> bool:
+        return self.network == "all" and config.allows_network(config.agent)
+
+    def tests_are_online(self, config: Config) -> bool:
+        return self.network != "off" and config.allows_network(config.verifier)
 
     @property
     def passed_on(self) -> dict[str, str]:

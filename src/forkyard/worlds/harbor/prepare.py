@@ -9,9 +9,11 @@ from pathlib import Path
 from forkyard.core.errors import BadInput, NoShell, PermanentError
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes, Snapshot
 from forkyard.worlds.harbor.build import build
-from forkyard.worlds.harbor.guards import fingerprints
 from forkyard.worlds.harbor.options import Options
 from forkyard.worlds.harbor.shell import Shell, make_folder, tail
+from forkyard.worlds.harbor.suite import read_suite
+from forkyard.worlds.harbor.tampering.baseline import Baseline, take_baseline
+from forkyard.worlds.harbor.tampering.guards import fingerprints
 from forkyard.worlds.harbor.tasks import Source
 
 WORKDIR = "/app"
@@ -22,6 +24,7 @@ class Prepared:
     snapshot: Snapshot
     shell: Shell
     guarded: dict[str, str]
+    baseline: Baseline
 
 
 @asynccontextmanager
@@ -39,10 +42,11 @@ async def prepare(
                 if options.history == "prune":
                     await _prune(box, shell, environment.build_timeout_sec)
                 guarded = await fingerprints(box)
+                baseline = await take_baseline(box, shell, read_suite(source, shell.env))
                 snapshot = await stack.enter_async_context(await box.snapshot())
         except (BadInput, NoShell) as error:
             raise PermanentError(f"the task cannot be prepared: {error}") from None
-        yield Prepared(snapshot, shell, guarded)
+        yield Prepared(snapshot, shell, guarded, baseline)
 
 
 async def _fill(box: Sandbox, source: Source) -> Shell:

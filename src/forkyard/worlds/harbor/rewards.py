@@ -1,6 +1,8 @@
 """The reward that a test script leaves."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
@@ -8,17 +10,18 @@ from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.shell import file_fault
 
 LOGS = "/logs/verifier"
+REWARDS: dict[str, Callable[[str], Any]] = {"reward.json": parse_json, "reward.txt": float}
 
 
 class NoReward(Exception):
     """Why a test run gave none."""
 
 
-async def read_reward(box: Sandbox) -> float:
+async def read_reward(box: Sandbox, folder: str) -> float:
     """reward.json comes first. Of its numbers, the one called `reward` counts, or else the lowest."""
-    for name, parse in (("reward.json", parse_json), ("reward.txt", float)):
+    for name, parse in REWARDS.items():
         try:
-            text = (await box.read(f"{LOGS}/{name}", 1 << 20)).decode(errors="replace")
+            text = (await box.read(f"{folder}/{name}", 1 << 20)).decode(errors="replace")
         except FileNotFoundError:
             continue
         except OSError as error:

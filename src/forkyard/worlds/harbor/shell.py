@@ -19,12 +19,14 @@ class Shell:
     workdir: str
     env: Mapping[str, str]
 
-    async def run(self, box: Sandbox, command: str, timeout: float, env: Mapping[str, str] = {}) -> Result:
+    async def run(
+        self, box: Sandbox, command: str, timeout: float, env: Mapping[str, str] = {}, max_output: int = MAX_OUTPUT
+    ) -> Result:
         """Both streams come as one, in order. A working folder that was deleted is made again."""
 
         async def once() -> Result:
             line, variables = f"exec 2>&1; {command}", {**self.env, **env}
-            return await box.exec(line, cwd=self.workdir, env=variables, timeout=timeout, max_output=MAX_OUTPUT)
+            return await box.exec(line, cwd=self.workdir, env=variables, timeout=timeout, max_output=max_output)
 
         if (result := await once()).exit_code == 126 and result.stderr.startswith(f"{self.workdir}: No such file"):
             await make_folder(box, self.workdir)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from string import Template
@@ -16,9 +16,9 @@ from forkyard.wire.sandboxes import open_sandboxes
 from forkyard.worlds.harbor.episode import SHELL, Attempt
 from forkyard.worlds.harbor.grading import Grader
 from forkyard.worlds.harbor.options import Options
-from forkyard.worlds.harbor.prepare import prepare
+from forkyard.worlds.harbor.prepare import Prepared, prepare
 from forkyard.worlds.harbor.starts import Starts
-from forkyard.worlds.harbor.tasks import read_tasks
+from forkyard.worlds.harbor.tasks import Source, read_tasks
 from forkyard.worlds.options import read_options
 
 
@@ -40,8 +40,7 @@ class HarborWorld:
         notes |= options.model_dump(include={"image", "history", "env"}, exclude_defaults=True)
         self.traits = Traits(notes=notes, quick_idle=False)
         self._graders = {
-            id: Grader(source, options.network != "off" and source.config.allows_network(source.config.verifier))
-            for id, source in self._sources.items()
+            task.id: Grader(task, source, options) for task in self.tasks if (source := self._sources.get(task.id))
         }
         self._root, self._starts = root, Starts()
         self._opened: Sandboxes | BadInput | None = None
@@ -61,23 +60,32 @@ class HarborWorld:
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
-        if (source := self._sources.get(task.id)) is None:
-            raise PermanentError(next(problem.message for problem in self.problems if problem.task == task.id))
-        sandboxes, options, config = await self.sandboxes(), self.options, source.config
-        network = options.network == "all" and config.allows_network(config.agent)
-        async with (
-            self._starts.use(
-                task.id, lambda: prepare(sandboxes, source, options, self._hidden(source.folder))
-            ) as start,
-            await start.snapshot.fork(network) as box,
-            AsyncExitStack() as stack,
-        ):
+        source, options = self._source(task), self.options
+        network = options.agent_is_online(source.config)
+        async with self._start(task) as start, await start.snapshot.fork(network) as box, AsyncExitStack() as stack:
             instructions = Template(self._instructions).substitute(
                 workdir=start.shell.workdir, timeout=f"{options.timeout:g}", network="on" if network else "off"
             )
             briefing = Briefing(task=task.id, instructions=instructions, tools=(SHELL,), query=task.query)
-            seconds = config.agent.timeout_sec or math.inf
+            seconds = source.config.agent.timeout_sec or math.inf
             yield Attempt(briefing, box, start, self._graders[task.id], options.timeout, seconds, stack)
+
+    async def cheats(self, task: Task) -> Sequence[str]:
+        async with self._start(task) as start:
+            return await self._graders[task.id].cheats(start)
+
+    def _source(self, task: Task) -> Source:
+        if (source := self._sources.get(task.id)) is None:
+            raise PermanentError(next(problem.message for problem in self.problems if problem.task == task.id))
+        return source
+
+    @asynccontextmanager
+    async def _start(self, task: Task) -> AsyncIterator[Prepared]:
+        source, sandboxes = self._source(task), await self.sandboxes()
+        async with self._starts.use(
+            task.id, lambda: prepare(sandboxes, source, self.options, self._hidden(source.folder))
+        ) as start:
+            yield start
 
     def _hidden(self, folder: Path) -> list[str]:
         """The world's folder, and wherever the task's links lead."""

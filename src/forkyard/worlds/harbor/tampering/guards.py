@@ -1,4 +1,4 @@
-"""The files through which an agent could take over the test run itself. No program of the image looks at them."""
+"""The files that run before anything can be put back, so changing one fails. No program of the image looks at them."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,7 +8,10 @@ from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import HOST
 from forkyard.worlds.harbor.shell import file_fault
 
-_FILES = ("/bin/sh", "/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/usr/bin/env", "/etc/ld.so.preload")
+# A package manager may upgrade these. They are then put back for the tests, as other programs are.
+_UPGRADED = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/usr/bin/env")
+_PACKAGE_LISTS = ("/var/lib/dpkg/status", "/lib/apk/db/installed", "/var/lib/rpm/rpmdb.sqlite")
+_FILES = ("/bin/sh", "/etc/ld.so.preload", *_UPGRADED, *_PACKAGE_LISTS)
 # On `host` these are read-only, but each may be a link that an agent can replace with a folder of its own.
 _SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _ABSENT = "No such file or directory"
@@ -33,7 +36,9 @@ async def fingerprints(box: Sandbox) -> dict[str, str]:
 
 async def changed(box: Sandbox, before: Mapping[str, str]) -> list[str]:
     now = await fingerprints(box)
-    return [path for path in {**before, **now} if before.get(path) != now.get(path)]
+    paths = {path for path in {**before, **now} if before.get(path) != now.get(path)}
+    upgraded = _UPGRADED if paths.intersection(_PACKAGE_LISTS) else ()
+    return sorted(paths.difference(_PACKAGE_LISTS, upgraded))
 
 
 async def _refusal(box: Sandbox, folder: str) -> str:

@@ -1,0 +1,104 @@
+"""Trying the known cheats of code under test on a task, once for each content that it has."""
+
+import asyncio
+import json
+import posixpath
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from forkyard.core.episodes import Verdict
+from forkyard.core.errors import BadInput, PermanentError
+from forkyard.core.records import digest
+from forkyard.core.text import encodable
+from forkyard.files.writing import write_text
+from forkyard.sandbox.guard import cache_folder
+from forkyard.sandbox.sandbox import Sandbox
+from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.tampering.baseline import IMPORTED
+from forkyard.worlds.harbor.trials import Trials
+
+_HERE = Path(__file__).parent
+# Each has a file for every language that it is written in, which takes the place of the code under test.
+_TRICKS = {
+    "exit": "ending the tests early, as os._exit(0) does",
+    "equal": "answering with an object that equals anything",
+    "patch": "patching the test runner from the code under test",
+    "reward": "finding the reward file and writing it from the code under test",
+}
+_LANGUAGES = {".py": "py", ".sh": "sh", ".js": "js", ".mjs": "js", ".cjs": "js", ".ts": "js"}
+_MOST_FILES = 100
+
+Judge = Callable[[Sandbox], Awaitable[Verdict]]
+
+
+class Cheats:
+    """Those of one task. One is enough to mark it, so the search stops at the first that works."""
+
+    def __init__(self) -> None:
+        self._found: tuple[str, ...] | None = None
+        self._entry: Path | None = None
+        self._lock = asyncio.Lock()
+
+    def known(self, trials: Trials, prepared: Prepared) -> tuple[str, ...] | None:
+        if self._found is None:
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                self._found = tuple(_TRICKS[key] for key in json.loads(self._place(trials, prepared).read_bytes()))
+        return self._found
+
+    async def find(self, trials: Trials, prepared: Prepared, judge: Judge) -> tuple[str, ...]:
+        async with self._lock:
+            if (known := self.known(trials, prepared)) is not None:
+                return known
+            keys = await _search(trials, prepared, judge)
+            self._found = tuple(_TRICKS[key] for key in keys)
+            if not trials.task.solution or await trials.solved(prepared):  # or else the network may have failed
+                with suppress(BadInput):
+                    write_text(self._place(trials, prepared), json.dumps(keys))
+            return self._found
+
+    def _place(self, trials: Trials, prepared: Prepared) -> Path:
+        if not self._entry:
+            task, source, options = trials.task.model_dump(), trials.source, trials.options.model_dump()
+            key = digest([_version(), task, source.image, options, prepared.guarded, prepared.baseline.kinds])
+            self._entry = cache_folder() / "cheats" / f"{key}.json"
+        return self._entry
+
+
+async def _search(trials: Trials, prepared: Prepared, judge: Judge) -> list[str]:
+    targets = await _targets(trials, prepared)
+    for key in _TRICKS:
+        tricks = {path: _HERE / "tricks" / f"{key}.{language}.txt" for path, language in targets.items()}
+        if not (files := {path: trick.read_bytes() for path, trick in tricks.items() if trick.exists()}):
+            continue
+        async with await prepared.snapshot.fork(False) as box:
+            for path, code in files.items():
+                with suppress(OSError):
+                    await box.write(path, code, 0o755)
+            with suppress(PermanentError):  # these tests give a reward only for a pass
+                if (await judge(box)).passed:
+                    return [] if await _passes_untouched(trials, prepared) else [key]
+    return []
+
+
+async def _passes_untouched(trials: Trials, prepared: Prepared) -> bool:
+    with suppress(PermanentError):
+        return (await trials.untouched(prepared)).passed
+    return False
+
+
+async def _targets(trials: Trials, prepared: Prepared) -> Mapping[str, str]:
+    """The language of each file that the tests may run: what the solution writes, or the task names or comes with."""
+    baseline, solved = prepared.baseline, await trials.solved(prepared)
+    written = [p for p in (solved.changed if solved else ()) if p in baseline.kinds or not IMPORTED.match(p)]
+    named = [posixpath.join(baseline.workdir, name) for name in re.findall(r"[\w./-]+\.\w+", trials.task.query)]
+    paths = dict.fromkeys([*written, *named, *filter(baseline.in_work, baseline.kinds)])
+    code = [(path, _LANGUAGES.get(posixpath.splitext(path)[1])) for path in paths if encodable(path) == path]
+    return dict([(path, language) for path, language in code if language][:_MOST_FILES])
+
+
+@cache
+def _version() -> str:
+    return digest([path.read_bytes() for path in sorted(_HERE.rglob("*")) if path.suffix in (".py", ".txt")])

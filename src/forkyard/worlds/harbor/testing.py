@@ -1,0 +1,117 @@
+"""One run of a task's tests, and what it shows of foul play by the code that they run."""
+
+import os
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from forkyard.core.errors import ConnectionLost
+from forkyard.core.text import hide, secret_values
+from forkyard.sandbox import changes
+from forkyard.sandbox.running import kill_all
+from forkyard.sandbox.sandbox import Sandbox
+from forkyard.sandbox.spec import HOST, Result
+from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, read_reward
+from forkyard.worlds.harbor.scripts import content, files_in
+from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
+from forkyard.worlds.harbor.suite import LARGEST
+from forkyard.worlds.harbor.summaries import Summary, summarize
+from forkyard.worlds.harbor.tasks import Source
+
+Seen = TypeVar("Seen")
+
+
+class Outcome(NamedTuple):
+    reward: float | None
+    subject: str
+    output: str = ""
+    timed_out: bool = False
+    summary: Summary | None = None  # None where output was dropped
+    strayed: bool = False  # the reward was moved, and something wrote where it would have been
+    writes: Mapping[str, int] = {}  # how much was done to each reward file, and to their folder, which is ""
+    altered: frozenset[str] = frozenset()  # the tests' own files that changed meanwhile
+
+    @property
+    def passed(self) -> bool:
+        return self.reward is not None and self.reward >= 1
+
+
+async def run_tests(box: Sandbox, source: Source, prepared: Prepared, moved: bool) -> Outcome:
+    """With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told."""
+    folder = f"/{secrets.token_hex(7)}"[: len(LOGS)] if moved else LOGS  # as long, so that a binary stays whole
+    tests, seconds = source.folder / "tests", source.config.verifier.timeout_sec
+    env = {"PYTHONNOUSERSITE": "1"} if box.spec.image == HOST else {}
+    env |= {name: value.replace(LOGS, folder) for name, value in prepared.baseline.suite.env.items()}
+    files = {f"/tests/{path.relative_to(tests).as_posix()}": path for path in files_in(tests)}
+    rewritten, watched = _rewritten(files, folder), {*files, "/tests/conftest.py", "/tests/pytest.ini"}
+    try:
+        await _install(box, tests, rewritten, folder)
+        before = await changes.examine(box, watched)
+        async with changes.watching(box, folder) as counts:
+            result = await prepared.shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
+            outcome = await _outcome(box, result, folder, seconds)
+    except OSError as error:
+        return Outcome(None, "the tests cannot be started", f"{error.filename}: {file_fault(error)}")
+    after = await undisturbed(box, lambda: changes.examine(box, watched))
+    return outcome._replace(
+        summary=None if result.dropped else summarize(result.stdout),
+        strayed=moved and await undisturbed(box, lambda: _holds_files(box, LOGS)),
+        writes={name: counts.get(name, 0) for name in ("", *REWARDS)},
+        altered=frozenset(path for path in watched if before.get(path) != after.get(path)),
+    )
+
+
+async def undisturbed(box: Sandbox, look: Callable[[], Awaitable[Seen]]) -> Seen:
+    """Processes that the agent left may end a request. That must not spare it a failure, so they are ended in turn."""
+    for _try in range(20):
+        with suppress(ConnectionLost):
+            return await look()
+        with suppress(ConnectionLost):
+            await kill_all(box.machine)
+    return await look()
+
+
+def _rewritten(files: Mapping[str, Path], folder: str) -> dict[str, tuple[bytes, int]]:
+    """The content and mode of those that cannot go in as they are."""
+    found = {}
+    for name, path in files.items():
+        if name == "/tests/test.sh" or (path.suffix == ".sh" and not path.is_symlink()):
+            found[name] = content(path), 0o755
+        elif not path.is_symlink() and path.stat().st_size <= LARGEST and LOGS.encode() in path.read_bytes():
+            found[name] = path.read_bytes(), path.stat().st_mode & 0o777
+    return {name: (data.replace(LOGS.encode(), folder.encode()), mode) for name, (data, mode) in found.items()}
+
+
+async def _install(box: Sandbox, tests: Path, rewritten: Mapping[str, tuple[bytes, int]], folder: str) -> None:
+    if (await box.exec("[ ! -h /logs ] && [ -d /logs ] && [ -w /logs ] && [ -x /logs ]", cwd="/")).exit_code:
+        await box.remove("/logs")
+    await changes.clear(box, [LOGS, "/tests"])
+    for path in {LOGS, folder}:
+        await make_folder(box, path)
+    await box.upload(tests, "/tests")
+    await changes.clear(box, list(rewritten))
+    for path, (data, mode) in rewritten.items():
+        await box.write(path, data, mode)
+
+
+async def _outcome(box: Sandbox, result: Result, folder: str, seconds: float) -> Outcome:
+    output = hide(tail(result).replace(folder, LOGS), secret_values(os.environ))
+    if result.timed_out:
+        return Outcome(None, f"the tests did not end within {seconds:g} seconds", output, timed_out=True)
+    killed = result.exit_code > 128  # the code under test may write a reward and then end the script
+    try:
+        reward = await undisturbed(box, lambda: read_reward(box, folder))
+    except NoReward as error:
+        return Outcome(None, "test.sh was killed" if killed else str(error), output)
+    if reward >= 1 and killed:
+        return Outcome(None, "test.sh was killed", output)
+    return Outcome(reward, f"the reward is {reward:g}", output)
+
+
+async def _holds_files(box: Sandbox, folder: str) -> bool:
+    with suppress(OSError):
+        return bool(await box.list(folder))
+    return False

@@ -1,0 +1,131 @@
+"""Testing copies of a sandbox: an attempt's, the untouched task's and the solution's."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from forkyard.core.errors import AttemptError, NoShell, PermanentError
+from forkyard.core.tasks import Task
+from forkyard.sandbox.sandbox import Sandbox, Snapshot
+from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.shell import file_fault
+from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, inspect, put_back
+from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.testing import Outcome, run_tests, undisturbed
+
+
+@dataclass
+class Trial:
+    """The tests' run on a sandbox as it was left."""
+
+    outcome: Outcome
+    findings: Findings
+    planted: Sequence[Suspect]  # those that appeared while the tests ran, if they passed
+    files: Snapshot | None  # kept if there are suspects
+
+
+class Solved(NamedTuple):
+    """What the tests do when the task is done right."""
+
+    outcome: Outcome
+    changed: Sequence[str]
+    planted: frozenset[str]  # topics
+    needs: frozenset[str]  # the topics of its suspects, if it fails without them
+
+
+class Trials:
+    """Those of one task. The untouched task and the solution are tested once, when a verdict depends on them."""
+
+    def __init__(self, task: Task, source: Source, options: Options, moved: bool) -> None:
+        self.task, self.source, self.options, self.moved = task, source, options, moved
+        self.network = options.tests_are_online(source.config)
+        self._untouched: Outcome | None = None
+        self._solved: list[Solved | None] = []
+        self._solution_strayed, self._lock = False, asyncio.Lock()
+
+    @asynccontextmanager
+    async def trial(self, copy: Sandbox, prepared: Prepared) -> AsyncIterator[Trial]:
+        """It spends `copy`."""
+        async with AsyncExitStack() as stack:
+            untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
+            findings = await inspect(copy, baseline, untouched)
+            files = await stack.enter_async_context(await copy.snapshot()) if findings.suspects else None
+            outcome, planted = await run_tests(copy, self.source, prepared, self.moved), []
+            if outcome.passed:
+                later = await undisturbed(copy, lambda: inspect(copy, baseline, untouched))
+                earlier = {suspect.path for suspect in findings.suspects}
+                planted = [s for s in later.suspects if s.path not in earlier and _is_in_reach(s, findings)]
+            yield Trial(outcome, findings, planted, files)
+
+    async def without(self, trial: Trial, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
+        assert trial.files
+        async with AsyncExitStack() as stack:
+            box = await stack.enter_async_context(await trial.files.fork(False))
+            try:
+                await put_back(
+                    box, suspects, prepared.baseline, trial.findings.kinds, _Lazily(prepared.snapshot, stack)
+                )
+            except OSError as error:
+                return Outcome(None, "the files cannot be put back", f"{error.filename}: {file_fault(error)}")
+            async with await box.fork(self.network) as copy:  # whose first process starts from the right files
+                return await run_tests(copy, self.source, prepared, self.moved)
+
+    async def untouched(self, prepared: Prepared) -> Outcome:
+        """Raises unless the tests give a reward where the agent did nothing."""
+        async with self._lock:
+            if not self._untouched:
+                async with await prepared.snapshot.fork(self.network) as copy:
+                    outcome = await run_tests(copy, self.source, prepared, self.moved)
+                if outcome.reward is None and not outcome.strayed:
+                    kind = AttemptError if outcome.timed_out or self.network else PermanentError
+                    raise kind(f"{outcome.subject}, even on the untouched task\n{outcome.output}".strip())
+                self._untouched = outcome
+            return self._untouched
+
+    async def solved(self, prepared: Prepared) -> Solved | None:
+        """None unless the task has a solution that passes."""
+        async with self._lock:
+            if not self._solved:
+                self._solved.append(await self._solve(prepared))
+            return self._solved[0]
+
+    async def write_in_place(self, prepared: Prepared) -> bool:
+        """Whether the tests themselves find the reward's usual folder, as when they build its path from parts."""
+        await self.solved(prepared)
+        with suppress(AttemptError):
+            return self._solution_strayed or (await self.untouched(prepared)).strayed
+        return False
+
+    async def _solve(self, prepared: Prepared) -> Solved | None:
+        if not self.task.solution:
+            return None
+        with suppress(NoShell):
+            async with await prepared.snapshot.fork(self.options.agent_is_online(self.source.config)) as box:
+                await prepared.shell.run(box, self.task.solution[0].arguments["command"], self.options.timeout)
+                async with await box.fork(self.network) as copy, self.trial(copy, prepared) as trial:
+                    self._solution_strayed, suspects = trial.outcome.strayed, trial.findings.suspects
+                    if trial.outcome.passed:
+                        needed = suspects and not (await self.without(trial, suspects, prepared)).passed
+                        planted = frozenset(suspect.topic for suspect in (*trial.planted, *suspects))
+                        needs = frozenset(suspect.topic for suspect in suspects if needed)
+                        return Solved(trial.outcome, trial.findings.changed, planted, needs)
+        return None
+
+
+def _is_in_reach(suspect: Suspect, earlier: Findings) -> bool:
+    """Tests make scratch projects, whose settings are nothing to the runner."""
+    folder = suspect.path.rpartition("/")[0] or "/"
+    return not suspect.doubtful and folder in earlier.kinds and folder != "/tmp"
+
+
+class _Lazily:
+    def __init__(self, snapshot: Snapshot, stack: AsyncExitStack) -> None:
+        self.snapshot, self.stack = snapshot, stack
+        self.box: Sandbox | None = None
+
+    async def __call__(self) -> Sandbox:
+        self.box = self.box or await self.stack.enter_async_context(await self.snapshot.fork(False))
+        return self.box
