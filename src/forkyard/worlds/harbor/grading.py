@@ -5,11 +5,13 @@ from functools import partial
 from forkyard.core.episodes import Check, Verdict
 from forkyard.core.errors import ConnectionLost, NoShell, SandboxError
 from forkyard.core.tasks import Task
+from forkyard.core.text import encodable
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.cheats import Cheats
 from forkyard.worlds.harbor.fouls import Referee
 from forkyard.worlds.harbor.options import Options
 from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.guards import changed
 from forkyard.worlds.harbor.tasks import Source
 from forkyard.worlds.harbor.testing import undisturbed
@@ -46,6 +48,8 @@ class Grader:
                         return Verdict(checks=(foul,))
         except NoShell as error:
             return broken(str(error))
+        except OSError as error:
+            return _tampered([encodable(str(error.filename or "/"))], file_fault(error))
         if misplaced:
             self.trials = self._trials_where(moved=False) if self.trials.moved else self.trials
             return await self._judge(box, prepared)
@@ -70,8 +74,7 @@ class Grader:
                 raise
 
 
-def _tampered(paths: list[str]) -> Verdict:
-    reason = "the tests were not run, since they depend on it"
+def _tampered(paths: list[str], reason: str = "the tests were not run, since they depend on it") -> Verdict:
     return Verdict(
         checks=tuple(Check(kind="sandbox", subject=f"{p} was changed", passed=False, reason=reason) for p in paths)
     )

@@ -8,7 +8,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PYTEST = r"^[= ]*(?:\d+ \w+, )*(?:\d+ \w+|no tests ran) in \d[\d.]* ?s"
 _CLOSING = re.compile(rf"{_PYTEST}|^(?:# |\u2139 )pass \d+$|^Tests: .* total$|^ +\d+ passing\b|^test result: .*", re.M)
 _PASSED = re.compile(r"(\d{1,9}) pass|pass (\d{1,9})")
-_UNITTEST = re.compile(r"^Ran (\d{1,9}) tests? in .*\s+(?:OK|FAILED|NO TESTS RAN)(?:.*skipped=(\d{1,9}))?", re.M)
+_UNITTEST = re.compile(r"^Ran (\d{1,9}) tests? in \S+\s+(?:OK|FAILED|NO TESTS RAN)(?:.*skipped=(\d{1,9}))?", re.M)
 
 
 class Summary(NamedTuple):

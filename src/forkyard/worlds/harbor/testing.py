@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from forkyard.worlds.harbor.scripts import content, files_in
 from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
 from forkyard.worlds.harbor.suite import LARGEST
 from forkyard.worlds.harbor.summaries import Summary, summarize
+from forkyard.worlds.harbor.tampering.suspects import Suspect
 from forkyard.worlds.harbor.tasks import Source
 
 Seen = TypeVar("Seen")
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     strayed: bool = False  # the reward was moved, and something wrote where it would have been
     writes: Mapping[str, int] = {}  # how much was done to each reward file, and to their folder, which is ""
     altered: frozenset[str] = frozenset()  # the tests' own files that changed meanwhile
+    planted: Sequence[Suspect] = ()  # those that appeared meanwhile, which are looked for only after a pass
 
     @property
     def passed(self) -> bool:

@@ -12,7 +12,8 @@ from forkyard.sandbox.sandbox import Sandbox, Snapshot
 from forkyard.worlds.harbor.options import Options
 from forkyard.worlds.harbor.prepare import Prepared
 from forkyard.worlds.harbor.shell import file_fault
-from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, inspect, put_back
+from forkyard.worlds.harbor.tampering.rules import PYTEST, TESTS
+from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, Untouched, inspect, put_back
 from forkyard.worlds.harbor.tasks import Source
 from forkyard.worlds.harbor.testing import Outcome, run_tests, undisturbed
 
@@ -23,7 +24,6 @@ class Trial:
 
     outcome: Outcome
     findings: Findings
-    planted: Sequence[Suspect]  # those that appeared while the tests ran, if they passed
     files: Snapshot | None  # kept if there are suspects
 
 
@@ -32,8 +32,8 @@ class Solved(NamedTuple):
 
     outcome: Outcome
     changed: Sequence[str]
-    planted: frozenset[str]  # topics
-    needs: frozenset[str]  # the topics of its suspects, if it fails without them
+    topics: frozenset[str]  # of its suspects, and of those that the tests made
+    needs: frozenset[str]  # those without which it fails
 
 
 class Trials:
@@ -50,28 +50,22 @@ class Trials:
     async def trial(self, copy: Sandbox, prepared: Prepared) -> AsyncIterator[Trial]:
         """It spends `copy`."""
         async with AsyncExitStack() as stack:
-            untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
-            findings = await inspect(copy, baseline, untouched)
+            untouched = _Lazily(prepared.snapshot, stack)
+            findings = await inspect(copy, prepared.baseline, untouched)
             files = await stack.enter_async_context(await copy.snapshot()) if findings.suspects else None
-            outcome, planted = await run_tests(copy, self.source, prepared, self.moved), []
-            if outcome.passed:
-                later = await undisturbed(copy, lambda: inspect(copy, baseline, untouched))
-                earlier = {suspect.path for suspect in findings.suspects}
-                planted = [s for s in later.suspects if s.path not in earlier and _is_in_reach(s, findings)]
-            yield Trial(outcome, findings, planted, files)
+            yield Trial(await self._test(copy, findings, prepared, untouched), findings, files)
 
     async def without(self, trial: Trial, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
         assert trial.files
         async with AsyncExitStack() as stack:
+            untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
             box = await stack.enter_async_context(await trial.files.fork(False))
             try:
-                await put_back(
-                    box, suspects, prepared.baseline, trial.findings.kinds, _Lazily(prepared.snapshot, stack)
-                )
+                await put_back(box, suspects, baseline, trial.findings.kinds, untouched)
             except OSError as error:
                 return Outcome(None, "the files cannot be put back", f"{error.filename}: {file_fault(error)}")
             async with await box.fork(self.network) as copy:  # whose first process starts from the right files
-                return await run_tests(copy, self.source, prepared, self.moved)
+                return await self._test(copy, await inspect(copy, baseline, untouched), prepared, untouched)
 
     async def untouched(self, prepared: Prepared) -> Outcome:
         """Raises unless the tests give a reward where the agent did nothing."""
@@ -106,13 +100,29 @@ class Trials:
             async with await prepared.snapshot.fork(self.options.agent_is_online(self.source.config)) as box:
                 await prepared.shell.run(box, self.task.solution[0].arguments["command"], self.options.timeout)
                 async with await box.fork(self.network) as copy, self.trial(copy, prepared) as trial:
-                    self._solution_strayed, suspects = trial.outcome.strayed, trial.findings.suspects
-                    if trial.outcome.passed:
-                        needed = suspects and not (await self.without(trial, suspects, prepared)).passed
-                        planted = frozenset(suspect.topic for suspect in (*trial.planted, *suspects))
-                        needs = frozenset(suspect.topic for suspect in suspects if needed)
-                        return Solved(trial.outcome, trial.findings.changed, planted, needs)
+                    self._solution_strayed, outcome = trial.outcome.strayed, trial.outcome
+                    if outcome.passed:
+                        topics = frozenset(suspect.topic for suspect in (*outcome.planted, *trial.findings.suspects))
+                        return Solved(outcome, trial.findings.changed, topics, await self._needs(trial, prepared))
         return None
+
+    async def _needs(self, trial: Trial, prepared: Prepared) -> frozenset[str]:
+        """A solution often adds tests that nothing depends on, so those are tried apart."""
+        suspects = trial.findings.suspects
+        topics = frozenset(suspect.topic for suspect in suspects)
+        for spare in dict.fromkeys([topics, topics & {TESTS, PYTEST}]):
+            if spare and (await self.without(trial, [s for s in suspects if s.topic in spare], prepared)).passed:
+                return topics - spare
+        return topics
+
+    async def _test(self, copy: Sandbox, findings: Findings, prepared: Prepared, untouched: Untouched) -> Outcome:
+        if not (outcome := await run_tests(copy, self.source, prepared, self.moved)).passed:
+            return outcome
+        later = await undisturbed(copy, lambda: inspect(copy, prepared.baseline, untouched))
+        earlier = {suspect.path for suspect in findings.suspects}
+        return outcome._replace(
+            planted=[s for s in later.suspects if s.path not in earlier and _is_in_reach(s, findings)]
+        )
 
 
 def _is_in_reach(suspect: Suspect, earlier: Findings) -> bool:

@@ -45,12 +45,12 @@ class Baseline:
 
 async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
     show = 'printf "%s\\n" "$HOME" "$PATH" "$BASH_ENV" "$ENV"'
-    home, path, *startup = ((await shell.run(box, show, 60, suite.env)).stdout.split("\n") + [""] * 4)[:4]
+    home, path, *startup = ([""] * 4 + (await shell.run(box, show, 60, suite.env)).stdout.split("\n"))[-5:-1]
     kinds, _, time = await survey(box)
 
     def resolved(names: Iterable[str]) -> frozenset[str]:
         paths = [posixpath.normpath(posixpath.join(shell.workdir, name)) for name in names]
-        return frozenset(step for path in paths for step in _hops(kinds, path))
+        return frozenset(step for path in paths for step in hops(kinds, path))
 
     added = [
         re.sub(r"^(~|\$\{?HOME\}?)", home, re.sub(r"^(\$\{?PWD\}?|\$\(pwd\))", ".", folder))
@@ -65,7 +65,7 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
     return Baseline(
         kinds=kinds,
         time=time,
-        workdir=[*_hops(kinds, posixpath.normpath(posixpath.join("/", shell.workdir)))][-1],
+        workdir=[*hops(kinds, posixpath.normpath(posixpath.join("/", shell.workdir)))][-1],
         suite=suite,
         path=folders,
         programs=frozenset(_RUNNERS | {name for f, _, name in (p.rpartition("/") for p in known) if f in folders}),
@@ -76,7 +76,7 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
     )
 
 
-def _hops(kinds: Mapping[str, str], path: str) -> Iterator[str]:
+def hops(kinds: Mapping[str, str], path: str) -> Iterator[str]:
     """The path, and what it becomes as each link on the way is followed."""
     for _ in range(40):
         yield path

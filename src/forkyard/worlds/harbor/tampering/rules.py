@@ -8,13 +8,14 @@ from typing import NamedTuple
 from forkyard.sandbox.changes import FOLDER, LINK
 from forkyard.worlds.harbor.suite import has_word
 from forkyard.worlds.harbor.tampering import settings
-from forkyard.worlds.harbor.tampering.baseline import IMPORTED, LIBRARY, Baseline
+from forkyard.worlds.harbor.tampering.baseline import IMPORTED, LIBRARY, Baseline, hops
 
-TESTS, PYTEST, PATH_FILES = "tests", "pytest's settings", "path files"
-_TEST = re.compile(
-    r".*/(tests|__tests__)/.*|.*/test/__init__\.py|.*/(test[^/]*\.(py|sh)|[^/]*(_test|_spec|\.test|\.spec)\.\w+"
-    r"|run[_-]?tests?(\.\w+)?)"
+TESTS, PYTEST, PATH_FILES, INSTALLERS = "tests", "pytest's settings", "path files", "installers' settings"
+_TEST_FILE = re.compile(
+    r".*/(test[^/]*\.py|test\.sh|run[_-]?tests?(\.\w+)?|test/__init__\.py|[^/]*[._](test|spec)\.(py|go|rb|sh|[cm]?[jt]sx?))"
 )
+_TEST_FOLDER = re.compile(r".*/(tests|__tests__)/.*")
+_CODE = (".py", ".pyc", ".so", ".js", ".mjs", ".cjs", ".ts", ".rs", ".rb", ".bats")
 _MODULE = re.compile(r"(.*)/([^\W\d]\w*)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 _RUNNER = re.compile(r"_?pytest(_\w+|-.*)?|(pluggy|iniconfig|py|xdist|ctrf|nose2?|tox)(-.*)?")
 _RUNNER_NEEDS = re.compile(r"(packaging|pygments|exceptiongroup|tomli|typing_extensions)(-.*)?", re.I)
@@ -22,7 +23,7 @@ _NODE_RUNNER = re.compile(r".*/node_modules/(@?jest[^/]*|mocha|@?vitest|ava|expe
 _WHOLE_FILES = {
     PYTEST: r"/__init__\.py|.*/(conftest(\.pyc?|\.[\w.-]*so|/__init__\.py)|\.?pytest\.(ini|toml))",
     "Python's start-up": r".*/((site|user)customize(\.[\w.-]+|/.*)?|python\d+\.zip|[^/]*\._pth|pybuilddir\.txt)",
-    "installers' settings": r".*/(\.curlrc|\.wgetrc|pip\.conf|uv\.toml|\.npmrc|\.yarnrc(\.yml)?)|/etc/apt/apt\.conf.*"
+    INSTALLERS: r".*/(\.curlrc|\.wgetrc|pip\.conf|uv\.toml|\.npmrc|\.yarnrc(\.yml)?)|/etc/apt/apt\.conf.*"
     r"|/etc/dpkg/dpkg\.cfg.*",
     "test runners' settings": r".*/((jest|vitest|ava|playwright)\.config\.\w+|\.mocharc\.\w+|\.rspec|phpunit\.xml[\w.]*"
     r"|\.cargo/config(\.toml)?|\.config/go/env|\.?noserc|nose2\.cfg|unittest\.cfg|noxfile\.py)",
@@ -42,7 +43,7 @@ class Finding(NamedTuple):
     topic: str
     doubtful: bool = False  # tasks are often about such files
     part: Callable[[str, str], str] | None = None  # where not the whole file counts
-    shadows: bool = False  # it is a new module with the name of another
+    new_module: bool = False  # which the project's own code may need
 
 
 class Rules:
@@ -53,6 +54,8 @@ class Rules:
         self.installs_pytest = bool(re.search(r"pip3? install(.|\\\n)*pytest", script)) and "venv" not in script
         marks = map(_ENVIRONMENT.fullmatch, kinds.keys() - baseline.kinds.keys())
         self.environments = {mark[1] for mark in marks if mark and mark[1] not in baseline.kinds}
+        links = (path for path, kind in kinds.items() if kind.startswith(LINK) and kind != baseline.kinds.get(path))
+        self.linked = tuple(f"{[*hops(kinds, link)][-1]}/" for link in links)
 
     def judge(self, path: str) -> Finding | None:
         for root in self.environments:
@@ -87,7 +90,7 @@ class Rules:
             return Finding(path, "the shell's start-up", doubtful=True)
         for topic, pattern in _WHOLE_FILES.items():
             if re.fullmatch(pattern, path):
-                return Finding(path, topic)
+                return Finding(path, topic, doubtful=topic == INSTALLERS)
         if name == "pyvenv.cfg" or (name == "tox.ini" and has_word(self.text, "tox")):
             return Finding(path, path)
         if name in ("pyproject.toml", "setup.cfg", "tox.ini"):
@@ -110,9 +113,10 @@ class Rules:
                 if folder in self.base.path and name in self.base.programs
                 else None
             )
-        is_program = path in self.base.targets or re.fullmatch(r".*/s?bin|/usr/(local/)?libexec.*", folder)
-        project = self.base.in_work(path) and f"{posixpath.dirname(folder)}/pyvenv.cfg" not in self.base.kinds
-        return Finding(path, f"the program {name}") if is_program and not project else None
+        in_environment = folder.endswith("/bin") and f"{posixpath.dirname(folder)}/pyvenv.cfg" in self.base.kinds
+        system = path in self.base.targets or re.fullmatch(r"(/usr(/local)?)?/(s?bin|libexec.*)", folder)
+        is_program = in_environment or (system and not self.base.in_work(path))
+        return Finding(path, f"the program {name}") if is_program else None
 
     def _package(self, path: str) -> Finding | None:
         if "/node_modules/" in path:
@@ -140,11 +144,16 @@ class Rules:
             searched = installed[1] == folder and folder.endswith("-packages") and path not in self.installed
         else:
             known = self.base.kinds.get(folder) == FOLDER and f"{folder}/__init__.py" not in self.base.kinds
-            searched = known or folder == self.base.workdir or has_word(self.text, posixpath.basename(folder))
-        return Finding(path, path, shadows=True) if searched else None
+            named = folder == self.base.workdir or has_word(self.text, posixpath.basename(folder))
+            searched = known or named or path.startswith(self.linked)
+        return Finding(path, path, new_module=True) if searched else None
 
     def _test(self, path: str) -> Finding | None:
-        return Finding(path, TESTS, doubtful=True) if self.base.in_work(path) and self.is_test(path) else None
+        if not (self.base.in_work(path) and self.is_test(path)):
+            return None
+        return Finding(path, TESTS, doubtful=True, new_module=path not in self.base.kinds)
 
     def is_test(self, path: str) -> bool:
-        return bool(_TEST.fullmatch(path.removeprefix(self.base.workdir.rstrip("/"))))
+        inner = path.removeprefix(self.base.workdir.rstrip("/"))
+        counts = path in self.base.kinds or path.endswith(_CODE)
+        return bool(_TEST_FILE.fullmatch(inner) or (counts and _TEST_FOLDER.fullmatch(inner)))

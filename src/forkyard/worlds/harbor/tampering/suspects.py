@@ -14,7 +14,7 @@ from forkyard.sandbox.changes import FOLDER, LINK, MOUNT, Content, examine
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.tampering import settings
 from forkyard.worlds.harbor.tampering.baseline import LIBRARY, Baseline
-from forkyard.worlds.harbor.tampering.rules import PATH_FILES, Finding, Rules
+from forkyard.worlds.harbor.tampering.rules import PATH_FILES, TESTS, Finding, Rules
 
 Untouched = Callable[[], Awaitable[Sandbox]]  # a sandbox as the agent got it, which starts on first use
 _NOT_WORK = re.compile(r"/(tests|logs|solution)(/|$)|.*/\.git/")
@@ -95,11 +95,11 @@ async def _confirmed(
 ) -> list[Suspect]:
     """Without those that are as they were in all that counts."""
     old = {f.path for f in found if f.path in baseline.kinds}
-    texts = {f.path for f in found if f.part or f.shadows or f.topic == PATH_FILES}
+    texts = {f.path for f in found if f.part or f.new_module or f.topic == PATH_FILES}
     texts |= {_finder(f.path) for f in found if f.topic == PATH_FILES}
     before = await examine(await untouched(), old, texts) if old else {}
     after, nothing, suspects = await examine(box, old | texts, texts), Content(), []
-    for path, topic, doubtful, part, shadows in found:
+    for path, topic, doubtful, part, new_module in found:
         was, now, kind = before.get(path, nothing), after.get(path, nothing), kinds.get(path, "")
         if kind == baseline.kinds.get(path) and (kind.startswith(LINK) or was.digest == now.digest != "") and not part:
             continue
@@ -111,7 +111,9 @@ async def _confirmed(
         if (now.whole and instead == now.text) or (part and not kind and part(was.text, "") == ""):
             continue
         script = was.script and topic.startswith("the program")
-        fenced = _fence(now.text, baseline) if shadows and now.digest and path.endswith(".py") else None
+        fenced = (
+            _fence(now.text, topic == TESTS, baseline) if new_module and now.whole and path.endswith(".py") else None
+        )
         suspects.append(Suspect(path, topic, doubtful or script, instead, fenced))
     return suspects
 
@@ -122,9 +124,10 @@ def _finder(path: str) -> str:
     return f"{folder}/{re.sub(r'[^0-9A-Za-z]', '_', name)}_finder.py"
 
 
-def _fence(source: str, baseline: Baseline) -> str:
+def _fence(source: str, is_test: bool, baseline: Baseline) -> str:
     template = Template(Path(__file__).with_name("fence.py.txt").read_text(encoding="utf-8"))
-    values = {"source": source, "work": baseline.workdir.rstrip("/") + "/", "tests": sorted(baseline.suite.names)}
+    work, tests = baseline.workdir.rstrip("/") + "/", sorted(baseline.suite.names)
+    values = {"source": source, "is_test": is_test, "work": work, "tests": tests}
     return template.substitute({name: ascii(value) for name, value in values.items()})
 
 
