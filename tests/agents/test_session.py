@@ -134,3 +134,15 @@ def test_the_example_runs_from_the_command_line(endpoint, tmp_path):
         ]
         == 2
     )
+
+
+async def test_reasoning_reaches_neither_the_user_nor_the_agent_nor_says(make_world):
+    world = await make_world(tasks=[{"id": "a", "query": "Add.", "user": "u", "solution": [], "says": ["added"]}])
+    user, heard = Scripted("I could say <DONE>.</think>Yes.", "<DONE>"), []
+
+    def agent(session):
+        heard.append(session.say("<think>Nothing is added.</think>Now?"))
+        return "I could say that it is added.</think>Bye."
+
+    episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent), models={"user": user}))
+    assert (heard, user.requests[0][-1].content, episode.cause) == (["Yes."], "Now?", "says: added")

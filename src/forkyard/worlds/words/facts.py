@@ -38,7 +38,8 @@ def mentions(text: str, fact: str) -> bool:
     if not want:
         return fact.strip() in text
     in_a_row = any(have[start : start + len(want)] == want for start, token in enumerate(have) if token == want[0])
-    return in_a_row or any(spans(text, fact))
+    # Callers ask again about a text that has grown, and the reading of each line is remembered.
+    return in_a_row or any(any(spans(line, fact)) for line in text.splitlines())
 
 
 def _tokens(text: str) -> list[Decimal | str]:

@@ -11,6 +11,7 @@ from forkyard.worlds.words.boundaries import PIECE, fold, inside_codes, inside_w
 from forkyard.worlds.words.moments import Moment, moments
 
 Item = str | Amount | Moment
+_SHORT = 500  # characters
 
 
 class Reading:
@@ -27,6 +28,10 @@ class Reading:
             self._add_amounts()
         self.uncut.update(inside_words(text))
         self.starts = sorted(self.items)
+        self.index: dict[object, list[int]] = defaultdict(list)
+        for start, items in self.items.items():
+            for key in {key for _, item in items for key in _keys(item)}:
+                self.index[key].append(start)
 
     def _add_moments(self) -> None:
         for (start, end), (first, last), moment in moments(self.text):
@@ -47,25 +52,38 @@ class Reading:
         return self.items[self.starts[index]] if index < len(self.starts) else []
 
 
-_read_fact, _read_text = lru_cache(maxsize=512)(Reading), lru_cache(maxsize=8)(Reading)
+def _keys(item: Item) -> tuple[object, ...]:
+    """An item shares one of these with any that states it."""
+    return (item.value, item.written) if isinstance(item, Amount) else (item if isinstance(item, str) else Moment,)
+
+
+_read_short, _read_long = lru_cache(maxsize=1024)(Reading), lru_cache(maxsize=16)(Reading)
+
+
+def _read(text: str, numbers: bool) -> Reading:
+    return (_read_short if len(text) <= _SHORT else _read_long)(text, numbers)
 
 
 def spans(text: str, fact: str) -> Iterator[tuple[str, int, int]]:
     """Each place where the fact stands whole, with the normalised text that it is a place in."""
-    wanted = _read_fact(fact, True)
+    wanted = _read(fact, True)
     numbers = any(not isinstance(item, str) or item.isdigit() for items in wanted.items.values() for _, item in items)
-    have = _read_text(text, numbers)
-    for start in have.starts:
+    first = [item for _, item in _choices(wanted, 0)]
+    if all(isinstance(item, str) and item not in fold(normalise(text)) for item in first):
+        return
+    have = _read(text, numbers)
+    for start in {start for item in first for key in _keys(item) for start in have.index.get(key, ())}:
         yield from ((have.text, start, end) for end in _ends(have, start, wanted))
 
 
 def _ends(text: Reading, start: int, fact: Reading) -> Iterator[int]:
+    starts_inside = start in text.uncut and fact.starts[0] not in fact.uncut  # the fact .22LR does so itself
     paths = {(0, start)}  # how far the fact and the text have been read
     while paths:
         done, position = paths.pop()
         for (fact_end, want), (end, item) in product(_choices(fact, done), text.after(position)):
             if isinstance(want, str):
-                cut = (not done and start in text.uncut) or (not fact.after(fact_end) and end in text.uncut)
+                cut = (not done and starts_inside) or (not fact.after(fact_end) and end in text.uncut)
                 fits = want == item and not cut
             else:
                 fits = want.stated_by(item)
