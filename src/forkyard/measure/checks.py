@@ -78,10 +78,5 @@ async def _solved(world: World, task: Task) -> str | None:
         return episode.error.message
     if solution is None or episode.verdict is None or episode.verdict.passed:
         return None
-    if episode.verdict.differences and not getattr(task, "expect", None):
-        return (
-            f"the solution is not repeatable: {episode.verdict.reason}. "
-            "Use db.now and db.random, or list the column under `stamps` or `ignore`"
-        )
     reason = next((f" ({c.reason[-300:].strip()})" for c in episode.verdict.checks if c.reason and not c.passed), "")
     return f"the solution fails the task's own checks: {episode.verdict.reason}{reason}"

@@ -15,7 +15,7 @@ from mcp.client.client import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
-from forkyard.core.errors import AttemptError
+from forkyard.core.errors import AttemptError, LimitReached
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, redact, shorten
 from forkyard.sandbox.guard import process_group
@@ -41,11 +41,11 @@ class StdioServer:
     mode: Literal["auto", "legacy"] = field(default="auto", init=False)
 
     @asynccontextmanager
-    async def start(self, **variables: str) -> AsyncIterator["Connection"]:
-        """A new process, which ends with the block, along with all that it started."""
+    async def start(self, command: Sequence[str] = (), /, **variables: str) -> AsyncIterator["Connection"]:
+        """A new process, which ends with the block, along with all that it started. `command` stands in for its own."""
         async with AsyncExitStack() as stack:
             while True:
-                connection = Connection(self, {**self.environment, **variables})
+                connection = Connection(self, command or self.command, {**self.environment, **variables})
                 stack.push_async_callback(connection.close)
                 try:
                     await connection.open()
@@ -60,8 +60,8 @@ class StdioServer:
 class Connection:
     """Any failure of the process is an AttemptError that ends with the last of what it logged."""
 
-    def __init__(self, server: StdioServer, environment: Mapping[str, str]) -> None:
-        self._server, self._environment = server, environment
+    def __init__(self, server: StdioServer, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._server, self._command, self._environment = server, command, environment
         self._log, self._fault = b"", ""
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._broken = asyncio.Event()
@@ -124,7 +124,8 @@ class Connection:
         await self.close()
         log = self._log.decode(errors="replace").strip() or "(nothing)"
         cause = f"the server {self._fault} while {doing}. The end of its log:\n{log}"
-        raise AttemptError(redact(cause, {**os.environ, **self._environment}))
+        at_limit = doing.startswith("running") and self._fault.startswith(("gave no answer", "died"))
+        raise (LimitReached if at_limit else AttemptError)(redact(cause, {**os.environ, **self._environment}))
 
     def _fail(self, fault: str) -> None:
         self._fault = self._fault or fault
@@ -145,7 +146,7 @@ class Connection:
         """The SDK's own passes over stray output, buffers without limit and cannot outlive a kill of this process."""
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *self._server.command,
+            *self._command,
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,

@@ -63,7 +63,12 @@ CASES = {
     ),
     "ignored": ([update("status = 'c', note = 'a'")], [update("status = 'c', note = 'b'")], []),
     "unordered": ([update("tags = '[1,2,3]'")], [update("tags = '[3, 1, 2]'")], []),
-    "stamps": ([update("closed_at = '2026'")], [update("closed_at = '2027'")], []),
+    "a stamp from the clock": (
+        [update("closed_at = current_timestamp")],
+        ["select 1", update("closed_at = current_timestamp")],
+        [],
+    ),
+    "a stamp that the agent chose": ([update("closed_at = '2026'")], [update("closed_at = '2027'")], ["wrong orders"]),
     "nothing done": ([CANCEL], [], ["missing orders"]),
     "the wrong row": ([CANCEL], [update("status = 'cancelled'", 8)], ["extra orders", "missing orders"]),
     "the wrong value": ([CANCEL], [update("status = 'Cancelled'")], ["wrong orders"]),

@@ -3,11 +3,10 @@
 import asyncio
 import os
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from forkyard.core.episodes import RowChange
@@ -22,11 +21,11 @@ from forkyard.worlds.browser.episode import HASHES, brief
 from forkyard.worlds.browser.options import SiteOptions
 from forkyard.worlds.browser.window import Site, Window, open_window
 from forkyard.worlds.database.backend import Result
-from forkyard.worlds.database.copies import Copy, Host, open_host
+from forkyard.worlds.database.copies import Copy
+from forkyard.worlds.database.host import Host, open_host
 from forkyard.worlds.database.settings import read_settings
 from forkyard.worlds.database.tasks import DatabaseTask
 from forkyard.worlds.database.world import DatabaseInstance, DatabaseWorld, Start
-from forkyard.worlds.workers import minimal_environment
 
 ALIAS = "http://app"  # what the agent sees, whichever port its attempt has
 
@@ -36,6 +35,7 @@ async def open_application(folder: Path, options: SiteOptions, chromium: Chromiu
     if not (settings := read_settings(folder)).server:
         raise BadInput(f"{folder}: world.yaml needs `server`, the command that starts the application on $PORT")
     async with open_host(folder, settings) as host:
+        host.use_real_clock()  # the browser has that, and would find every cookie expired
         world = _Application(host, folder, options, chromium)
         try:
             yield world
@@ -68,7 +68,7 @@ class _Browsed(Copy):
 
     async def browse(self, options: SiteOptions, chromium: Chromium) -> Window:
         async with self.host.starting:
-            address = await _start(self.host, self.host.backend.url(await self.state()), self)
+            address = await _start(self)
         site = Site(
             f"http://{address}/{options.start.lstrip('/')}", (address, *options.allow), (f"http://{address}", ALIAS)
         )
@@ -76,6 +76,7 @@ class _Browsed(Copy):
         return self.window
 
     async def call(self, call: ToolCall, seed: str) -> Result:
+        await self._reseed(seed)
         seen = await self.window.act(call)
         text = hide_addresses(hide(seen.text, self.host.secrets))
         return Result(seen.model_copy(update={"text": text}), await self._changes(call.arguments))
@@ -84,15 +85,12 @@ class _Browsed(Copy):
         return await self._changes({})
 
 
-async def _start(host: Host, database: str, stack: AsyncExitStack) -> str:
-    """Its host and port, once it listens. It ends with `stack`."""
+async def _start(copy: Copy) -> str:
+    """Its host and port, once it listens. It ends with the copy."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    variables = minimal_environment(host.settings.env)
-    variables["PATH"] = f"{variables.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
-    variables |= {"DATABASE_URL": database, "FORKYARD_NOW": host.settings.now.isoformat(), "PORT": str(port)}
-    command = [word.replace("$PORT", str(port)) for word in host.settings.server]
-    log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    host, (command, variables) = copy.host, await copy.launch(PORT=str(port))
+    log = copy.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -105,8 +103,8 @@ async def _start(host: Host, database: str, stack: AsyncExitStack) -> str:
         )
     except OSError as error:
         raise AttemptError(f"the application does not start: {command[0]}: {error.strerror}") from None
-    stack.push_async_callback(process.wait)
-    stack.enter_context(process_group(process.pid))
+    copy.push_async_callback(process.wait)
+    copy.enter_context(process_group(process.pid))
     deadline = time.monotonic() + host.settings.start_timeout
     while process.returncode is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -10,9 +10,9 @@ from playwright.async_api import Browser, Error, Page, Playwright, async_playwri
 
 from forkyard.core.errors import AttemptError, PermanentError
 from forkyard.core.text import shorten
+from forkyard.processes.environment import minimal_environment
 from forkyard.worlds.browser.hosts import bypass, refusing_proxy
 from forkyard.worlds.browser.options import Options
-from forkyard.worlds.workers import minimal_environment
 
 # The headless shell comes first: the full browser builds a window for each context, which triples its cost.
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")

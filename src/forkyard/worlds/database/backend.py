@@ -20,6 +20,7 @@ class Result(NamedTuple):
     changes: tuple[RowChange, ...] = ()
     crash: str | None = None
     written: Any = None  # for Backend.after
+    left_state: bool = False  # in the memory of the tools' modules
 
 
 class Transaction(Protocol):
@@ -43,7 +44,10 @@ class Driver(Protocol):
 
     def is_outage(self, error: BaseException) -> bool: ...
 
-    def begin(self, state: State, read_only: bool = False) -> AbstractContextManager[Transaction]: ...
+    def begin(self, state: State, read_only: bool = False, seed: str = "") -> AbstractContextManager[Transaction]: ...
+
+    def seed(self, state: State, seed: str) -> None:
+        """Fix what the database itself draws for other connections."""
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         """The rows that another process has committed since this was last asked."""
@@ -61,6 +65,8 @@ class Backend(Protocol):
 
     def clone(self, state: State, in_use: bool = False) -> AbstractAsyncContextManager[State]:
         """`in_use` says that a server has the database open."""
+
+    def use_real_clock(self) -> None: ...
 
     def after(self, state: State, written: Any) -> State: ...
 

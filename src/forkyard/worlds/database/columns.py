@@ -1,13 +1,15 @@
 """How each column is graded: the world's `ignore`, `unordered`, `stamps` and `natural_keys`."""
 
+import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 from forkyard.core.episodes import Cell, Row
 from forkyard.core.schemas import parse_json
 from forkyard.core.tasks import Problem
+from forkyard.worlds.database.masks import Column, Mask
 from forkyard.worlds.database.settings import Settings
 from forkyard.worlds.database.tables import SCHEMA, Table, column_named
 
@@ -20,6 +22,8 @@ class Columns:
         self.unordered = self._find("unordered", settings.unordered)
         self.stamps = self._find("stamps", settings.stamps)
         self.natural_keys = self._find("natural_keys", settings.natural_keys)
+        self._stamped: Set[Column] = frozenset()
+        self._masks: Mapping[Column, Mask] = {}
         for name, target in settings.references.items():
             for (table, column), key in product(self._find("references", (name,)), self._find("references", (target,))):
                 tables[table].references[column] = key
@@ -32,6 +36,12 @@ class Columns:
             except LookupError as error:
                 self.problems.append(Problem(task=None, message=f"world.yaml: {key}: {error}"))
         return found
+
+    def relaxed(self, stamps: Set[Column], masks: Mapping[Column, Mask]) -> Self:
+        """Grading that leaves open what a real clock or chance wrote in these columns."""
+        relaxed = copy.copy(self)
+        relaxed._stamped, relaxed._masks = stamps, masks
+        return relaxed
 
     def source(self, table: str, column: str) -> tuple[str, str]:
         """The column at the end of a chain of foreign keys."""
@@ -47,7 +57,7 @@ class Columns:
         for column, value in row.items():
             if (table, column) in self.ignore:
                 value = None
-            elif value is not None and (table, column) in self.stamps:
+            elif value is not None and (table, column) in self._stamped:
                 value = "unchanged" if before and before[column] == value else "changed"
             elif isinstance(value, float):
                 value = rounded(value)
@@ -55,6 +65,8 @@ class Columns:
                 unordered = (table, column) in self.unordered
                 if "JSON" in (type := self.tables[table].types[column]) or unordered:
                     value = _json(value, unordered, exact="NUMERIC[]" in type)
+            if (mask := self._masks.get((table, column))) and not (before and before[column] == row[column]):
+                value = mask.split(value)[0]
             graded[column] = value
         return graded
 

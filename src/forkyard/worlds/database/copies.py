@@ -1,11 +1,12 @@
 """One attempt's private database, with the tools or the server that act on it."""
 
-import asyncio
+import json
 import os
-import sys
+import re
+import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
-from functools import partial
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,60 +14,17 @@ from forkyard.core.episodes import Check, Observation, RowChange
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
-from forkyard.core.text import hide, hide_addresses, secret_values
-from forkyard.files.reading import MAX_TEXT_BYTES, read_text
-from forkyard.worlds.database.backend import MAX_OUTPUT, Backend, Result, State
-from forkyard.worlds.database.engine import Engine
-from forkyard.worlds.database.settings import Settings, find_file
-from forkyard.worlds.database.sqlite.backend import open_sqlite
-from forkyard.worlds.options import need
-from forkyard.worlds.workers import Recipe, Workers, minimal_environment
+from forkyard.core.text import hide, hide_addresses
+from forkyard.processes.workers import Worker
+from forkyard.worlds.database.backend import MAX_OUTPUT, Result, State
+from forkyard.worlds.database.grader import net_changes
+from forkyard.worlds.database.host import Host
+from forkyard.worlds.database.inside import surroundings
 
 if TYPE_CHECKING:
-    from forkyard.wire.mcp_client import Connection, StdioServer
+    from forkyard.wire.mcp_client import Connection
 
-
-class Host:
-    """What all copies of a world share."""
-
-    def __init__(self, folder: Path, settings: Settings, backend: Backend) -> None:
-        self.folder, self.settings, self.backend = folder.absolute(), settings, backend
-        self.code = None if settings.server else find_file(self.folder, "tools.py")
-        environment = minimal_environment(settings.env)
-        self.secrets = secret_values(environment)
-        build = partial(Engine, self.code, backend.driver, settings.now)
-        self.workers = Workers(Recipe(build, folder, environment, backend.descriptors))
-        self.server: StdioServer | None = None
-        self.starting = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of servers would all start too slowly
-        if settings.server:
-            from forkyard.wire import mcp_client
-
-            # `python` is the user's own if they have one, and otherwise the one that runs Forkyard.
-            environment["PATH"] = f"{environment.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
-            self.server = mcp_client.StdioServer(settings.server, folder, environment, settings.start_timeout)
-
-    async def work(self, what: str, method: str, *arguments: object) -> Any:
-        return await self.workers.call(method, *arguments, timeout=self.settings.tool_timeout, what=what)
-
-    async def describe(self) -> tuple[list[ToolSpec], dict[str, str]]:
-        """The tools, and a hash of each file that they are known to come from."""
-        try:
-            if self.server is None:
-                tools, files = await self.work("listing the tools", "describe", self.folder)
-                return tools, {str(file.relative_to(self.folder)): digest(read_text(file)) for file in files}
-            async with Copy(self, self.backend.base) as copy:
-                tools = await (await copy.serving()).tools()
-        except AttemptError as error:
-            raise BadInput(f"{self.code or f'{self.folder}: server'}: {error}") from None
-        if not tools:
-            raise BadInput(f"{self.folder}: the server offers no tools")
-        return tools, self.server_hashes(tools)
-
-    def server_hashes(self, tools: Sequence[ToolSpec]) -> dict[str, str]:
-        named = {part: self.folder / part for part in self.settings.server if len(part) < 200 and part[:1] != "/"}
-        scripts = {part: p for part, p in named.items() if p.is_file() and p.stat().st_size < MAX_TEXT_BYTES}
-        hashes = {part: digest(path.read_bytes()) for part, path in scripts.items()}
-        return hashes | {"server": digest([self.settings.server, [tool.model_dump() for tool in tools]])}
+_SITE = Path(surroundings.__file__).with_name("site")
 
 
 class Copy(AsyncExitStack):
@@ -79,73 +37,144 @@ class Copy(AsyncExitStack):
         self.host, self.origin, self.setup = host, origin, setup
         self._state: State = None
         self._connection: Connection | None = None
+        self._worker: Worker | None = None  # its own
+        self._shared: Path | None = None  # a folder through which a server gets each call's seed
+        self._numbers = count(1)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a process of its own may hold state beside the rows."""
+        return self._worker is not None or self._shared is not None
 
     async def state(self, in_use: bool = False) -> State:
         if self._state is None:
             backend = self.host.backend
             state = await self.enter_async_context(backend.clone(self.origin, in_use))
-            written = await self.host.work("the task's setup", "setup", state, self.setup) if self.setup else None
-            self._state = backend.after(state, written)
+            if self.setup:
+                state = backend.after(
+                    state, await self.host.work("running the task's setup", "setup", state, self.setup)
+                )
+            self._state = state
         return self._state
 
-    async def serving(self) -> "Connection":
+    async def describe(self) -> tuple[list[ToolSpec], dict[str, str]]:
+        """The tools, and a hash of each file that they are known to come from."""
+        host = self.host
+        try:
+            if host.server:
+                tools = await (await self._serving()).tools()
+            elif host.own_connection:
+                tools, files, libraries = await self._ask(await self._own_worker(), "listing the tools", "describe")
+                host.preload(libraries)
+            else:
+                tools, files, _ = await host.work("listing the tools", "describe")
+        except AttemptError as error:
+            raise BadInput(f"{host.code or f'{host.folder}: server'}: {error}") from None
+        if not tools:
+            raise BadInput(f"{host.folder}: the server offers no tools")
+        if self._shared and not (self._shared / "pinned").exists():
+            host.use_real_clock()
+        return tools, host.server_hashes(tools) if host.server else host.code_hashes(files)
+
+    async def call(self, call: ToolCall, seed: str) -> Result:
+        if (host := self.host).server:
+            return await self._call_server(call, seed)
+        state = await self.state()
+
+        async def on(worker: Worker) -> Result:
+            result: Result = await self._ask(worker, f"running the tool {call.name}", "call", state, call, seed)
+            return result
+
+        if host.own_connection:
+            worker = await self._own_worker()
+            await self._reseed(seed)
+            result = await on(worker)
+            return result._replace(changes=tuple(net_changes([result.changes, await self._changes(call.arguments)])))
+        if self._worker:
+            result = await on(self._worker)
+        else:
+            async with host.workers.borrow() as worker:
+                if (result := await on(worker)).left_state:  # no other attempt may meet it
+                    self._worker = await self.enter_async_context(host.workers.give_away(worker))
+        self._state = host.backend.after(state, result.written)
+        return result
+
+    async def _ask(self, worker: Worker, doing: str, method: str, *arguments: object) -> Any:
+        return await worker.call(method, *arguments, timeout=self.host.settings.tool_timeout, doing=doing)
+
+    async def _own_worker(self) -> Worker:
+        if self._worker is None:
+            host, worker = self.host, Worker()
+            build = host.engine(host.code, host.backend.url(await self.state()))
+            async with host.starting:
+                await (await self.enter_async_context(worker)).start(host.template, build)
+            await self._changes({})  # what the code writes as it loads is not the agent's doing
+            self._worker = worker
+        return self._worker
+
+    async def launch(self, **more: str) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment of a server on this copy."""
+        host, address = self.host, self.host.backend.url(await self.state())
+        self._shared = Path(self.enter_context(tempfile.TemporaryDirectory(dir=host.seeds)))
+        (self._shared / "seed").write_text("0 start", encoding="utf-8")
+        variables = host.environment | {"DATABASE_URL": address, "FORKYARD_NOW": host.settings.now.isoformat(), **more}
+
+        def value(found: re.Match[str]) -> str:
+            name = found[1] or found[2]
+            if name not in variables and name.isupper() and found[1]:
+                raise BadInput(f"{host.folder}: `server` uses ${{{name}}}, which is not set or not listed under `env`")
+            return variables.get(name, found[0])
+
+        command = [re.sub(r"\$\{(\w+)\}|\$(PORT|DATABASE_URL)\b", value, word) for word in host.settings.server]
+        return host.sources.shield(command), variables | {
+            "PATH": host.server_path,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), variables.get("PYTHONPATH")])),
+            surroundings.VARIABLE: json.dumps([host.surroundings, address, str(self._shared)]),
+        }
+
+    async def _serving(self) -> "Connection":
         if self._connection is None:
             assert self.host.server
-            url, now = self.host.backend.url(await self.state()), self.host.settings.now.isoformat()
+            command, variables = await self.launch()
             async with self.host.starting:
-                connection = await self.enter_async_context(self.host.server.start(DATABASE_URL=url, FORKYARD_NOW=now))
+                connection = await self.enter_async_context(self.host.server.start(command, **variables))
             await self._changes({})  # what a server writes as it starts is not the agent's doing
             self._connection = connection
         return self._connection
 
-    async def call(self, call: ToolCall, seed: str) -> Result:
-        host = self.host
-        if host.server is None:
-            result: Result = await host.work(f"the tool {call.name}", "call", await self.state(), call, seed)
-            self._state = host.backend.after(self._state, result.written)
-            return result
-        answer = await (await self.serving()).call(call.name, call.arguments, host.settings.tool_timeout)
+    async def _call_server(self, call: ToolCall, seed: str) -> Result:
+        server = await self._serving()
+        await self._reseed(seed)
+        answer = await server.call(call.name, call.arguments, self.host.settings.tool_timeout)
         text = "\n".join(answer.parts)
         if len(text) > MAX_OUTPUT:  # its writes cannot be taken back, so it is cut and not rejected
             text = f"{text[:MAX_OUTPUT]}\n[{len(text) - MAX_OUTPUT:,} more characters were left out]"
-        observation = Observation(text=hide_addresses(hide(text, host.secrets)), rejected=answer.is_error)
+        observation = Observation(text=hide_addresses(hide(text, self.host.secrets)), rejected=answer.is_error)
         return Result(observation, await self._changes(call.arguments))
 
+    async def _reseed(self, seed: str) -> None:
+        if self._shared:
+            with (self._shared / "seed").open("r+", encoding="utf-8") as file:  # in place: the server holds it open
+                file.write(f"{next(self._numbers):012} {digest(seed)}")
+        if self.host.settings.is_postgres:
+            await self.host.work("seeding the database", "seed", self._state, seed)
+
     async def late_changes(self) -> tuple[RowChange, ...]:
-        """What a server wrote after it answered its last call."""
-        return await self._changes({}) if self._connection else ()
+        """What the code wrote after it answered its last call."""
+        return await self._changes({}) if self.host.own_connection and (self._connection or self._worker) else ()
 
     async def _changes(self, arguments: dict[str, Any]) -> tuple[RowChange, ...]:
         return tuple(await self.host.work("reading the changed rows", "changes", self._state, arguments))
 
     async def expect(self, queries: Sequence[str]) -> list[Check]:
-        checks: list[Check] = await self.host.work("`expect`", "expect", await self.state(), queries)
+        checks: list[Check] = await self.host.work("running `expect`", "expect", await self.state(), queries)
         return checks
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator[Self]:
-        """A copy of the database as it is now. A server starts afresh on it."""
+        """A copy of the database as it is now. Its process, if it has one, starts afresh."""
         started = self._state is not None
         async with type(self)(self.host, *((self._state,) if started else (self.origin, self.setup))) as child:
             if started:
-                await child.state(in_use=self._connection is not None)
+                await child.state(in_use=self.has_memory and self.host.own_connection)
             yield child
-
-
-def open_backend(folder: Path, settings: Settings) -> AbstractAsyncContextManager[Backend]:
-    if not settings.is_postgres:
-        return open_sqlite(folder, settings)
-    need("postgres", "psycopg")
-    from forkyard.worlds.database.postgres.backend import open_postgres
-
-    return open_postgres(folder, settings)
-
-
-@asynccontextmanager
-async def open_host(folder: Path, settings: Settings) -> AsyncIterator[Host]:
-    if not settings.server and find_file(folder, "tools.py") is None:
-        raise BadInput(f"{folder}: there is no tools.py and no `server`; `forkyard init DIR` writes a world to edit")
-    async with open_backend(folder, settings) as backend:
-        host = Host(folder, settings, backend)
-        with closing(host.workers):
-            yield host

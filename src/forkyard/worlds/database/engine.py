@@ -3,18 +3,26 @@
 import errno
 import os
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import apsw
+
 from forkyard.core.episodes import Check, Observation, RowChange
-from forkyard.core.errors import AttemptError, PermanentError, ToolError
+from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError
 from forkyard.core.messages import ToolCall, ToolSpec
-from forkyard.core.text import encodable, hide, redact, secret_values, shorten
+from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, Driver, Result, State
-from forkyard.worlds.database.functions import load_tools
+from forkyard.worlds.database.functions import load_tools, project_syntax, takes_db
+from forkyard.worlds.database.inside import chance, connections, surroundings
+from forkyard.worlds.database.module_state import watch
+from forkyard.worlds.database.preload import libraries
 from forkyard.worlds.database.toolkit import Database
 
 _FALSE = {"0", "false", "f", "no", "n"}
@@ -22,41 +30,68 @@ _EXHAUSTED = {errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC}
 
 
 class Engine:
-    def __init__(self, tools: Path | None, driver: Callable[[], Driver], now: datetime) -> None:
-        self.tools = load_tools(tools) if tools else {}
-        self.driver, self.now = driver(), now
-        self.secrets = secret_values(os.environ)
+    def __init__(self, tools: Path | None, driver: Callable[[], Driver], now: datetime, address: str) -> None:
+        """With the `address` of a copy, this process is that attempt's own."""
+        self.driver, self.now, self.secrets = driver(), now, secret_values(os.environ)
+        if address:
+            surroundings.enter(address)
+            connections.beside_apsw = tools is not None and any(map(takes_db, project_syntax(tools)))
+        before = set(sys.modules)
+        try:
+            self.tools = load_tools(tools) if tools else {}
+        except connections.NoCopy as error:
+            raise BadInput(f"{tools}: {error}") from None
+        self.modules = [module for name, module in sys.modules.items() if name not in before and _is_own(module)]
+        self.unchanged = watch([] if address else self.modules)
 
-    def describe(self, folder: Path) -> tuple[list[ToolSpec], list[Path]]:
-        """The tools, and the files in the world's folder that they were loaded from."""
-        files = [Path(file) for module in list(sys.modules.values()) if (file := getattr(module, "__file__", None))]
-        own = [file for file in files if file.is_relative_to(folder) and "site-packages" not in file.parts]
-        return [tool.spec for tool in self.tools.values()], [file for file in own if file.suffix == ".py"]
+    def describe(self) -> tuple[list[ToolSpec], list[Path], list[str]]:
+        """The tools, the files in the world's folder that they were loaded from, and the libraries that they use."""
+        files = [file for module in self.modules if (file := Path(module.__file__ or "")).is_relative_to(Path.cwd())]
+        return [tool.spec for tool in self.tools.values()], files, libraries()
 
     def call(self, state: State, call: ToolCall, seed: str) -> Result:
+        known, result = len(sys.modules), self._call(state, call, seed)
+        late = len(sys.modules) > known and any(map(_is_own, list(sys.modules.values())[known:]))
+        return result._replace(left_state=True) if late or not self.unchanged() else result
+
+    def _call(self, state: State, call: ToolCall, seed: str) -> Result:
         tool = self.tools[call.name]
-        with self.driver.begin(state) as transaction:
+        chance.set_seed(seed)
+        with self.driver.begin(state, seed=seed) if tool.database else nullcontext() as transaction:
             try:
-                text = tool.call(Database(transaction, self.now, f"{seed} {call.name}"), tool.arguments(call.arguments))
+                database = Database(transaction, self.now, seed) if transaction else None
+                text = tool.call(database, tool.arguments(call.arguments))
                 if len(text) > MAX_OUTPUT:
                     raise ToolError(f"The result is too large: {len(text):,} characters (limit {MAX_OUTPUT:,}).")
-                written = transaction.commit()
+                written = transaction.commit() if transaction else None
+            except connections.NoCopy as error:
+                raise PermanentError(f"in the tool {call.name}, {error}") from None
             except (Exception, SystemExit) as error:
-                if isinstance(error, (ToolError, *self.driver.refusals)):
-                    return Result(self._rejection(str(error)))
-                cause = f"{type(error).__name__}: {error}"
-                if self._is_outage(error):
-                    raise AttemptError(f"the tool {call.name} failed with {cause}") from None
-                crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)
-                return Result(self._rejection(f"The tool failed with {redact(cause, os.environ)}"), crash=crash)
-            changes = tuple(transaction.changes(call.arguments))
-        return Result(Observation(text=hide(text, self.secrets)), changes, written=written)
+                return self._failed(call, error)
+            changes = tuple(transaction.changes(call.arguments)) if transaction else ()
+        return Result(Observation(text=self._hidden(text)), changes, written=written)
+
+    def _failed(self, call: ToolCall, error: BaseException) -> Result:
+        chain = [error, *([error.__cause__] if error.__cause__ else [])]  # an ORM wraps its driver's errors
+        if isinstance(error, ToolError) or any(isinstance(link, self.driver.refusals) for link in chain):
+            return Result(self._rejection(str(error)))
+        cause = f"{type(error).__name__}: {error}"
+        if any(map(_is_exhaustion, chain)):
+            raise LimitReached(f"the tool {call.name} failed with {cause}") from None
+        if self._is_outage(error) or any(map(self.driver.is_outage, chain)):
+            raise AttemptError(f"the tool {call.name} failed with {cause}") from None
+        crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)
+        return Result(self._rejection(f"The tool failed with {redact(cause, os.environ)}"), crash=crash)
+
+    def seed(self, state: State, seed: str) -> None:
+        self.driver.seed(state, seed)
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         return self.driver.changes(state, arguments)
 
     def setup(self, state: State, sql: str) -> Any:
-        with self.driver.begin(state) as transaction:
+        chance.set_seed(seed := f"setup {sql}")
+        with self.driver.begin(state, seed=seed) as transaction:
             try:
                 transaction.execute(sql)
                 written = transaction.commit()
@@ -79,11 +114,32 @@ class Engine:
         return checks
 
     def _rejection(self, cause: str) -> Observation:
-        return Observation(text=f"Error: {shorten(hide(encodable(cause), self.secrets), 10_000)}", rejected=True)
+        return Observation(text=f"Error: {shorten(self._hidden(encodable(cause)), 10_000)}", rejected=True)
+
+    def _hidden(self, text: str) -> str:
+        return hide_addresses(hide(text, self.secrets)) if connections.copy else hide(text, self.secrets)
 
     def _broken(self, what: str, error: Exception) -> AttemptError:
         return (AttemptError if self._is_outage(error) else PermanentError)(f"{what} fails: {error}")
 
     def _is_outage(self, error: BaseException) -> bool:
-        exhausted = isinstance(error, MemoryError) or getattr(error, "errno", 0) in _EXHAUSTED
-        return exhausted or isinstance(error, AttemptError | ConnectionError) or self.driver.is_outage(error)
+        return (
+            _is_exhaustion(error) or isinstance(error, AttemptError | ConnectionError) or self.driver.is_outage(error)
+        )
+
+
+def _is_exhaustion(error: BaseException) -> bool:
+    """Of memory, descriptors or disk, as Python, SQLite and PostgreSQL report it."""
+    return (
+        isinstance(error, MemoryError | apsw.NoMemError | apsw.FullError)
+        or getattr(error, "errno", 0) in _EXHAUSTED
+        or getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_NOMEM")
+        or getattr(error, "sqlstate", None) in ("53100", "53200", "53400")
+    )
+
+
+def _is_own(module: ModuleType | None) -> bool:
+    """Whether it is the user's, not an installed package's or Python's."""
+    file, name = getattr(module, "__file__", None) or "", getattr(module, "__name__", "")
+    installed = "-packages/" in file or name.partition(".")[0] in {"forkyard", *sys.stdlib_module_names}
+    return file.endswith(".py") and not installed and not file.startswith(sysconfig.get_path("stdlib"))

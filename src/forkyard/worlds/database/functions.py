@@ -1,7 +1,7 @@
 """Turning the functions in tools.py into tools: their schemas, their arguments and their results."""
 
+import ast
 import asyncio
-import importlib.util
 import inspect
 import json
 import re
@@ -10,6 +10,7 @@ import traceback
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
@@ -21,6 +22,10 @@ from forkyard.core.records import explain
 from forkyard.core.text import encodable
 from forkyard.files.reading import read_text
 from forkyard.worlds.database.toolkit import Database
+from forkyard.worlds.sources import project_files, syntax
+
+_NO_CONNECTION = {"forkyard", "pydantic", *sys.stdlib_module_names} - {"sqlite3", "subprocess"}
+_loop = asyncio.Runner()  # one for all calls, as an async engine's connections belong to it
 
 
 class Tool:
@@ -59,10 +64,10 @@ class Tool:
                 raise ToolError(f"Invalid arguments: {name}: Input is too large.")
         return parsed
 
-    def call(self, database: Database, arguments: dict[str, Any]) -> str:
+    def call(self, database: Database | None, arguments: dict[str, Any]) -> str:
         result = self.function(**arguments, **({self.database: database} if self.database else {}))
         if inspect.iscoroutine(result):
-            result = asyncio.run(result)
+            result = _loop.run(result)
         if not isinstance(result, str):
             result = json.dumps(to_jsonable_python(result, bytes_mode="base64", fallback=str), ensure_ascii=False)
         return encodable(result)
@@ -85,14 +90,41 @@ def _is_schema(value: object) -> bool:
     return isinstance(value, dict) and ("type" in value or "anyOf" in value)
 
 
+def project_syntax(path: Path) -> list[ast.AST]:
+    return [node for file in project_files(path, [str(path.parent)]) for node in syntax(file)]
+
+
+def takes_db(node: ast.AST) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return False
+    return bool(re.search(r"\bdb\b(?!:)|\bDatabase\b", ast.unparse(node.args)))
+
+
+def opens_own_connection(path: Path) -> bool:
+    """Whether tools.py may reach the database other than through `db`. It must be known before the code is run."""
+    files = project_files(path, [str(path.parent)])
+    nodes = project_syntax(path)
+    if any(re.search(rb"DATABASE_URL|database_url", file.read_bytes()) for file in files):
+        return True
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    without = [function for function in functions if not takes_db(function)]
+    if len(without) == len(functions):
+        return True
+    if not any(ast.unparse(mark).endswith("tool") for function in without for mark in function.decorator_list):
+        return False
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    own = {part.removesuffix(".py") for file in files for part in file.relative_to(file.anchor).parts}
+    return bool({name.partition(".")[0] for name in names} - own - _NO_CONNECTION)
+
+
 def load_tools(path: Path) -> dict[str, Tool]:
     """Run tools.py. It may import its neighbours."""
     source = read_text(path)
     sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True
-    spec = importlib.util.spec_from_file_location("tools", path)
-    assert spec is not None
-    sys.modules["tools"] = module = importlib.util.module_from_spec(spec)
+    sys.modules["tools"] = module = ModuleType("tools")
+    module.__file__ = str(path)
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:

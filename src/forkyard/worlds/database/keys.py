@@ -37,20 +37,20 @@ def new_keys(rows: Sequence[Row], column: str, last: Set[int], arguments: object
         if number - 1 in last or number - 1 in counted:
             counted.add(number)
     # An argument that went into another column is not also the key, though it may happen to equal it.
-    spare = Counter(_words(arguments)) - Counter(_words([v for row in rows for c, v in row.items() if c != column]))
-    return {v: NewKey(value=v, counted=v in counted, given=next(_words(v)) in spare) for v in values}
+    spare = Counter(words(arguments)) - Counter(words([v for row in rows for c, v in row.items() if c != column]))
+    return {v: NewKey(value=v, counted=v in counted, given=next(words(v)) in spare) for v in values}
 
 
 def not_given(row: Row, columns: Sequence[str], arguments: object) -> tuple[str, ...]:
     """Those of an inserted row's generated columns whose values did not come with the call."""
-    spare = Counter(_words(arguments)) - Counter(_words([v for c, v in row.items() if c not in columns]))
-    return tuple(column for column in columns if row[column] is not None and next(_words(row[column])) not in spare)
+    spare = Counter(words(arguments)) - Counter(words([v for c, v in row.items() if c not in columns]))
+    return tuple(column for column in columns if row[column] is not None and next(words(row[column])) not in spare)
 
 
-def _words(value: object) -> Iterator[str]:
+def words(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _words(item)
+            yield from words(item)
     else:
         yield str(value).strip().casefold().removesuffix(".0")
 

@@ -89,15 +89,19 @@ class Settings(Record):
 
 
 def expand(address: str) -> str:
-    """Fill in each `${VARIABLE}`, which keeps a password out of world.yaml, and drop SQLAlchemy's driver name."""
+    """Fill in each `${VARIABLE}`, which keeps a password out of world.yaml."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
             raise BadInput(f"world.yaml: the variable {found[1]} is not set")
         return os.environ[found[1]]
 
-    filled = re.sub(r"\$\{(\w+)\}", value, address)
-    return re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", filled).removeprefix("sqlite:///")
+    return plain_address(re.sub(r"\$\{(\w+)\}", value, address))
+
+
+def plain_address(address: str) -> str:
+    """Without SQLAlchemy's driver name. SQLite's is a path."""
+    return re.sub(r"^(postgres(?:ql)?|sqlite)\+\w+://", r"\1://", address).removeprefix("sqlite:///")
 
 
 def find_file(folder: Path, *names: str) -> Path | None:

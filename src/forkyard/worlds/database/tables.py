@@ -54,6 +54,12 @@ def table_named(tables: Mapping[str, Table], name: str) -> Table | None:
     return tables.get(name) or (found[0] if len(found) == 1 else None)
 
 
+def date_columns(tables: Mapping[str, Table]) -> set[str]:
+    """The names, in lower case, that stand for a date or a time in every table that has them."""
+    columns = [(name.lower(), type) for table in tables.values() for name, type in table.types.items()]
+    return {name for name, _ in columns} - {name for name, type in columns if not type.startswith(("DATE", "TIME"))}
+
+
 def column_named(tables: Mapping[str, Table], name: str) -> tuple[str, str]:
     """The table and column that TABLE.COLUMN names. Raises LookupError with a hint."""
     table_name, _, column = name.rpartition(".")

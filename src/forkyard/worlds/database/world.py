@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from forkyard.worlds import conduct
 from forkyard.worlds.database import keys
 from forkyard.worlds.database.backend import Result, State
 from forkyard.worlds.database.columns import Columns
-from forkyard.worlds.database.copies import Copy, Host, open_host
+from forkyard.worlds.database.copies import Copy
 from forkyard.worlds.database.grader import differences, net_changes
+from forkyard.worlds.database.host import Host, open_host
+from forkyard.worlds.database.luck import Luck, Made, Played
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
@@ -36,7 +39,8 @@ async def open_folder(folder: Path, options: Mapping[str, str]) -> AsyncIterator
         raise BadInput(f"{folder}: no such folder")
     settings = read_settings(folder)
     async with open_host(folder, settings) as host:
-        tools, sources = await host.describe()
+        async with Copy(host, host.backend.base) as copy:
+            tools, sources = await copy.describe()
         world = DatabaseWorld(host, folder, tools)
         world.hashes |= sources
         try:
@@ -46,12 +50,11 @@ async def open_folder(folder: Path, options: Mapping[str, str]) -> AsyncIterator
 
 
 class Start(NamedTuple):
-    """What every attempt at a task shares: where its copy comes from, and the solution's changes to that."""
+    """What every attempt at a task shares: where its copy comes from, and what the solution made of that."""
 
     origin: State
     setup: str | None  # unless the origin has had it already
-    expected: Sequence[RowChange] = ()
-    varying: Set[str] = frozenset()  # tables whose keys the tools make up
+    luck: Luck | None = None  # once the solution has been played
 
 
 class DatabaseWorld:
@@ -111,19 +114,28 @@ class DatabaseWorld:
             async with Copy(self.host, start.origin, start.setup) as copy:
                 state = await copy.state()  # this also finds a broken setup before a model is paid
             start = Start(state, None) if self.host.backend.immutable else start
-        calls, failures = [call.to_call() for call in task.solution or ()], []
-        async with self.instance(task, start) as solver:
-            for number, call in enumerate(calls, 1):
-                if (observation := await solver.step(call)).rejected:
-                    failures.append(f"step {number}, {call.name}: {shorten(observation.text.removeprefix('Error: '))}")
-            expected = await solver.net_changes()
-        if failures:
+        calls = [call.to_call() for call in task.solution or ()]
+
+        async def solve(seeds: Sequence[str] = (), calls: Sequence[ToolCall] = calls) -> Played:
+            async with self.instance(task, start) as solver:
+                for call, seed in zip_longest(calls, seeds):
+                    await solver.step(call, seed)
+                return await solver.played()
+
+        solution = await solve()
+        if not solution.accepted:
+            failures = [
+                f"step {number}, {call.name}: {shorten(exchange.observation.text.removeprefix('Error: '))}"
+                for number, (call, _, exchange) in enumerate(solution.calls, 1)
+                if exchange.observation.rejected
+            ]
             raise PermanentError(f"the solution fails at {' And at '.join(failures[:5])}")
-        async with self.instance(task, start) as probe:
+        history = [made.exchange for made in solution.calls]
+        if keys.in_doubt(history):
             # A random key or a counter comes out differently in another order or a second time; a derived one does not.
-            for call in [*reversed(calls), *calls] if keys.in_doubt(solver.history) else ():
-                await probe.step(call)
-        return start._replace(expected=expected, varying=keys.varying([*solver.history, *probe.history]))
+            history += [made.exchange for made in (await solve(calls=[*reversed(calls), *calls])).calls]
+        real_clock = self.host.surroundings.now is None
+        return start._replace(luck=Luck(solution, keys.varying(history), self.columns, solve, real_clock))
 
     async def close(self) -> None:
         """Solutions that are still running hold clones and servers."""
@@ -138,22 +150,32 @@ class DatabaseInstance:
         self.world, self.task, self.start, self.copy = world, task, start, copy
         self.briefing = world.briefing.model_copy(update={"task": task.id, "query": task.query})
         self.history: list[Exchange] = []
+        self.seeds: list[str] = []  # of each exchange
 
-    async def step(self, action: Action) -> Observation:
+    async def step(self, action: Action, seed: str | None = None) -> Observation:
+        seed = seed or self._seed(action)
         heard = Result(Observation(ended_by="agent", answerable=True))
-        observation, changes, crash, _ = heard if isinstance(action, Reply) else await self._call(action)
+        observation, changes, crash, *_ = heard if isinstance(action, Reply) else await self._call(action, seed)
         self.history.append(Exchange(action=action, observation=observation, changes=changes, crash=crash))
+        self.seeds.append(seed)
         return observation
 
-    async def _call(self, call: ToolCall) -> Result:
+    def _seed(self, action: Action) -> str:
+        """The same in each attempt's first call of a tool, in each second, and so on."""
+        if isinstance(action, Reply):
+            return ""
+        counted = (e.action for e in self.history if e.changes or not e.observation.rejected)
+        number = sum(isinstance(earlier, ToolCall) and earlier.name == action.name for earlier in counted)
+        return f"{self.task.id} {number} {action.name}"
+
+    async def _call(self, call: ToolCall, seed: str) -> Result:
         names = [tool.name for tool in self.briefing.tools]
         if call.malformed:
             return Result(Observation(text=f"Error: Unreadable call: {call.malformed.cause}.", rejected=True))
         if call.name not in names:
             name = shorten(call.name, 80)
             return Result(Observation(text=f"Error: Unknown tool {name!r}{suggest(name, names)}.", rejected=True))
-        accepted = (e.action for e in self.history if isinstance(e.action, ToolCall) and not e.observation.rejected)
-        return await self.copy.call(call, f"{self.task.id} {sum(earlier.name == call.name for earlier in accepted)}")
+        return await self.copy.call(call, seed)
 
     async def net_changes(self) -> list[RowChange]:
         if late := await self.copy.late_changes():
@@ -162,38 +184,44 @@ class DatabaseInstance:
             )
         return net_changes(exchange.changes for exchange in self.history)
 
+    async def played(self) -> Played:
+        changes, made = await self.net_changes(), zip(self.history, self.seeds, strict=True)
+        return Played([Made(e.action, seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
+
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["DatabaseInstance"]:
-        """A server may keep state in memory, which only replaying its calls brings back."""
-        changes = await self.net_changes()
-        if self.world.host.server:
+        """A process of its own may keep state in memory, which only replaying its calls brings back."""
+        played = await self.played()
+        if self.copy.has_memory:
             async with self.world.instance(self.task, self.start) as child:
                 for exchange in self.history:
                     if not (await child.step(exchange.action)).same_as(exchange.observation):
                         break
                 else:
-                    if not differences(changes, await child.net_changes(), self.world.columns, self.start.varying):
+                    if self.start.luck and self.start.luck.alike(played, await child.played()):
                         yield child
                         return
             if not self.copy.rows_suffice:
                 raise AttemptError("the attempt cannot be forked, as it does not replay the same way")
             log.warning(
-                "task %s: a replay came out differently, so the fork has the rows but not the server's memory",
+                "task %s: a replay came out differently, so the fork has the rows but not its process's memory",
                 self.task.id,
             )
         async with self.copy.fork() as copy:
             child = DatabaseInstance(self.world, self.task, self.start, copy)
-            child.history = list(self.history)
+            child.history, child.seeds = list(self.history), list(self.seeds)
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
-        task, columns = self.task, self.world.columns
-        expected, actual = self.start.expected, await self.net_changes()
+        task, columns, luck, played = self.task, self.world.columns, self.start.luck, await self.played()
+        assert luck
         checks = list(conduct.checks(task, self.history))
         if task.expect:
             free = {table.name for name in task.may_change if (table := table_named(columns.tables, name))}
-            expected, actual = [], [change for change in actual if change.table not in free]
-            if not any(change.table == SCHEMA.name for change in actual):  # or the queries might not even run
+            others = [change for change in played.changes if change.table not in free]
+            if not any(change.table == SCHEMA.name for change in others):  # or the queries might not even run
                 checks += await self.copy.expect(task.expect)
-        found = differences(expected, actual, columns, self.start.varying)
+            found = differences([], others, columns, luck.varying)
+        else:
+            found = await luck.differences(played)
         return await conduct.with_rubrics(Verdict(differences=tuple(found), checks=tuple(checks)), task, steps, judge)

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
+from forkyard.processes.channel import LENGTH
+from forkyard.processes.forks import Link, Template
 from forkyard.worlds.games.engines.engine import Moment
-from forkyard.worlds.thinkingbox.forks import Link, Template
-from forkyard.worlds.thinkingbox.inside.channel import LENGTH
 
 
 @dataclass

@@ -16,12 +16,12 @@ from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.core.text import encodable
+from forkyard.processes.environment import minimal_environment
+from forkyard.processes.forks import Template
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.games.engines.engine import Catalogue
 from forkyard.worlds.games.episode import ACT, Attempt
 from forkyard.worlds.games.processes import Loaded, Reused
-from forkyard.worlds.thinkingbox.forks import Template
-from forkyard.worlds.workers import minimal_environment
 
 Solution = Sequence[SolutionCall] | None
 

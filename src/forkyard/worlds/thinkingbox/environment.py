@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import logging
 import os
 import subprocess
@@ -14,10 +15,10 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.text import redact
 from forkyard.files.reading import read_text
+from forkyard.processes.environment import minimal_environment
 from forkyard.sandbox.guard import process_group
 from forkyard.worlds.downloads import before_download
 from forkyard.worlds.thinkingbox.cache import cache_folder
-from forkyard.worlds.workers import minimal_environment
 
 log = logging.getLogger("forkyard")
 # The servers declare fastmcp without a version, and fail to import with 4. time-machine pins their clock.
@@ -40,6 +41,11 @@ class Environment:
             "PYTHONPYCACHEPREFIX": str(cache_folder() / "bytecode"),
             "THINKINGBOX_DATA": str(root),
         }
+
+
+def inside(python: Path, **job: object) -> list[str]:
+    """The command that does a job with inside/launch.py."""
+    return [str(python), "-P", str(Path(__file__).parent / "inside" / "__main__.py"), json.dumps(job)]
 
 
 def content_hash(*folders: Path) -> str:

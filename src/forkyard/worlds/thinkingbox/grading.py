@@ -11,8 +11,8 @@ from forkyard.core.messages import Message
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest
 from forkyard.core.text import encodable, redact, shorten
+from forkyard.processes.forks import Template
 from forkyard.worlds.thinkingbox.dataset import Script
-from forkyard.worlds.thinkingbox.forks import Template
 from forkyard.worlds.thinkingbox.rows import differences
 from forkyard.worlds.thinkingbox.servers import Session
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from forkyard.core.errors import AttemptError, PermanentError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, redact, shorten
-from forkyard.worlds.thinkingbox.environment import Environment
-from forkyard.worlds.thinkingbox.forks import Template, inside
+from forkyard.processes.forks import Template
+from forkyard.worlds.thinkingbox.environment import Environment, inside
 from forkyard.worlds.thinkingbox.formats import Server
 from forkyard.worlds.thinkingbox.options import Options
 

@@ -12,11 +12,11 @@ from forkyard.core.errors import PermanentError
 from forkyard.core.messages import Message
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
+from forkyard.processes.forks import Template
 from forkyard.worlds.options import read_options
 from forkyard.worlds.thinkingbox.dataset import Dataset, Script, ThinkingBoxTask
-from forkyard.worlds.thinkingbox.environment import Environment, content_hash
+from forkyard.worlds.thinkingbox.environment import Environment, content_hash, inside
 from forkyard.worlds.thinkingbox.episode import Attempt
-from forkyard.worlds.thinkingbox.forks import Template, inside
 from forkyard.worlds.thinkingbox.formats import merge
 from forkyard.worlds.thinkingbox.grading import Grader
 from forkyard.worlds.thinkingbox.history import as_messages, calls_in

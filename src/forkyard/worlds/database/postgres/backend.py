@@ -12,7 +12,7 @@ import psycopg
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
-from forkyard.worlds.database.postgres import catalog, journal, programs
+from forkyard.worlds.database.postgres import catalog, clock, journal, programs
 from forkyard.worlds.database.postgres.driver import PostgresDriver
 from forkyard.worlds.database.postgres.template import Template, create_empty, load
 from forkyard.worlds.database.settings import Settings
@@ -20,8 +20,7 @@ from forkyard.worlds.database.settings import Settings
 
 @asynccontextmanager
 async def open_postgres(folder: Path, settings: Settings) -> AsyncIterator[Backend]:
-    # A server's own statements read the real clock, and its database must agree with them.
-    with load(folder, settings, pin=True, now=None if settings.server else settings.now) as template:
+    with load(folder, settings, pin=True, now=settings.now) as template:
         yield PostgresBackend(template, settings)
 
 
@@ -66,6 +65,10 @@ class PostgresBackend:
                     connection.execute("select set_config(%s, %s, true)", (setting, value))
                     connection.execute(f"alter database {name} set {setting} from current")
         return name
+
+    def use_real_clock(self) -> None:
+        with psycopg.connect(self.template.url, autocommit=True) as connection:
+            clock.set_clock(connection, None)
 
     def after(self, state: str, written: None) -> str:
         return state

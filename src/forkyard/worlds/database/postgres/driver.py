@@ -14,9 +14,9 @@ from pydantic_core import to_json
 from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
-from forkyard.worlds.database.postgres import dialect, journal
+from forkyard.worlds.database.postgres import clock, dialect, journal
 from forkyard.worlds.database.postgres.pins import pinned
-from forkyard.worlds.database.tables import Table
+from forkyard.worlds.database.tables import Table, date_columns
 
 
 class PostgresDriver:
@@ -26,19 +26,24 @@ class PostgresDriver:
 
     def __init__(self, tables: dict[str, Table], timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
-        columns = [(c.lower(), type) for table in tables.values() for c, type in table.types.items()]
-        self.dates = {c for c, _ in columns} - {c for c, type in columns if not type.startswith(("DATE", "TIME"))}
+        self.dates = date_columns(tables)
 
     def is_outage(self, error: BaseException) -> bool:
         """A lost connection, exhausted resources, a shutdown or a failing disk."""
         return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08")[:2] in ("08", "53", "57", "58")
 
     @contextmanager
-    def begin(self, state: str, read_only: bool = False) -> Iterator["_Transaction"]:
+    def begin(self, state: str, read_only: bool = False, seed: str = "") -> Iterator["_Transaction"]:
         with closing(psycopg.connect(state, autocommit=True)) as connection:
+            if seed:
+                clock.set_seed(connection, seed)
             limit = f"set local statement_timeout = {max(1, round(self.timeout * 1000))}"
             connection.execute(f"begin {'read only' * read_only}; {limit}")
             yield _Transaction(self, connection)
+
+    def seed(self, state: str, seed: str) -> None:
+        with psycopg.connect(state, autocommit=True) as connection:
+            clock.set_seed(connection, seed)
 
     def changes(self, state: str, arguments: Mapping[str, Any]) -> list[RowChange]:
         with psycopg.connect(state, autocommit=True) as connection:

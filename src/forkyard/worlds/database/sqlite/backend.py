@@ -22,10 +22,10 @@ from forkyard.worlds.database.sqlite.snapshot import Snapshot, snapshot
 
 
 @asynccontextmanager
-async def open_sqlite(folder: Path, settings: Settings) -> AsyncIterator[Backend]:
+async def open_sqlite(folder: Path, settings: Settings, as_files: bool) -> AsyncIterator[Backend]:
     with ExitStack() as stack:
         base = stack.enter_context(snapshot(folder, settings))
-        yield SqliteBackend(base, settings, stack.enter_context(scratch_folder()) if settings.server else None)
+        yield SqliteBackend(base, settings, stack.enter_context(scratch_folder()) if as_files else None)
 
 
 class SqliteBackend:
@@ -65,6 +65,9 @@ class SqliteBackend:
                         note_reused_numbers(copy)
         except (OSError, apsw.Error) as error:
             raise AttemptError(f"the database could not be copied: {error}") from None
+
+    def use_real_clock(self) -> None:
+        """A server's SQLite has its own."""
 
     def after(self, state: Overlay, written: Overlay | None) -> Overlay:
         return Overlay(written.size, state.pages | written.pages) if written else state

@@ -14,6 +14,7 @@ from pydantic_core import to_json, to_jsonable_python
 from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
+from forkyard.worlds.database.inside import chance
 from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import Clock, File, Overlay, Pages
 from forkyard.worlds.database.sqlite.watch import Watch
@@ -31,7 +32,7 @@ _PRAGMAS = {
 
 
 class SqliteDriver:
-    """A state is an overlay or, for a server, the path of a file."""
+    """A state is an overlay or, for code with its own connection, the path of a file."""
 
     refusals = (apsw.ConstraintError,)
 
@@ -43,11 +44,19 @@ class SqliteDriver:
         return isinstance(error, apsw.NoMemError | apsw.FullError | apsw.IOError | apsw.CorruptError | apsw.BusyError)
 
     @contextmanager
-    def begin(self, state: Overlay | Path, read_only: bool = False) -> Iterator["_Transaction"]:
+    def begin(self, state: Overlay | Path, read_only: bool = False, seed: str = "") -> Iterator["_Transaction"]:
         connection, file = self._connect(state)
         with closing(connection):
+            for name, function, arguments in (
+                ("random", chance.sql_random, 0),
+                ("randomblob", chance.sql_random_blob, 1),
+            ):
+                connection.create_scalar_function(name, function, arguments, flags=apsw.SQLITE_INNOCUOUS)  # type: ignore[arg-type]
             connection.execute("pragma query_only = on; begin" if read_only else "begin")
             yield _Transaction(self, connection, file, lambda: self._connect(state)[0])
+
+    def seed(self, state: Path, seed: str) -> None:
+        """SQLite draws in the process that has it open."""
 
     def changes(self, state: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
         return changes_since_mirrored(state, self.tables, arguments)

@@ -14,8 +14,8 @@ from contextlib import suppress
 from functools import partial
 
 from forkyard.core.errors import BadInput
+from forkyard.processes.channel import LENGTH, Channel, serve_forks
 from forkyard.worlds.games.engines.engine import Engine
-from forkyard.worlds.thinkingbox.inside.channel import LENGTH, Channel, serve_forks
 
 
 def serve(engine: Engine, channel: Channel) -> None:

@@ -1,4 +1,4 @@
-"""Loads this folder as a package without putting anything on the servers' import path."""
+"""Loads this folder and the fork server without putting anything on the servers' import path."""
 
 import sys
 from importlib import import_module
@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 if __name__ == "__main__":
-    package = sys.modules["forkyard_inside"] = ModuleType("forkyard_inside")
-    package.__path__ = [str(Path(__file__).parent)]
+    for name, folder in {"forkyard_inside": Path(__file__).parent, "forkyard": Path(__file__).parents[3]}.items():
+        package = sys.modules[name] = ModuleType(name)
+        package.__path__ = [str(folder)]
     import_module("forkyard_inside.launch").main()

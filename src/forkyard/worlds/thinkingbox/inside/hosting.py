@@ -16,7 +16,7 @@ from importlib import import_module
 from itertools import count
 from typing import Any, NoReturn
 
-from .channel import Channel, serve_forks
+from forkyard.processes.channel import Channel, serve_forks
 
 
 class Output:

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .channel import Channel
+from forkyard.processes.channel import Channel
+
 from .chat import Text
 
 

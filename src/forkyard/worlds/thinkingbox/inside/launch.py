@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from .channel import Channel, serve_forks
+from forkyard.processes.channel import Channel, serve_forks
 
 
 def main() -> None:

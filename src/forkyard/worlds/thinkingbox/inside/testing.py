@@ -11,8 +11,9 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+from forkyard.processes.channel import Channel
+
 from . import chat, judging, rubrics
-from .channel import Channel
 
 _NAMES: dict[str, list[Any]] = {
     "": [],

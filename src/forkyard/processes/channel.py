@@ -1,4 +1,4 @@
-"""Talking to the runner, and forking on its orders."""
+"""Talking to the runner, and forking on its orders. Other Pythons load it, so it needs only the standard library."""
 
 import gc
 import os

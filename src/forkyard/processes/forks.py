@@ -1,8 +1,8 @@
-"""A process that loads something once, and forks a copy of itself for each attempt. Its other half is inside/."""
+"""A process that loads something once, and forks a copy of itself for each attempt. Its other half is channel.py."""
 
 import asyncio
-import json
 import os
+import pickle
 import socket
 import subprocess
 import tempfile
@@ -12,24 +12,27 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from forkyard.core.errors import AttemptError, PermanentError
+from forkyard.core.errors import AttemptError, LimitReached, PermanentError
 from forkyard.core.text import redact
+from forkyard.processes.channel import LENGTH, ORDER
 from forkyard.sandbox.guard import process_group
-from forkyard.worlds.thinkingbox.inside.channel import ORDER
-from forkyard.worlds.workers import round_trip
 
 _LOG_TAIL = 2000
 
 
-def inside(python: Path, **job: object) -> list[str]:
-    """The command that does a job with inside/launch.py."""
-    return [str(python), "-P", str(Path(__file__).parent / "inside" / "__main__.py"), json.dumps(job)]
+async def _read(channel: socket.socket, size: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size:
+        if not (part := await asyncio.get_running_loop().sock_recv(channel, min(size - len(data), 1 << 20))):
+            raise EOFError
+        data += part
+    return data
 
 
 class Link:
     """Messages to and from one process. Any failure is an AttemptError that ends with the last of its log."""
 
-    def __init__(self, name: str, channel: socket.socket, log: IO[bytes]) -> None:
+    def __init__(self, name: str, channel: socket.socket, log: IO[bytes] | None) -> None:
         self.name, self.channel, self.log = name, channel, log
         self.broken = False
 
@@ -37,23 +40,36 @@ class Link:
         if self.broken:
             raise AttemptError(f"{self.name} had already failed before {doing}")
         self.broken = True  # it stays so if this is cancelled part-way
+        kind: type[AttemptError] = AttemptError
+        data = pickle.dumps(message, 5)  # the other side may be another version of Python
         try:
-            fault, answer = await round_trip(self.channel, message, timeout)
+            async with asyncio.timeout(timeout):
+                await asyncio.get_running_loop().sock_sendall(self.channel, LENGTH.pack(len(data)) + data)
+                (size,) = LENGTH.unpack(await _read(self.channel, LENGTH.size))
+                fault, answer = pickle.loads(await _read(self.channel, size))
         except TimeoutError:
-            fault = f"gave no answer in {timeout:.3g} seconds"
+            fault, kind = f"gave no answer in {timeout:.3g} seconds", LimitReached
         except (EOFError, OSError):
-            fault = "died"
+            fault, kind = "died", LimitReached
         if fault:
-            size = os.fstat(self.log.fileno()).st_size
-            tail = os.pread(self.log.fileno(), _LOG_TAIL, max(0, size - _LOG_TAIL)).decode(errors="replace").strip()
-            cause = f"{self.name} {fault} while {doing}. The end of its log:\n{tail or '(nothing)'}"
-            raise AttemptError(redact(cause, os.environ))
+            raise kind(redact(f"{self.name} {fault} while {doing}{self._last_words()}", os.environ))
         self.broken = False
         return answer
+
+    def _last_words(self) -> str:
+        if self.log is None:
+            return ""
+        size = os.fstat(self.log.fileno()).st_size
+        tail = os.pread(self.log.fileno(), _LOG_TAIL, max(0, size - _LOG_TAIL)).decode(errors="replace").strip()
+        return f". The end of its log:\n{tail or '(nothing)'}"
 
 
 class Template:
     """Starts on first use. Its copies share its process group, so ending that leaves nothing behind."""
+
+    first_order: object = None  # sent to it as it starts
+    descriptors: Sequence[int] = ()  # that it inherits
+    logged = True  # otherwise its output goes to our standard error
 
     def __init__(
         self, name: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float
@@ -77,15 +93,16 @@ class Template:
                 process = subprocess.Popen(
                     self.command,
                     stdin=theirs.fileno(),
-                    stdout=link.log,
-                    stderr=link.log,
+                    stdout=link.log or 2,
+                    stderr=link.log or 2,
+                    pass_fds=self.descriptors,
                     cwd=self.folder,
                     env=self.variables,
                     start_new_session=True,
                 )
             self._stack.callback(process.wait)
             self._stack.enter_context(process_group(process.pid))
-            greeting = await link.ask(None, self.timeout, "starting")
+            greeting = await link.ask(self.first_order, self.timeout, "starting")
         except (OSError, AttemptError) as error:
             self._stack.close()
             cause = str(error) if isinstance(error, AttemptError) else f"{self.name} could not be started: {error}"
@@ -95,7 +112,7 @@ class Template:
         return greeting
 
     def _link(self, stack: ExitStack | AsyncExitStack) -> tuple[Link, socket.socket]:
-        log = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        log = stack.enter_context(tempfile.TemporaryFile("a+b")) if self.logged else None  # noqa: SIM115
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         return Link(self.name, stack.enter_context(ours), log), theirs
@@ -106,11 +123,14 @@ class Template:
         loading = self.start()
         await asyncio.shield(loading)
         async with AsyncExitStack() as stack:
-            link, theirs = self._link(stack)
+            try:
+                link, theirs = self._link(stack)
+            except OSError as error:
+                raise AttemptError(f"{self.name} could not be forked: {error}") from None
             orders, order = self._orders, ORDER.pack(next(self._numbers))
             try:
                 with theirs:
-                    socket.send_fds(orders, [order], [theirs.fileno(), link.log.fileno()])
+                    socket.send_fds(orders, [order], [theirs.fileno(), link.log.fileno() if link.log else 2])
             except OSError as error:
                 if self._loading is loading:  # the next attempt loads it again
                     self._loading = None

@@ -1,0 +1,142 @@
+"""What all copies of a world share: its backend, and the processes from which its code is forked or started."""
+
+import asyncio
+import importlib.util
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from forkyard.core.errors import BadInput
+from forkyard.core.messages import ToolSpec
+from forkyard.core.records import digest
+from forkyard.core.text import secret_values
+from forkyard.files.reading import MAX_TEXT_BYTES, read_text
+from forkyard.processes.environment import minimal_environment
+from forkyard.processes.forks import Template
+from forkyard.processes.serving import COMMAND
+from forkyard.processes.workers import Workers
+from forkyard.sandbox.guard import scratch_folder
+from forkyard.worlds.database.backend import Backend
+from forkyard.worlds.database.engine import Engine
+from forkyard.worlds.database.functions import opens_own_connection
+from forkyard.worlds.database.inside.surroundings import Surroundings
+from forkyard.worlds.database.preload import warm_up
+from forkyard.worlds.database.settings import Settings, find_file
+from forkyard.worlds.database.source import Sources
+from forkyard.worlds.database.sqlite.backend import open_sqlite
+from forkyard.worlds.database.tables import date_columns
+from forkyard.worlds.options import need
+from forkyard.worlds.sources import project_files
+
+if TYPE_CHECKING:
+    from forkyard.wire.mcp_client import StdioServer
+
+_START_TIMEOUT = 60
+
+
+class Host(AsyncExitStack):
+    """Tools that take `db` run in workers that all attempts share. Other code has a process for each attempt."""
+
+    def __init__(self, folder: Path, settings: Settings, backend: Backend, code: Path | None, own: bool) -> None:
+        super().__init__()
+        self.folder, self.settings, self.backend, self.code, self.own_connection = folder, settings, backend, code, own
+        self.environment = minimal_environment(settings.env)
+        self.environment.pop("DATABASE_URL", None)
+        self.secrets, self.sources = secret_values(self.environment), Sources(folder, settings, self.environment)
+        clock = importlib.util.find_spec("time_machine")
+        self.surroundings = Surroundings(
+            now=settings.now.timestamp(),
+            packages=str(Path(clock.origin).parents[1]) if clock and clock.origin else "",
+            tables=list(backend.tables),
+            dates=sorted(date_columns(backend.tables)),
+            source_files=self.sources.files,
+            other_databases=self.sources.others,
+        )
+        self.template = self._template([Engine.__module__])
+        self.workers = Workers(self.template, self.engine(None if own else code))
+        self.push_async_callback(self.workers.close)
+        self.starting = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of processes would all start too slowly
+        self.server: StdioServer | None = None
+        if settings.server:
+            from forkyard.wire import mcp_client
+
+            self.seeds = self.enter_context(scratch_folder())
+            self.sources.shield(settings.server)  # it may refuse
+            self.server = mcp_client.StdioServer(settings.server, folder, self.environment, settings.start_timeout)
+
+    def engine(self, code: Path | None, address: str = "") -> Callable[[], Engine]:
+        return partial(Engine, code, self.backend.driver, self.settings.now, address)
+
+    def _template(self, modules: Sequence[str]) -> Template:
+        command = self.sources.shield(COMMAND) if self.code else COMMAND
+        template = Template("the worker process", command, self.folder, self.environment, _START_TIMEOUT)
+        template.descriptors, template.logged = self.backend.descriptors, False
+        template.first_order = partial(warm_up, self.surroundings, modules)
+        self.push_async_callback(template.close)
+        return template
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Attempts are forked from a process that has these already."""
+        self.template = self._template([Engine.__module__, *modules])
+        self.template.start()
+
+    async def work(self, doing: str, method: str, *arguments: object) -> Any:
+        async with self.workers.borrow() as worker:
+            return await worker.call(method, *arguments, timeout=self.settings.tool_timeout, doing=doing)
+
+    def use_real_clock(self) -> None:
+        """For a server whose own clock is the real one. Its database must agree with it."""
+        self.surroundings = self.surroundings._replace(now=None)
+        self.backend.use_real_clock()
+
+    def code_hashes(self, loaded: Sequence[Path]) -> dict[str, str]:
+        assert self.code
+        files = [*loaded, *project_files(self.code, self._search(self.code))]
+        return {os.path.relpath(file, self.folder): digest(read_text(file)) for file in files}
+
+    def server_hashes(self, tools: Sequence[ToolSpec]) -> dict[str, str]:
+        words = self.settings.server
+        named = {word: self.folder / word for word in words if len(word) < 200 and word[:1] != "/"}
+        if "-m" in words[:-1]:
+            module = words[words.index("-m") + 1].replace(".", "/")
+            named |= {name: self.folder / name for name in (f"{module}.py", f"{module}/__main__.py")}
+        scripts = {word: p for word, p in named.items() if p.is_file() and p.stat().st_size < MAX_TEXT_BYTES}
+        for script in [script for script in scripts.values() if script.suffix == ".py"]:
+            scripts |= {os.path.relpath(p, self.folder): p for p in project_files(script, self._search(script))[1:]}
+        hashes = {word: digest(path.read_bytes()) for word, path in scripts.items()}
+        return hashes | {"server": digest([words, [tool.model_dump() for tool in tools]])}
+
+    def _search(self, script: Path) -> list[str]:
+        paths = self.environment.get("PYTHONPATH", "").split(os.pathsep)
+        return [str(script.parent), str(self.folder), *filter(None, paths)]
+
+    @property
+    def server_path(self) -> str:
+        """`python` is the user's own if they have one, and otherwise the one that runs Forkyard."""
+        return f"{self.environment.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
+
+
+def open_backend(folder: Path, settings: Settings, as_files: bool) -> AbstractAsyncContextManager[Backend]:
+    if not settings.is_postgres:
+        return open_sqlite(folder, settings, as_files)
+    need("postgres", "psycopg")
+    from forkyard.worlds.database.postgres.backend import open_postgres
+
+    return open_postgres(folder, settings)
+
+
+@asynccontextmanager
+async def open_host(folder: Path, settings: Settings) -> AsyncIterator[Host]:
+    code = None if settings.server else find_file(folder.absolute(), "tools.py")
+    if not settings.server and code is None:
+        raise BadInput(f"{folder}: there is no tools.py and no `server`; `forkyard init DIR` writes a world to edit")
+    own = code is None or opens_own_connection(code)
+    async with (
+        open_backend(folder, settings, as_files=own) as backend,
+        Host(folder.absolute(), settings, backend, code, own) as host,
+    ):
+        yield host

@@ -1,0 +1,82 @@
+"""Making `random`, `uuid`, `secrets` and `os.urandom` follow from the seed of the call that is running."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+from typing import Any
+
+_latest = "0 start"  # a count, which tells two calls with one seed apart, and the seed
+
+
+def current() -> str:
+    """A server reads it from a file instead."""
+    return _latest
+
+
+class Stream(random.Random):
+    """Starts again with each call."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(0)
+        self.name = name
+        self.followed: str | None = None
+
+    def seed(self, *arguments: Any, **options: Any) -> None:
+        """Code that seeds it has its way until the next call."""
+        self.followed = current()
+        super().seed(*arguments, **options)
+
+    def _follow(self) -> None:
+        if self.followed != (now := current()):
+            self.seed(f"{now.partition(' ')[2]} {self.name}")
+
+    def random(self) -> float:
+        self._follow()
+        return super().random()
+
+    def getrandbits(self, count: int) -> int:
+        self._follow()
+        return super().getrandbits(count)
+
+
+_streams: dict[str, Stream] = {}
+
+
+def stream(name: str) -> Stream:
+    """Each user has its own, so that one that draws only once in a process does not shift the others."""
+    return _streams.get(name) or _streams.setdefault(name, Stream(name))
+
+
+def set_seed(value: str) -> None:
+    global _latest
+    _latest = f"{int(_latest.partition(' ')[0]) + 1} {value}"
+
+
+def sql_random() -> int:
+    return stream("sql").getrandbits(64) - (1 << 63)
+
+
+def sql_random_blob(size: object) -> bytes:
+    return stream("sql").randbytes(max(1, size) if isinstance(size, int) else 1)
+
+
+def pin() -> None:
+    module: Any = random
+    for name in random.__all__:
+        if getattr(getattr(random, name), "__self__", None) is module._inst:
+            setattr(random, name, getattr(stream("random"), name))
+
+    def urandom(size: int, /) -> bytes:
+        return stream(f"bytes for {sys._getframe(1).f_globals.get('__name__')}").randbytes(size)
+
+    def seed_generator(self: Any, a: Any = None, version: int = 2) -> None:
+        """One that is made without a seed becomes a stream. `tempfile` must not give attempts the same names."""
+        original(self, a, version)
+        new = a is None and type(self) is random.Random and sys._getframe(1).f_code is random.Random.__init__.__code__
+        if new and sys._getframe(2).f_globals.get("__name__") != "tempfile":
+            self.__class__, self.name, self.followed = Stream, str(stream("generators").getrandbits(64)), None
+
+    original, module.Random.seed = random.Random.seed, seed_generator
+    os.urandom = module._urandom = urandom

@@ -1,0 +1,77 @@
+"""The parts of cells that chance fills, learnt from two plays of the same calls."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+
+from forkyard.core.episodes import Cell, Difference, Row
+
+Column = tuple[str, str]
+_BREAKS = r"""\s"',;{}\[\]()<>"""
+# A date stays apart from its time, since an agent may choose the day on which a real clock's hour falls.
+_WORD = re.compile(rf"\d{{4}}-\d\d-\d\dT|[^{_BREAKS}]+|.", re.DOTALL)
+ANY = "*"
+
+
+@dataclass
+class Mask:
+    """For one column. Only the words that differed are left open, so the rest of a text or of JSON is still graded."""
+
+    patterns: dict[str, re.Pattern[str]] = field(default_factory=dict)  # by how they are shown
+    numbers: bool = False
+    steady: set[Cell] = field(default_factory=set)  # values that were the same in both plays
+
+    def learn(self, one: Cell, other: Cell) -> None:
+        if not (isinstance(one, str) and isinstance(other, str)):
+            self.numbers = True
+            return
+        words, others = _WORD.findall(one), _WORD.findall(other)
+        if len(words) == len(others):
+            parts = [
+                (a, re.escape(a)) if a == b else (ANY, f"([^{_BREAKS}]+)") for a, b in zip(words, others, strict=True)
+            ]
+        else:
+            parts = [
+                (text := "".join(words[start:end]), re.escape(text)) if kind == "equal" else (ANY, "(.*?)")
+                for kind, start, end, _, _ in SequenceMatcher(None, words, others).get_opcodes()
+            ]
+        shown, pattern = map("".join, zip(*parts, strict=True))
+        self.patterns[shown] = re.compile(pattern, re.DOTALL)
+
+    def split(self, value: Cell) -> tuple[Cell, Sequence[Cell]]:
+        """What is graded of a value, and the parts that are left open."""
+        if value is None or value in self.steady:
+            return value, ()
+        if not isinstance(value, str):
+            return (ANY, [value]) if self.numbers else (value, ())
+        for shown in sorted(self.patterns, key=len, reverse=True):
+            if found := self.patterns[shown].fullmatch(value):
+                return shown, found.groups()
+        return value, ()
+
+
+def learn(differences: Sequence[Difference], keys: Set[Cell], masks: dict[Column, Mask]) -> None:
+    """Add what differs between two plays. `keys` are those of new rows, which the grader follows by itself."""
+    for table, one, other in _pairs(differences):
+        for column in one:
+            a, b = one[column], other[column]
+            if a != b and None not in (a, b) and not (a in keys and b in keys):
+                masks.setdefault((table, column), Mask()).learn(a, b)
+
+
+def _pairs(differences: Iterable[Difference]) -> Iterator[tuple[str, Row, Row]]:
+    """A row whose key has a part that chance fills shows as one that is missing and one that is extra."""
+    lacking, surplus = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    for one in differences:
+        if one.kind == "wrong" and one.expected and one.actual:
+            yield one.table, one.expected, one.actual
+        elif one.kind == "missing" and one.expected and not one.actual:
+            lacking[one.table].append(one.expected)
+        elif one.kind == "extra" and one.actual and not one.expected:
+            surplus[one.table].append(one.actual)
+    for table, rows in lacking.items():
+        for row in rows[: len(surplus[table])]:
+            likeness = [len(row.items() & other.items()) for other in surplus[table]]
+            yield table, row, surplus[table].pop(likeness.index(max(likeness)))

@@ -1,0 +1,73 @@
+"""Telling whether a call changed what the tools' modules keep in memory, where other attempts would meet it."""
+
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from operator import is_
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from forkyard.worlds.database.inside.chance import Stream
+
+Unchanged = Callable[[], bool]
+
+
+def watch(modules: Iterable[ModuleType]) -> Unchanged:
+    """It follows containers, and the functions, classes and objects that these modules define."""
+    pending: list[Any] = list(modules)
+    own, seen, checks = {module.__name__ for module in pending}, set[int](), list[Unchanged]()
+    while pending:
+        if id(value := pending.pop()) not in seen and not isinstance(value, str | bytes | int | float | None):
+            seen.add(id(value))
+            for check, parts in _look_into(value, own):
+                checks += [check] if check else []
+                pending += parts
+    return lambda: all(check() for check in checks)
+
+
+def _look_into(value: Any, own: set[str]) -> Iterator[tuple[Unchanged | None, Iterable[Any]]]:
+    """Ways to see that it is unchanged, each with the values inside it."""
+    if isinstance(value, dict):
+        yield _same_items(value.keys())
+        yield _same_items(value.values())
+    elif isinstance(value, list | set | deque | bytearray):
+        yield _same_items(value)
+    elif isinstance(value, tuple | frozenset):
+        yield None, value
+    elif isinstance(value, itertools.count):
+        yield _same(value.__repr__), ()
+    elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom | Stream):
+        yield _same(value.getstate), ()
+    elif isinstance(value, Iterator) and not hasattr(value, "fileno"):
+        yield lambda: False, ()  # its position cannot be read
+    elif isinstance(value, ModuleType):
+        if value.__name__ in own:
+            yield _same_items(vars(value).values())[0], _attributes(value)
+    elif isinstance(value, FunctionType | type):
+        if value.__module__ in own:
+            yield _same_items(vars(value).values())[0], _attributes(value)
+        if isinstance(value, FunctionType) and value.__module__ in own:
+            yield None, [value.__defaults__, value.__kwdefaults__]
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # it is empty
+                    yield _same(lambda cell=cell: id(cell.cell_contents)), [cell.cell_contents]  # type: ignore[misc]
+    elif hasattr(type(value), "cache_info"):
+        yield _same(lambda: value.cache_info().currsize), ()
+    elif (isinstance(value, SimpleNamespace) or type(value).__module__ in own) and hasattr(value, "__dict__"):
+        yield None, [vars(value)]
+
+
+def _attributes(holder: object) -> list[Any]:
+    return [value for name, value in vars(holder).items() if not name.startswith("__")]
+
+
+def _same_items(items: Any) -> tuple[Unchanged, list[Any]]:
+    before = list(items)
+    return lambda: len(items) == len(before) and all(map(is_, items, before)), before
+
+
+def _same(read: Callable[[], object]) -> Unchanged:
+    before = read()
+    return lambda: read() == before

@@ -1,0 +1,229 @@
+"""What the agent causes is graded and never played again. What it does not cause has no score."""
+
+import asyncio
+import gc
+import subprocess
+import time
+import types
+from contextlib import suppress
+
+import pytest
+from openai import OpenAI
+from support import Scripted, call, forkyard, play, solution
+
+from forkyard import BadInput, Plan, Reply, evaluate
+from forkyard.agents.builtin import ToolsAgent
+from forkyard.agents.session import FunctionAgent
+from forkyard.core.errors import AttemptError
+from forkyard.core.tasks import Task
+from forkyard.models.settings import ModelSettings, Price
+from forkyard.runs.config import RolloutConfig
+from forkyard.runs.runner import Runner
+from forkyard.worlds.database.world import DatabaseInstance
+
+TOOLS = """
+import os, time
+
+@tool
+def fill(db, size: int):
+    while size == 0 or os.path.exists("sick"):
+        pass
+    if size == 2:
+        os._exit(1)
+    if size == 3:
+        bytearray(1 << 60)
+    if size == 4 and not os.path.exists("slept"):
+        open("slept", "w").close()
+        time.sleep(60)
+    db.execute("insert into t (v) values (1)")
+"""
+FILL = call("fill", size=1)
+TASK = {"id": "a", "query": "Fill it.", "solution": solution(FILL)}
+
+
+def in_turn(*sizes):
+    sizes = list(sizes)
+    return FunctionAgent(lambda session: session.call("fill", {"size": sizes.pop(0)}) and "Done.")
+
+
+@pytest.fixture
+async def world(make_world):
+    return await make_world(tools=TOOLS, tasks=[TASK], world="tool_timeout: 1")
+
+
+@pytest.mark.parametrize("size", [0, 2, 3], ids=["a loop", "a death", "no memory"])
+async def test_a_call_that_hangs_for_its_arguments_fails_and_is_not_played_again(world, size):
+    config = RolloutConfig(in_turn(size, 1), retries=2)
+    episode = await play(world, world.tasks[0], 0, config)
+    assert (episode.outcome, episode.ended_by, episode.cause) == ("fail", "hang", "hang: fill")
+    assert episode.exchanges[-1].action.arguments == {"size": size}
+    if size:
+        assert (await Runner(world).replay(world.tasks[0], episode, config)).verdict == episode.verdict
+
+
+async def test_a_call_that_hangs_only_once_is_played_again(world):
+    tries = []
+    config = RolloutConfig(in_turn(4, 1), retries=2)
+    await Runner(world).rollout(world.tasks[0], 0, config, on_try=lambda episode, _: tries.append(episode.outcome))
+    assert tries == ["error", "pass"]
+
+
+async def test_where_a_good_call_hangs_too_the_machine_is_at_fault(world):
+    def agent(session):
+        (world.host.folder / "sick").touch()
+        session.call("fill", {"size": 5})
+
+    episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent)))
+    assert (episode.outcome, episode.ended_by) == ("error", None)
+
+
+class ConnectFourTimeout(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        (subprocess.TimeoutExpired("sleep", 1), "fail"),
+        (ConnectFourTimeout(), "fail"),
+        (TimeoutError(), "fail"),
+        (MemoryError(), "fail"),
+        (ConnectionRefusedError(), "error"),
+    ],
+)
+async def test_an_exception_is_not_judged_by_its_name(world, error, outcome):
+    def agent(session):
+        raise error
+
+    assert (await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent)))).outcome == outcome
+
+
+def sleeps(session):
+    time.sleep(3600)
+
+
+def spins(session):
+    while True:
+        with suppress(Exception):
+            sum(range(1000))
+
+
+async def waits(session):
+    await asyncio.Future()
+
+
+async def blocks_the_loop(session):
+    time.sleep(3600)
+
+
+@pytest.mark.parametrize("function", [sleeps, spins, waits, blocks_the_loop])
+async def test_an_agent_that_never_ends_is_graded_at_its_limit(world, function):
+    episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(function), max_seconds=0.2, retries=2))
+    assert (episode.outcome, episode.ended_by) == ("fail", "time")
+
+
+class Slow(Scripted):
+    async def complete(self, *arguments):
+        await asyncio.sleep(1)
+        return await super().complete(*arguments)
+
+
+async def test_waiting_for_a_model_or_the_user_is_not_charged(make_world, endpoint):
+    world = await make_world(tools=TOOLS, tasks=[TASK | {"user": "u"}])
+    endpoint.respond = lambda _: time.sleep(1) or "Done."
+
+    def own_client(session):
+        session.call("fill", {"size": 1})
+        return client.chat.completions.create(model="m", messages=session.messages).choices[0].message.content
+
+    with OpenAI(base_url=endpoint.url, api_key="k") as client:
+        configs = [
+            RolloutConfig(ToolsAgent(), {"agent": Slow(FILL, "Done."), "user": Slow("<DONE>")}, max_seconds=0.7),
+            RolloutConfig(FunctionAgent(own_client), {"user": Slow("<DONE>")}, max_seconds=0.7),
+        ]
+        assert client.chat.completions  # which it imports on first use
+        episodes = await asyncio.gather(*(play(world, world.tasks[0], 0, config) for config in configs))
+    assert [(episode.outcome, episode.ended_by) for episode in episodes] == [("pass", "user")] * 2
+
+
+@pytest.mark.parametrize("keeps_messages", [False, True])
+async def test_a_question_that_a_function_returns_is_answered(make_world, keeps_messages):
+    world, seen = await make_world(tools=TOOLS, tasks=[TASK | {"user": "The size is 1."}]), []
+
+    def agent(session):
+        seen.append([message["content"] for message in session.messages])
+        reply = session.call("fill", {"size": int(session.query)}) and "Done." if session.query == "1" else "What size?"
+        session.messages += [{"role": "assistant", "content": reply}] * keeps_messages
+        return reply
+
+    episode = await play(
+        world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent), {"user": Scripted("1", "<DONE>")})
+    )
+    assert (episode.outcome, episode.ended_by) == ("pass", "user")
+    assert seen == [["Fill it."], ["Fill it.", "What size?", "1"]]
+
+
+def reachable(*roots):
+    """By attributes, containers and closures."""
+    found, pending = {}, list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) not in found and not isinstance(value, type | types.ModuleType):
+            found[id(value)] = value
+            is_function = isinstance(value, types.FunctionType)
+            pending += [value.__closure__, value.__defaults__] if is_function else gc.get_referents(value)
+    return found.values()
+
+
+async def test_nothing_that_an_agent_or_a_layer_holds_leads_to_the_grader(make_world):
+    world, held = await make_world(tools=TOOLS, tasks=[TASK | {"user": "u"}]), []
+
+    class Curious:
+        async def run(self, env, model, prefix):
+            held.extend([*reachable(env, model, prefix)])
+            await env.step(Reply(text="Done."))
+
+    def layer(env, state):
+        held.extend(reachable(env, state))
+        return env
+
+    await play(world, world.tasks[0], 0, RolloutConfig(Curious(), {"user": Scripted("<DONE>")}, [layer]))
+    assert sum(hasattr(value, "step") for value in held) == 2
+    assert not [value for value in held if isinstance(value, Task | DatabaseInstance) or hasattr(value, "grade")]
+
+
+async def test_a_verdict_from_a_replay_that_diverged_is_marked(make_world):
+    tools = (
+        "@tool\ndef count():\n    with open('calls', 'a') as file:\n        file.write('x')\n        return file.tell()"
+    )
+    world = await make_world(tools=tools, tasks=[{"id": "a", "query": "q", "solution": [], "rubrics": ["Kind?"]}])
+    judge = Scripted(AttemptError("down"), '{"answer": "yes", "reason": "Kind."}')
+    config = RolloutConfig(ToolsAgent(), {"agent": Scripted(call("count"), "Done."), "judge": judge}, retries=1)
+    episode = await play(world, world.tasks[0], 0, config)
+    assert (episode.outcome, episode.diverged, episode.trainable) == ("pass", True, False)
+
+
+@pytest.mark.parametrize("edited", ["helpers/prompts.py", "late.py", "system.md"])
+def test_an_agent_whose_project_changed_is_not_resumed(tmp_path, edited):
+    (tmp_path / "helpers").mkdir()
+    for name in ("helpers/prompts.py", "late.py", "system.md"):
+        (tmp_path / name).write_text("TEXT = 'a'\n")
+    code = "from helpers import prompts\ndef agent(session):\n    import late\n    return open('system.md').read()"
+    (tmp_path / "mine.py").write_text(code)
+    command = ["eval", "orders", "--task", "cancel-ada", "--agent", "python:mine.py:agent", "--out", "run"]
+    forkyard(*command, cwd=tmp_path)
+    (tmp_path / edited).write_text("TEXT = 'b'\n")
+    assert "cannot be resumed" in forkyard(*command, cwd=tmp_path, status=2).stderr
+
+
+async def test_a_resume_says_how_much_it_played(tmp_path, caplog):
+    for k in (2, 3):
+        await evaluate(Plan(world="orders", agent="solution", tasks=["cancel-ada"], k=k), tmp_path)
+    assert caplog.messages == [f"resumed {tmp_path}: 2 attempts were stored already, and 1 were played now"]
+
+
+@pytest.mark.parametrize("option", ["max_cost", "model"])
+async def test_a_cost_is_refused_for_an_agent_that_is_not_metered(tmp_path, option):
+    given = {"max_cost": 1, "model": ModelSettings(name="openai/m", price=Price.parse("1,2"))}
+    with pytest.raises(BadInput, match="whose model calls Forkyard does not see"):
+        await evaluate(Plan(world="orders", agent="python:json:dumps", **{option: given[option]}), tmp_path)
