@@ -11,7 +11,6 @@ SOUND = {"id": "sound", "query": "Add one.", "solution": WRITE}
     ("task", "message"),
     [
         ({"solution": solution("select 1", "delete from nowhere")}, "solution fails at step 2, sql"),
-        ({"solution": solution("insert into t (v) values (random())")}, "not repeatable: wrong t(id=1): v is"),
         ({"solution": []}, "an idle agent passes"),
         ({"solution": solution("select 1"), "never": ["sql"]}, "fails the task's own checks: never: sql"),
         ({"expect": ["select count(*) = 0 from t"]}, "an idle agent passes"),
@@ -37,10 +36,23 @@ async def test_a_broken_task_is_named_and_a_sound_one_is_not(make_world, task, m
     assert message in problems[0].message
 
 
-async def test_a_tool_that_reads_the_real_clock_is_not_repeatable(make_world):
-    tools = "import time\n@tool\ndef stamp(db): db.execute('insert into t (v) values (?)', [int(time.time())])"
-    (problem,) = await check(await make_world(tools=tools, tasks=[SOUND | {"solution": [{"tool": "stamp"}]}]))
-    assert "not repeatable" in problem.message
+async def test_a_solution_that_is_not_repeatable_is_named_and_one_that_stores_any_clock_is_not(make_world):
+    tools = """
+        import subprocess, time
+
+        @tool
+        def stamp(db):
+            real = int(subprocess.check_output(["date", "+%s"]))
+            db.execute("insert into t (v) values (?), (?), (random())", [time.time(), real])
+
+        @tool
+        def grow(db):
+            with open("calls", "a") as file:
+                db.execute("insert into t (v) values (0);" * (file.tell() + file.write("x")))
+    """
+    tasks = [{"id": name, "query": name, "solution": [{"tool": name}]} for name in ("stamp", "grow")]
+    (problem,) = await check(await make_world(tools=tools, tasks=tasks))
+    assert (problem.task, "not repeatable" in problem.message) == ("grow", True)
 
 
 async def test_an_unknown_column_is_a_problem_of_the_world(make_world):

@@ -108,7 +108,7 @@ async def test_a_fork_brings_back_the_servers_memory_or_says_that_it_could_not(m
             await instance.step(call("run", code=code))
             async with instance.fork() as child:
                 assert (await child.step(call("run", code="memory"))).text == memory
-            assert ("not the server's memory" in caplog.text) == (memory == "[]")
+            assert ("not its process's memory" in caplog.text) == (memory == "[]")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

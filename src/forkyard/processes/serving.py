@@ -13,6 +13,8 @@ COMMAND = (sys.executable, "-P", "-m", "forkyard.processes.serving")
 
 def _serve(channel: Channel) -> None:
     target: Any = None
+    channel.receive()
+    channel.send(os.getpid())
     while True:
         request, answer = channel.receive(), None
         try:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import AttemptError, ForkyardError, LimitReached
@@ -17,11 +18,13 @@ class Worker(AsyncExitStack):
     """A fork of a template that runs serving.py. It ends when it is closed."""
 
     link: Link
+    _pid = 0
 
     async def start(self, template: Template, build: Callable[[], object]) -> None:
         """`build` is pickled, and makes the object whose methods are called."""
         self.link = await self.enter_async_context(template.fork())
         try:
+            self._pid = await self._ask(None, template.timeout, "starting")
             await self._ask(build, template.timeout, "loading the world's code")
         except LimitReached as error:  # no call caused it
             raise AttemptError(str(error)) from None
@@ -30,9 +33,20 @@ class Worker(AsyncExitStack):
         return await self._ask((method, arguments), timeout, doing)
 
     async def _ask(self, request: object, timeout: float, doing: str) -> Any:
-        if isinstance(answer := await self.link.ask(request, timeout, doing), ForkyardError):
+        try:
+            answer = await self.link.ask(request, timeout, doing)
+        except LimitReached as error:
+            raise LimitReached(f"{error}{self._exit_status()}") from None
+        if isinstance(answer, ForkyardError):
             raise answer
         return answer
+
+    def _exit_status(self) -> str:
+        """Its template reaps it only once it is closed. Until then, Linux shows how it ended."""
+        with suppress(OSError, ValueError):
+            if status := int(Path(f"/proc/{self._pid}/stat").read_text().split()[-1]):
+                return f" (exit status {os.waitstatus_to_exitcode(status)})"
+        return ""
 
 
 class Workers:

@@ -122,7 +122,7 @@ SAME = {
     "unordered arrays": ([update("""tags = '["a","b","c"]'""")], [update("""tags = '["c", "a", "b"]'""")]),
     "an unordered array shuffled": ([], [update("""tags = '["b","a"]'""")]),
     "json objects": ([update("""meta = '{"a":1,"b":2}'""")], [update("""meta = '{"b": 2.0, "a": 1}'""")]),
-    "stamps": ([update("closed_at = '2026'")], [update("closed_at = '2027'")]),
+    "stamps": ([update("closed_at = current_timestamp")], ["select 1", update("closed_at = datetime('now')")]),
     "either of two equal rows": (["delete from log where rowid = 1"], ["delete from log where rowid = 2"]),
     "a full-text index": (
         ["insert into search values ('a')", "insert into search values ('b')"],
@@ -171,6 +171,7 @@ DIFFERENT = {
     "a table without rowid": ([], ["update pairs set v = 1"], [("extra", "pairs")]),
     "a key respelt": ([], ["update pairs set a = 'P'"], [("extra", "pairs")] * 2),
     "a long blob": ([], ["update files set body = randomblob(500)"], [("extra", "files")]),
+    "a stamp chosen": ([update("closed_at = '2026'")], [update("closed_at = '2027'")], [("wrong", "orders")]),
     "a stamp not set": ([update("closed_at = '2026'")], [], [("missing", "orders")]),
     "a stamp touched": ([], [update("closed_at = '2026'", 8)], [("extra", "orders")]),
     "a stamp cleared": ([update("closed_at = '2026'", 8)], [update("closed_at = null", 8)], [("wrong", "orders")]),

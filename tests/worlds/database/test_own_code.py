@@ -228,7 +228,8 @@ for line in sys.stdin:
         result = {"tools": [{"name": "cancel", "inputSchema": {"type": "object"}}]}
     elif request["method"] == "tools/call":
         id = request["params"]["arguments"]["id"]
-        values = [str(uuid.uuid4()), id, datetime.now().isoformat(), f"order {id} ref {random.random()}"]
+        values = [str(uuid.uuid4()), id, request["params"]["arguments"].get("at") or datetime.now().isoformat(),
+                  f"order {id} ref {random.random()}"]
         connection.execute("insert into events values (?, ?, ?, current_timestamp, ?)", values)
         result = {"content": [{"type": "text", "text": json.dumps(values)}]}
     elif "id" in request:
@@ -253,3 +254,12 @@ async def test_a_server_whose_clock_and_chance_cannot_be_pinned_is_graded_around
     world = await make_world(SCHEMA, tasks=BOTH, server=SERVER, world=settings)
     assert await outcomes(world, [1, 2], [2, 1], [1, 3]) == [True, True, False]
     assert await said(world, call("cancel", id=1)) != await said(world, call("cancel", id=1))
+
+
+async def test_stamps_leave_a_real_clock_open_but_not_a_time_that_a_call_gave(make_world):
+    settings = 'server: [python, -I, server.py, "${DATABASE_URL}"]\nstamps: [events.at, events.sql_at, events.code]'
+    tasks = [*ONE, {"id": "b", "query": "r", "solution": solution(call("cancel", id=1, at="2026-02-01"))}]
+    world = await make_world(SCHEMA, tasks=tasks, server=SERVER, world=settings)
+    assert (await grade(world, call("cancel", id=1))).passed
+    verdict = await grade(world, call("cancel", id=1, at="2026-03-01"), task=world.tasks[1])
+    assert [difference.columns for difference in verdict.differences] == [("at",)]

@@ -106,7 +106,7 @@ async def test_a_crash_is_a_rejected_step_with_its_traceback(instance, code):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("time.sleep(60)", "was killed"),
+        ("time.sleep(60)", "no answer in 3 seconds"),
         ("os._exit(7)", "exit status 7"),
         ("fail(MemoryError())", "MemoryError"),
         ("fail(ConnectionResetError())", "ConnectionResetError"),

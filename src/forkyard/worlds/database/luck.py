@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from forkyard.core.episodes import Cell, Difference, Exchange, RowChange, Verdict
@@ -57,8 +58,11 @@ class Luck:
         if not found or not self._comes_close(attempt):
             return found
         async with self._lock:
-            # A real clock may have moved on to another minute or day since the last play.
-            if not self._studied or (self.real_clock and self._compare(self.solution, attempt, self.masks)):
+            if not self._studied and not self.real_clock:
+                await self._study()
+            # A real clock may have moved on to another second, minute or day since the last play.
+            if self._may_be_the_clock(self._compare(self.solution, attempt, self.masks)):
+                await asyncio.sleep(self._solved_at + 1.1 - time.monotonic())
                 await self._study()
         found = await self._beyond_chance(attempt)
         if found and _calls(attempt) == _calls(self.solution):
@@ -80,13 +84,20 @@ class Luck:
         same_tools = bool(wanted) and all(one.call.name in made for one in wanted)
         return same_tables or same_tools or _calls(attempt) == _calls(self.solution)
 
+    def _may_be_the_clock(self, found: Sequence[Difference]) -> bool:
+        """Even Python can come by the real time, from another program or a driver that is not pinned."""
+        today = datetime.now(UTC).date().isoformat()
+        cells = [(d.table, name, value) for d in found for name, value in (d.actual or {}).items() if name in d.columns]
+        return bool(found) and (
+            self.real_clock
+            or any((table, name) in self.columns.stamps or today in str(value) for table, name, value in cells)
+            or any(isinstance(value, int | float) and abs(value - time.time()) < 86_400 for _, _, value in cells)
+        )
+
     async def _study(self) -> None:
-        if self.real_clock:
-            await asyncio.sleep(self._solved_at + 1.1 - time.monotonic())  # so that it shows another second
         seeds = [made.seed for made in self.solution.calls]
         second = await self.solve([f"{seed}, again" for seed in seeds])
         if self._learn(second, self.masks):
-            # A solution may name a value that its own seeds make, and so be rejected under any others.
             again, unseeded = await self.solve(seeds), dict[Column, Mask]()
             self._learn(again, unseeded)
             self._learn(again, self.masks)
@@ -96,7 +107,7 @@ class Luck:
 
     def _learn(self, other: Played, into: dict[Column, Mask]) -> bool:
         """Whether the two plays differ."""
-        if not other.accepted:
+        if not other.accepted:  # it may name a value that only its own seeds make
             return True
         self.varying |= keys.varying(made.exchange for made in (*self.solution.calls, *other.calls))
         new = {change.new_key.value for change in (*self.solution.changes, *other.changes) if change.new_key}
