@@ -95,6 +95,24 @@ async def test_an_orm_acts_on_the_copy_with_the_worlds_clock_and_repeatable_chan
                 assert await fork.step(call("cancel", id=2)) == await instance.step(call("cancel", id=2))
 
 
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+async def test_a_table_that_the_code_creates_as_it_starts_is_graded(tmp_path, engine):
+    code = """
+        import psycopg, sqlite3
+        url = os.environ["DATABASE_URL"]
+        connection = sqlite3.connect(url[10:]) if url.startswith("sqlite") else psycopg.connect(url)
+        connection.execute("create table if not exists cancelled (id integer)")
+        connection.commit()
+
+        @tool
+        def cancel(id: int):
+            connection.execute(f"insert into cancelled values ({id})")
+            connection.commit()
+    """
+    async with open_world(own_world(tmp_path, code, world=f"engine: {engine}")) as world:
+        assert await outcomes(world, [1], [2]) == [True, False]
+
+
 def source(path):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(SCHEMA)

@@ -36,6 +36,10 @@ async def open_application(folder: Path, options: SiteOptions, chromium: Chromiu
         raise BadInput(f"{folder}: world.yaml needs `server`, the command that starts the application on $PORT")
     async with open_host(folder, settings) as host:
         host.use_real_clock()  # the browser has that, and would find every cookie expired
+        with suppress(AttemptError):  # each attempt will say why
+            async with Copy(host, host.backend.base) as copy:
+                await _start(copy)
+                await host.start_from(await copy.state())
         world = _Application(host, folder, options, chromium)
         try:
             yield world

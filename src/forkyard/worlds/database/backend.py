@@ -60,11 +60,17 @@ class Backend(Protocol):
     digest: str
     base: State
     descriptors: Sequence[int]  # that the workers must inherit
-    driver: Callable[[], Driver]  # pickled, and called in each worker
     immutable: bool  # a write makes a new state, so a copy costs nothing and needs no cleaning up
+
+    @property
+    def driver(self) -> Callable[[], Driver]:
+        """Pickled, and called in each worker."""
 
     def clone(self, state: State, in_use: bool = False) -> AbstractAsyncContextManager[State]:
         """`in_use` says that a server has the database open."""
+
+    def start_from(self, state: State) -> bool:
+        """If this copy has other tables or columns than `base`, it becomes `base`. Says whether it did."""
 
     def use_real_clock(self) -> None: ...
 

@@ -72,6 +72,8 @@ class Copy(AsyncExitStack):
             raise BadInput(f"{host.code or f'{host.folder}: server'}: {error}") from None
         if not tools:
             raise BadInput(f"{host.folder}: the server offers no tools")
+        if host.own_connection:
+            await host.start_from(self._state)
         if self._shared and not (self._shared / "pinned").exists():
             host.use_real_clock()
         return tools, host.server_hashes(tools) if host.server else host.code_hashes(files)

@@ -16,6 +16,7 @@ from forkyard.worlds.database.postgres import catalog, clock, journal, programs
 from forkyard.worlds.database.postgres.driver import PostgresDriver
 from forkyard.worlds.database.postgres.template import Template, create_empty, load
 from forkyard.worlds.database.settings import Settings
+from forkyard.worlds.database.tables import same_columns
 
 
 @asynccontextmanager
@@ -38,7 +39,22 @@ class PostgresBackend:
                 raise BadInput("the database has no tables")
             journal.install(connection, self.tables)
             connection.execute("analyze")
-        self.driver: Callable[[], Driver] = partial(PostgresDriver, self.tables, settings.query_timeout)
+        self.timeout = settings.query_timeout
+
+    @property
+    def driver(self) -> Callable[[], Driver]:
+        return partial(PostgresDriver, self.tables, self.timeout)
+
+    def start_from(self, state: str) -> bool:
+        with psycopg.connect(state, autocommit=True) as connection:
+            if same_columns(catalog.read_tables(connection), self.tables):
+                return False
+        self.base = self.scratch.url(self._clone(state, in_use=True))
+        with psycopg.connect(self.base, autocommit=True) as connection:
+            journal.remove(connection)
+            self.tables = catalog.read_tables(connection)
+            journal.install(connection, self.tables)
+        return True
 
     @asynccontextmanager
     async def clone(self, state: str, in_use: bool = False) -> AsyncIterator[str]:
@@ -67,7 +83,7 @@ class PostgresBackend:
         return name
 
     def use_real_clock(self) -> None:
-        with psycopg.connect(self.template.url, autocommit=True) as connection:
+        with psycopg.connect(self.base, autocommit=True) as connection:
             clock.set_clock(connection, None)
 
     def after(self, state: str, written: None) -> str:
