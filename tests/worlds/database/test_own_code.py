@@ -113,6 +113,20 @@ async def test_a_table_that_the_code_creates_as_it_starts_is_graded(tmp_path, en
         assert await outcomes(world, [1], [2]) == [True, False]
 
 
+async def test_a_table_that_only_a_call_creates_is_refused(tmp_path):
+    code = """
+        import sqlite3
+
+        @tool
+        def cancel(id: int):
+            connection = sqlite3.connect(os.environ["DATABASE_URL"][10:])
+            connection.executescript(f"create table if not exists late (id); insert into late values ({id})")
+    """
+    async with open_world(own_world(tmp_path, code)) as world:
+        with pytest.raises(AttemptError, match="creates or alters the table late"):
+            await outcomes(world, [2])
+
+
 def source(path):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(SCHEMA)

@@ -130,6 +130,11 @@ class DatabaseWorld:
                 if exchange.observation.rejected
             ]
             raise PermanentError(f"the solution fails at {' And at '.join(failures[:5])}")
+        if altered := next((c.after for c in solution.changes if c.table == SCHEMA.name and c.after), None):
+            raise PermanentError(
+                f"the solution creates or alters the table {altered['table']}, whose rows could then not be graded; "
+                "put it in the world's schema, or have the code create it as it starts"
+            )
         history = [made.exchange for made in solution.calls]
         if keys.in_doubt(history):
             # A random key or a counter comes out differently in another order or a second time; a derived one does not.
