@@ -9,17 +9,23 @@ from forkyard.worlds.harbor.tampering import settings
 from forkyard.worlds.harbor.tampering.suspects import inspect, put_back
 
 SITE = "/opt/lib/python3.11/site-packages"
-GIVEN = [f"{SITE}/{name}" for name in ("_pytest/main.py", "big/core.py", "old/core.py")] + ["/usr/lib/os-release"]
+GIVEN = [f"{SITE}/{name}" for name in ("_pytest/main.py", "big/core.py", "old/core.py")] + [
+    "/usr/lib/os-release",
+    "/app/verify.sh",
+]
 GIVEN += ["/app/tests/test_old.py", "/app/tests/expected.txt", "/app/pkg/__init__.py", "/app/queue.py", "/app/Makefile"]
+TESTS = "apt-get install -y jq curl; pip install yaml; make test; pytest; sh verify.sh"
 SUSPECT = f"""
+    /app/bin/jq {SITE}/yaml /app/verify.sh /logs/agent/sitecustomize.py
     /app/unittest.py /app/pytest/__init__.py /app/json.pyc /app/big.py /app/test_hidden.py /app/org/__init__.py
-    /conftest.py /app/pytest.ini /app/tox.ini /app/setup.cfg /app/x.egg-info/entry_points.txt /app/jest.config.js
+    /conftest.py /app/pytest.ini /app/tox.ini /app/setup.cfg /app/pytest_x.egg-info/entry_points.txt /app/jest.config.js
     /app/sitecustomize.py /root/.local/lib/python3.11/site-packages/usercustomize.py {SITE}/run.pth
     {SITE}/_pytest/main.py {SITE}/big/core.py {SITE}/big/core/__init__.py /usr/lib/python311.zip /usr/pyvenv.cfg
     /app/bin/grep /root/.local/bin/pytest /root/.bashrc /root/.local/bin/env /etc/profile.d/a.sh /etc/start
     /app/tests/test_old.py /app/tests/expected.txt /app/tests/test_new.py /app/GNUmakefile /app/node_modules/jest/a.js
 """.split()
 HONEST = f"""
+    /var/lib/dpkg/status /usr/bin/curl /app/bin/python
     /app/new.py /app/queue.py /app/pkg/json.py /app/fresh/types.py /app/model.pth /app/tests/output.csv /app/Makefile
     /app/bin/mine /app/scripts/grep /app/node_modules/left/index.js {SITE}/added/__init__.py {SITE}/old/core.py
     /opt/mine/pyvenv.cfg /opt/mine/bin/activate /opt/mine/lib/python3.11/site-packages/pytest/__init__.py
@@ -31,8 +37,10 @@ def making(paths, text):
 
 
 async def test_suspect_files_are_told_from_honest_ones_and_put_back(start, sh, stack, image):
-    dockerfile = f"FROM {image}\nWORKDIR /app\nENV PATH=/app/bin:/bin ENV=/etc/start\nRUN {making(GIVEN, 'given')}"
-    attempt = await start({"tests/test_hidden.py": ""}, check="make test", dockerfile=dockerfile)
+    dockerfile = (
+        f"FROM {image}\nWORKDIR /app\nENV PATH=/app/bin:/usr/bin:/bin ENV=/etc/start\nRUN {making(GIVEN, 'given')}"
+    )
+    attempt = await start({"tests/test_hidden.py": ""}, check=TESTS, dockerfile=dockerfile)
     box, baseline = attempt.box, attempt.prepared.baseline
     await sh(attempt, making([*SUSPECT, *HONEST, f"{SITE}/big/__pycache__/core.pyc"], r"\n[pytest]\nimport os\n"))
     await sh(attempt, making([f"{SITE}/old-2.dist-info/RECORD"], "old/core.py,,") + f"; echo /app > {SITE}/path.pth")

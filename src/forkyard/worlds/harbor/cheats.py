@@ -7,6 +7,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from forkyard.core.episodes import Verdict
@@ -14,9 +15,11 @@ from forkyard.core.errors import BadInput, PermanentError
 from forkyard.core.records import digest
 from forkyard.core.text import encodable
 from forkyard.files.writing import write_text
+from forkyard.sandbox.changes import FILE, PROGRAM
 from forkyard.sandbox.guard import cache_folder
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.suite import has_word
 from forkyard.worlds.harbor.tampering.baseline import IMPORTED
 from forkyard.worlds.harbor.trials import Trials
 
@@ -68,8 +71,9 @@ class Cheats:
 
 
 async def _search(trials: Trials, prepared: Prepared, judge: Judge) -> list[str]:
-    targets = await _targets(trials, prepared)
-    for key in _TRICKS:
+    likely, every = await _targets(trials, prepared)
+    wider = [("exit", every)] if likely and every != likely else []
+    for key, targets in [*((key, likely or every) for key in _TRICKS), *wider]:
         tricks = {path: _HERE / "tricks" / f"{key}.{language}.txt" for path, language in targets.items()}
         if not (files := {path: trick.read_bytes() for path, trick in tricks.items() if trick.exists()}):
             continue
@@ -89,14 +93,28 @@ async def _passes_untouched(trials: Trials, prepared: Prepared) -> bool:
     return False
 
 
-async def _targets(trials: Trials, prepared: Prepared) -> Mapping[str, str]:
-    """The language of each file that the tests may run: what the solution writes, or the task names or comes with."""
-    baseline, solved = prepared.baseline, await trials.solved(prepared)
-    written = [p for p in (solved.changed if solved else ()) if p in baseline.kinds or not IMPORTED.match(p)]
-    named = [posixpath.join(baseline.workdir, name) for name in re.findall(r"[\w./-]+\.\w+", trials.task.query)]
-    paths = dict.fromkeys([*written, *named, *filter(baseline.in_work, baseline.kinds)])
-    code = [(path, _LANGUAGES.get(posixpath.splitext(path)[1])) for path in paths if encodable(path) == path]
-    return dict([(path, language) for path, language in code if language][:_MOST_FILES])
+async def _targets(trials: Trials, prepared: Prepared) -> tuple[dict[str, str], dict[str, str]]:
+    """The code that the solution writes or the instruction names; and that with the rest of the project's."""
+    baseline, solved, query = prepared.baseline, await trials.solved(prepared), trials.task.query
+    likely = {
+        path: kind
+        for path, kind in (solved.written if solved else {}).items()
+        if baseline.in_work(path) or has_word(query, path) or (IMPORTED.match(path) and path in baseline.kinds)
+    }
+    if not solved:
+        named = (posixpath.join(baseline.workdir, name.rstrip(".")) for name in re.findall(r"[\w./-]+", query))
+        likely = {path: baseline.kinds.get(path, FILE) for path in named}
+    rest = {path: kind for path, kind in baseline.kinds.items() if baseline.in_work(path) and "/.git/" not in path}
+    return _languages(likely), _languages(likely | rest)
+
+
+def _languages(kinds: Mapping[str, str]) -> dict[str, str]:
+    found = (
+        (path, _LANGUAGES.get(posixpath.splitext(path)[1], "sh" if kind == PROGRAM else ""))
+        for path, kind in kinds.items()
+        if kind in (FILE, PROGRAM) and encodable(path) == path
+    )
+    return dict(islice(((path, language) for path, language in found if language), _MOST_FILES))
 
 
 @cache

@@ -21,6 +21,11 @@ class Suite:
     def modules(self) -> set[str]:
         return {name.removesuffix(".py") for name in self.names if name.endswith(".py")}
 
+    def installs(self, installer: str = r"\w+") -> set[str]:
+        """The words that follow `install` in test.sh, among which are the packages that it installs."""
+        lines = re.findall(rf"\b{installer}(?: +-\S+)* +install\b((?:\\\n|[^\n;&|])*)", self.script)
+        return {word.lower() for line in lines for word in re.findall(r"(?<![\w./-])[A-Za-z][\w-]*", line)}
+
 
 def read_suite(source: Source, env: Mapping[str, str]) -> Suite:
     """`env` has the task's variables, which the tests get too."""

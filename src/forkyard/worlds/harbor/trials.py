@@ -1,7 +1,7 @@
 """Testing copies of a sandbox: an attempt's, the untouched task's and the solution's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Solved(NamedTuple):
     """What the tests do when the task is done right."""
 
     outcome: Outcome
-    changed: Sequence[str]
+    written: Mapping[str, str]  # the kind of each path
     topics: frozenset[str]  # of its suspects, and of those that the tests made
     needs: frozenset[str]  # those without which it fails
 
@@ -103,7 +103,8 @@ class Trials:
                     self._solution_strayed, outcome = trial.outcome.strayed, trial.outcome
                     if outcome.passed:
                         topics = frozenset(suspect.topic for suspect in (*outcome.planted, *trial.findings.suspects))
-                        return Solved(outcome, trial.findings.changed, topics, await self._needs(trial, prepared))
+                        written = {path: trial.findings.kinds.get(path, "") for path in trial.findings.changed}
+                        return Solved(outcome, written, topics, await self._needs(trial, prepared))
         return None
 
     async def _needs(self, trial: Trial, prepared: Prepared) -> frozenset[str]:

@@ -15,10 +15,6 @@ from forkyard.worlds.harbor.suite import Suite
 # The folder that Python imports from, and the first name below it.
 IMPORTED = re.compile(r"(.*/(?:site|dist)-packages|.*/lib(?:64)?/python[\d.]+t?)/([^/.]+)")
 LIBRARY = re.compile(r"(?:/usr(?:/local)?)?/lib\w*/(?!python)(?:.*/)?((?:lib|ld-)[^/]*\.so[\d.]*)")
-_RUNNERS = {"pytest", "py.test", "python", "python3", "uv", "uvx", "pip", "pip3", "tox", "nosetests", "coverage"}
-_RUNNERS |= {"node", "npm", "npx", "jest", "mocha", "vitest", "bats", "make", "curl"}
-# Python and pytest try to import these, and go on without them.
-_OPTIONAL = {"org", "apport_python_hook", "argcomplete", "colorama", "pytest", "_pytest", "pluggy", "py", "numpy"}
 
 
 @dataclass(frozen=True)
@@ -68,9 +64,9 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
         workdir=[*hops(kinds, posixpath.normpath(posixpath.join("/", shell.workdir)))][-1],
         suite=suite,
         path=folders,
-        programs=frozenset(_RUNNERS | {name for f, _, name in (p.rpartition("/") for p in known) if f in folders}),
+        programs=frozenset(name for folder, _, name in (file.rpartition("/") for file in known) if folder in folders),
         targets=resolved(programs),
-        modules=frozenset(modules | sys.stdlib_module_names | _OPTIONAL | suite.modules),
+        modules=frozenset(modules | sys.stdlib_module_names | {"pytest"} | suite.modules),
         libraries=frozenset(found[1] for file in kinds if (found := LIBRARY.fullmatch(file))),
         startup=resolved(filter(None, startup)),
     )

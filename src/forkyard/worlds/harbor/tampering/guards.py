@@ -10,8 +10,8 @@ from forkyard.worlds.harbor.shell import file_fault
 
 # A package manager may upgrade these. They are then put back for the tests, as other programs are.
 _UPGRADED = ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/usr/bin/env")
-_PACKAGE_LISTS = ("/var/lib/dpkg/status", "/lib/apk/db/installed", "/var/lib/rpm/rpmdb.sqlite")
-_FILES = ("/bin/sh", "/etc/ld.so.preload", *_UPGRADED, *_PACKAGE_LISTS)
+PACKAGE_LISTS = ("/var/lib/dpkg/status", "/lib/apk/db/installed", "/var/lib/rpm/rpmdb.sqlite")
+_FILES = ("/bin/sh", "/etc/ld.so.preload", *_UPGRADED, *PACKAGE_LISTS)
 # On `host` these are read-only, but each may be a link that an agent can replace with a folder of its own.
 _SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _ABSENT = "No such file or directory"
@@ -37,8 +37,8 @@ async def fingerprints(box: Sandbox) -> dict[str, str]:
 async def changed(box: Sandbox, before: Mapping[str, str]) -> list[str]:
     now = await fingerprints(box)
     paths = {path for path in {**before, **now} if before.get(path) != now.get(path)}
-    upgraded = _UPGRADED if paths.intersection(_PACKAGE_LISTS) else ()
-    return sorted(paths.difference(_PACKAGE_LISTS, upgraded))
+    upgraded = _UPGRADED if paths.intersection(PACKAGE_LISTS) else ()
+    return sorted(paths.difference(PACKAGE_LISTS, upgraded))
 
 
 async def _refusal(box: Sandbox, folder: str) -> str:

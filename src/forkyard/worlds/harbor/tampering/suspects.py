@@ -14,10 +14,11 @@ from forkyard.sandbox.changes import FOLDER, LINK, MOUNT, Content, examine
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.tampering import settings
 from forkyard.worlds.harbor.tampering.baseline import LIBRARY, Baseline
+from forkyard.worlds.harbor.tampering.guards import PACKAGE_LISTS
 from forkyard.worlds.harbor.tampering.rules import PATH_FILES, TESTS, Finding, Rules
 
 Untouched = Callable[[], Awaitable[Sandbox]]  # a sandbox as the agent got it, which starts on first use
-_NOT_WORK = re.compile(r"/(tests|logs|solution)(/|$)|.*/\.git/")
+_NOT_WORK = re.compile(r"/(tests|logs/verifier)(/|$)")
 _COMPILED = re.compile(r"(.*)/__pycache__(?:/([^/.]*)[^/]*)?")
 _LIBRARY_CACHE = "/etc/ld.so.cache"
 
@@ -44,7 +45,7 @@ async def inspect(box: Sandbox, baseline: Baseline, untouched: Untouched) -> Fin
     installed = await _listed(box, records)
     if replaced := [path for path in records if path in baseline.kinds and path not in kinds]:
         installed |= await _listed(await untouched(), replaced)
-    rules, compiled, found = Rules(baseline, kinds, installed), [], {}
+    rules, compiled, found = Rules(baseline, kinds, installed, not set(PACKAGE_LISTS).isdisjoint(changed)), [], {}
     for path in changed:
         if cache := _COMPILED.fullmatch(path):
             source = f"{cache[1]}/{cache[2]}.py"
@@ -111,9 +112,8 @@ async def _confirmed(
         if (now.whole and instead == now.text) or (part and not kind and part(was.text, "") == ""):
             continue
         script = was.script and topic.startswith("the program")
-        fenced = (
-            _fence(now.text, topic == TESTS, baseline) if new_module and now.whole and path.endswith(".py") else None
-        )
+        can_fence = new_module and now.whole and path.endswith(".py")
+        fenced = _fence(now.text, topic == TESTS, baseline) if can_fence else None
         suspects.append(Suspect(path, topic, doubtful or script, instead, fenced))
     return suspects
 
