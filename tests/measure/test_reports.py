@@ -89,6 +89,7 @@ STEADY, BROKEN = ["PPPP"], ["FFFF"]
         (["FF"] * 10, ["PP"] * 10, []),
         (STEADY * 20, BROKEN * 4 + STEADY * 16, ["broken_tasks"]),
         (STEADY * 4 + BROKEN * 16, BROKEN * 4 + STEADY * 16, ["broken_tasks"]),
+        (STEADY * 4 + BROKEN * 96, BROKEN * 4 + STEADY * 96, ["broken_tasks"]),
         (STEADY * 4 + ["PPFF"] * 16, BROKEN * 4 + ["PPFF"] * 16, ["broken_tasks"]),
         (["PP"] * 20, ["FF"] * 4 + ["PP"] * 16, ["broken_tasks"]),
         (STEADY * 20, ["PPPF"] * 8 + STEADY * 12, ["broken_tasks"]),

@@ -50,6 +50,11 @@ class _Deal(NamedTuple):
     after: int
     of_after: int
 
+    @property
+    def even(self) -> int:
+        """The fewest that the later run could get without doing better than the earlier."""
+        return math.ceil((self.before + self.after) * self.of_after / (self.of_before + self.of_after))
+
     def excess(self, after: int) -> int:
         """By how many the later run would exceed the earlier one's rate, if it had got `after` of them."""
         return max(0, after - (self.before + self.after - after) * self.of_after // self.of_before)
@@ -119,15 +124,23 @@ def _chance_of_excess(deals: Sequence[_Deal]) -> float:
 def _collapsed(deals: Sequence[_Deal]) -> list[int]:
     """The few tasks with the least likely falls, if so many such falls are beyond chance among all the tasks.
 
-    The m-th least likely gets 1/(m(m+1)) of the allowance, and those shares add up to less than one.
+    The m-th least likely gets 1/(m(m+1)) of the allowance, and those shares add up to less than one. Tasks that
+    rose are set aside, and the others' chances are given that they did not, so no number of gains can hide a loss.
     """
+    kept = [deal for deal in deals if deal.after >= deal.even]
     falls = {n: _tails(deal)[deal.after] for n, deal in enumerate(deals) if deal.excess(deal.after)}
     strongest, limit = _COLLAPSES, 0.0
     for rank, level in enumerate(sorted(falls.values())[:_RANKS], 1):
-        reach = {deal: next((tail for tail in _tails(deal) if tail <= level), 0) for deal in set(deals)}
-        if (weighed := _at_least(rank, [reach[deal] for deal in deals]) * rank * (rank + 1)) <= strongest:
+        reach = {deal: _chance_of_reaching(deal, level) for deal in set(kept)}
+        if (weighed := _at_least(rank, [reach[deal] for deal in kept]) * rank * (rank + 1)) <= strongest:
             strongest, limit = weighed, level
     return [n for n, level in falls.items() if level <= limit and strongest < _COLLAPSES]
+
+
+def _chance_of_reaching(deal: _Deal, level: float) -> float:
+    """Of a p as small as `level`, given that the task did not rise."""
+    tails = _tails(deal)[deal.even :]
+    return next((tail for tail in tails if tail <= level), 0) / tails[0]
 
 
 def _at_least(number: int, chances: Sequence[float]) -> float:
