@@ -113,17 +113,17 @@ async def test_a_table_that_the_code_creates_as_it_starts_is_graded(tmp_path, en
         assert await outcomes(world, [1], [2]) == [True, False]
 
 
-async def test_a_table_that_only_a_call_creates_is_refused(tmp_path):
+async def test_a_solution_that_fills_a_column_which_only_a_call_adds_is_refused(tmp_path):
     code = """
         import sqlite3
 
         @tool
         def cancel(id: int):
             connection = sqlite3.connect(os.environ["DATABASE_URL"][10:])
-            connection.executescript(f"create table if not exists late (id); insert into late values ({id})")
+            connection.executescript(f"alter table orders add late; update orders set late = {id}")
     """
     async with open_world(own_world(tmp_path, code)) as world:
-        with pytest.raises(AttemptError, match="creates or alters the table late"):
+        with pytest.raises(AttemptError, match="creates or alters the table orders"):
             await outcomes(world, [2])
 
 

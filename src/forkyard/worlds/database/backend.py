@@ -38,9 +38,8 @@ class Transaction(Protocol):
 class Driver(Protocol):
     """The worker's side."""
 
-    @property
-    def refusals(self) -> tuple[type[Exception], ...]:
-        """The database's ways of saying no, such as a broken constraint."""
+    def is_refusal(self, error: BaseException) -> bool:
+        """Whether it is the database's way of saying no, such as a broken constraint."""
 
     def is_outage(self, error: BaseException) -> bool: ...
 
@@ -48,6 +47,8 @@ class Driver(Protocol):
 
     def seed(self, state: State, seed: str) -> None:
         """Fix what the database itself draws for other connections."""
+
+    def read_tables(self, state: State) -> dict[str, Table]: ...
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         """The rows that another process has committed since this was last asked."""

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections import ChainMap
 from collections.abc import Mapping, Set
 from itertools import product
 from typing import Any, Self
@@ -15,8 +16,8 @@ from forkyard.worlds.database.tables import SCHEMA, Table, column_named
 
 
 class Columns:
-    def __init__(self, tables: Mapping[str, Table], settings: Settings) -> None:
-        self.tables = {**tables, SCHEMA.name: SCHEMA}
+    def __init__(self, tables: dict[str, Table], settings: Settings) -> None:
+        self.tables = ChainMap(tables, {SCHEMA.name: SCHEMA})  # the code may add more
         self.problems: list[Problem] = []
         self.ignore = self._find("ignore", settings.ignore)
         self.unordered = self._find("unordered", settings.unordered)

@@ -20,6 +20,8 @@ from forkyard.worlds.database.backend import MAX_OUTPUT, Result, State
 from forkyard.worlds.database.grader import net_changes
 from forkyard.worlds.database.host import Host
 from forkyard.worlds.database.inside import surroundings
+from forkyard.worlds.database.late_tables import fitted
+from forkyard.worlds.database.tables import SCHEMA
 
 if TYPE_CHECKING:
     from forkyard.wire.mcp_client import Connection
@@ -166,7 +168,12 @@ class Copy(AsyncExitStack):
         return await self._changes({}) if self.host.own_connection and (self._connection or self._worker) else ()
 
     async def _changes(self, arguments: dict[str, Any]) -> tuple[RowChange, ...]:
-        return tuple(await self.host.work("reading the changed rows", "changes", self._state, arguments))
+        changes = await self.host.work("reading the changed rows", "changes", self._state, arguments)
+        known = self.host.backend.tables
+        if {change.table for change in changes} - {*known, SCHEMA.name}:
+            found = await self.host.work("reading the new tables", "read_tables", self._state)
+            known |= found | known
+        return tuple(fitted(changes, known, arguments))
 
     async def expect(self, queries: Sequence[str]) -> list[Check]:
         checks: list[Check] = await self.host.work("running `expect`", "expect", await self.state(), queries)

@@ -23,6 +23,7 @@ from forkyard.worlds.database.functions import load_tools, project_syntax, takes
 from forkyard.worlds.database.inside import chance, connections, surroundings
 from forkyard.worlds.database.module_state import watch
 from forkyard.worlds.database.preload import libraries
+from forkyard.worlds.database.tables import Table
 from forkyard.worlds.database.toolkit import Database
 
 _FALSE = {"0", "false", "f", "no", "n"}
@@ -73,7 +74,7 @@ class Engine:
 
     def _failed(self, call: ToolCall, error: BaseException) -> Result:
         chain = [error, *([error.__cause__] if error.__cause__ else [])]  # an ORM wraps its driver's errors
-        if isinstance(error, ToolError) or any(isinstance(link, self.driver.refusals) for link in chain):
+        if isinstance(error, ToolError) or any(map(self.driver.is_refusal, chain)):
             return Result(self._rejection(str(error)))
         cause = f"{type(error).__name__}: {error}"
         if any(map(_is_exhaustion, chain)):
@@ -85,6 +86,9 @@ class Engine:
 
     def seed(self, state: State, seed: str) -> None:
         self.driver.seed(state, seed)
+
+    def read_tables(self, state: State) -> dict[str, Table]:
+        return self.driver.read_tables(state)
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         return self.driver.changes(state, arguments)

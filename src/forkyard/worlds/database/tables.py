@@ -76,6 +76,7 @@ def column_named(tables: Mapping[str, Table], name: str) -> tuple[str, str]:
 
 # A server can create, alter and drop tables. That is graded as a change to the rows of this one.
 SCHEMA = Table("(schema)", {"table": "TEXT", "columns": "TEXT"}, ("table",), {})
+DAMAGED = "(damaged)"  # in place of the columns of one that cannot be read
 
 
 def schema_changes(was: Mapping[str, str], now: Mapping[str, str]) -> Iterator[RowChange]:

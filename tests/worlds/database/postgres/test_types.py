@@ -37,6 +37,8 @@ insert into counters values (1, 0, 0);
 create function double() returns trigger language plpgsql as $$
 begin
     if new.n < 0 then raise exception 'Not below zero.'; end if;
+    if new.n > 10000 then raise exception 'Over the limit.' using errcode = new.n::text; end if;
+    assert new.n <> 13, 'Unlucky.';
     update counters set doubled = 2 * n, at = now() where doubled <> 2 * n;
     return null;
 end $$;
@@ -198,6 +200,9 @@ def test_parameters_and_caught_errors_work_as_in_sqlite(live, code, result):
     [
         ("insert into things (id) values (1)", "duplicate key"),
         ("update counters set n = -1", "Not below zero."),
+        *((f"update counters set n = {code}", "Over the limit.") for code in (22023, 45000, 53100, 57014)),
+        ("update counters set n = 13", "Unlucky."),
+        ("delete from _forkyard.journal", "Not allowed"),
         ("select pg_sleep(60)", "time limit"),
         ("update things set ok = true; COMMIT", "Not allowed"),
         ("/* */ alter table things disable trigger all", "Not allowed"),
@@ -206,6 +211,10 @@ def test_parameters_and_caught_errors_work_as_in_sqlite(live, code, result):
 def test_a_refusal_is_a_rejected_step_and_no_crash(live, query, cause):
     done = exchange(live, call("sql", query=query))
     assert cause in done.observation.text and (done.observation.rejected, done.crash, done.changes) == (True, None, ())
+
+
+def test_an_error_that_no_function_raised_is_a_crash(live):
+    assert "DivisionByZero" in exchange(live, call("sql", query="select 1 / 0")).crash
 
 
 def test_tools_are_no_superuser(live):

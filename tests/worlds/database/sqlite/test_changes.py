@@ -133,6 +133,11 @@ CASES = {
     "a row left out of an fts4 index": ([page("hen"), indexed("hen", "old_by_hand")], [page("hen")], {"old_by_hand"}),
     "a computed column and no rowid": (["update stock set n = 2"], ["replace into stock values ('a', 2, 'x')"], set()),
     "its wrong value": (["update stock set n = 2"], ["update stock set n = 3"], {"stock"}),
+    "text that is not UTF-8": (
+        ["update places set name = cast(x'ff' as text)"],
+        ["update places set name = cast(x'fe' as text)"],
+        {"places"},
+    ),
     "its row pushed out": (
         ["insert into stock values ('b', 1, null)", "delete from stock where sku = 'a'", "update stock set code = 'x'"],
         ["replace into stock values ('b', 1, 'x')"],
@@ -206,6 +211,7 @@ OWN_CONNECTION = {
     "a transaction left open": ([], [run(f"begin; {DELETE}")], set()),
     "one that has spilled into the file": ([], [run(SPILL)], set()),
     "rows saved under their own numbers": ([saved(1, 2)], [saved(2, 1)], {"accounts"}),
+    "an index damaged": ([], ["update words_data set block = x'ffffffff' where id > 10"], {"(schema)"}),
     "a table renamed and back": (
         [],
         [run("alter table accounts rename to a; alter table a rename to accounts")],

@@ -29,4 +29,4 @@ def with_placeholders(sql: str, parameters: Parameters) -> str:
 
 
 def is_allowed(sql: str) -> bool:
-    return not _FORBIDDEN.search(re.sub(_QUOTED, " ", sql, flags=re.DOTALL))
+    return "_forkyard" not in sql.lower() and not _FORBIDDEN.search(re.sub(_QUOTED, " ", sql, flags=re.DOTALL))

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
-from forkyard.worlds.database.postgres import clock, dialect, journal
+from forkyard.worlds.database.postgres import catalog, clock, dialect, journal
 from forkyard.worlds.database.postgres.pins import pinned
 from forkyard.worlds.database.tables import Table, date_columns
 
@@ -22,11 +22,16 @@ from forkyard.worlds.database.tables import Table, date_columns
 class PostgresDriver:
     """A state is a clone's address. No connection outlives a call, since a database in use cannot be cloned."""
 
-    refusals = (errors.IntegrityError, errors.RaiseException)
-
     def __init__(self, tables: dict[str, Table], timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
         self.dates = date_columns(tables)
+
+    def is_refusal(self, error: BaseException) -> bool:
+        """A broken constraint, or a `raise` or `assert` with any code. psycopg2 and asyncpg describe them alike."""
+        details = getattr(error, "diag", error)
+        place = getattr(details, "source_function", None) or getattr(details, "server_source_function", None)
+        code = str(getattr(details, "sqlstate", ""))
+        return place in ("exec_stmt_raise", "exec_stmt_assert") or code.startswith("23") or code in ("P0001", "44000")
 
     def is_outage(self, error: BaseException) -> bool:
         """A lost connection, exhausted resources, a shutdown or a failing disk."""
@@ -44,6 +49,10 @@ class PostgresDriver:
     def seed(self, state: str, seed: str) -> None:
         with psycopg.connect(state, autocommit=True) as connection:
             clock.set_seed(connection, seed)
+
+    def read_tables(self, state: str) -> dict[str, Table]:
+        with psycopg.connect(state, autocommit=True) as connection:
+            return catalog.read_tables(connection)
 
     def changes(self, state: str, arguments: Mapping[str, Any]) -> list[RowChange]:
         with psycopg.connect(state, autocommit=True) as connection:
@@ -72,7 +81,7 @@ class _Transaction:
         except psycopg.Error as error:
             if not self.connection.closed:
                 self.connection.execute("rollback to _forkyard")
-            if isinstance(error, errors.QueryCanceled):
+            if isinstance(error, errors.QueryCanceled) and not self.driver.is_refusal(error):
                 raise ToolError(f"The query ran past its time limit of {self.driver.timeout:g} seconds.") from None
             raise
         rows: list[dict[str, Any]] = []

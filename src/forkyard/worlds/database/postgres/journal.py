@@ -13,7 +13,7 @@ from psycopg import Connection, sql
 from forkyard.core.episodes import Cell, Row, RowChange
 from forkyard.worlds.database.columns import rounded
 from forkyard.worlds.database.keys import new_keys, not_given
-from forkyard.worlds.database.postgres.catalog import TABLES
+from forkyard.worlds.database.postgres.catalog import TABLES, quoted_names, read_tables
 from forkyard.worlds.database.tables import Table, quote, schema_changes
 
 # Whatever a session has set, a value is written in one way.
@@ -21,13 +21,14 @@ _SPELLING = (
     "set search_path = pg_catalog set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'iso_8601' "
     "set extra_float_digits = 3 set bytea_output = 'hex'"
 )
+_UNWATCHED = " (not watched)"
 _SHAPES = f"""
     select t.name,
         (select string_agg(attname, ', ' order by attnum) from pg_attribute
          where attrelid = t.oid and attnum > 0 and not attisdropped)
         || case when t.relkind = 'p' or 2 = (
             select count(*) from pg_trigger where tgrelid = t.oid and tgname like '_forkyard%' and tgenabled = 'A'
-        ) then '' else ' (not watched)' end
+        ) then '' else '{_UNWATCHED}' end
     from ({TABLES}) t"""
 
 
@@ -37,11 +38,16 @@ def install(connection: Connection[Any], tables: Mapping[str, Table]) -> None:
            create table _forkyard.journal (at timestamptz default clock_timestamp(), name text, old text[], new text[]);
            create table _forkyard.shapes (name text, shape text)"""
     )
-    leaves = f"""select leaf.quoted, root.name from ({TABLES}) leaf
+    _watch(connection, tables, "create")
+    connection.execute(f"insert into _forkyard.shapes {_SHAPES}")
+
+
+def _watch(connection: Connection[Any], tables: Mapping[str, Table], create: str) -> None:
+    leaves = f"""select leaf.oid, leaf.quoted, root.name from ({TABLES}) leaf
                  join ({TABLES}) root on root.oid = coalesce(pg_partition_root(leaf.oid), leaf.oid)
                  where leaf.relkind = 'r'"""
-    for number, (quoted, name) in enumerate(connection.execute(leaves).fetchall()):
-        if name not in tables:  # it has no columns
+    for number, quoted, name in connection.execute(leaves).fetchall():
+        if name not in tables:
             continue
         label, function = sql.Literal(name).as_string(connection), f"_forkyard.record_{number}()"
         old, new, each = (_cells(tables[name], row) for row in ("old", "new", "t"))
@@ -56,14 +62,30 @@ def install(connection: Connection[Any], tables: Mapping[str, Table]) -> None:
             return null;
         end"""
         connection.execute(
-            f"""create function {function} returns trigger language plpgsql security definer {_SPELLING}
+            f"""{create} function {function} returns trigger language plpgsql security definer {_SPELLING}
                     as {sql.Literal(body).as_string(connection)};
-                create trigger _forkyard after insert or update or delete on {quoted}
+                {create} trigger _forkyard after insert or update or delete on {quoted}
                     for each row execute function {function};
-                create trigger _forkyard_truncate before truncate on {quoted} execute function {function};
+                {create} trigger _forkyard_truncate before truncate on {quoted} execute function {function};
                 alter table {quoted} enable always trigger _forkyard, enable always trigger _forkyard_truncate"""
         )
-    connection.execute(f"insert into _forkyard.shapes {_SHAPES}")
+
+
+def _follow_schema(connection: Connection[Any], was: Mapping[str, str], now: Mapping[str, str]) -> None:
+    """Watch the tables that a program has made or altered. A new one's rows so far count as inserted."""
+    changed = {name: table for name, table in read_tables(connection).items() if was.get(name) != now[name]}
+    _watch(connection, changed, "create or replace")  # dropping a trigger would wait for every reader
+    names = quoted_names(connection)
+    with connection.transaction():
+        connection.execute(_SPELLING.replace("set ", ";set local "))
+        for name, table in changed.items():
+            if name not in was or not f"{now[name]}, ".startswith(f"{was[name]}, "):  # more than columns were added
+                label, cells = sql.Literal(name).as_string(connection), _cells(table, "t")
+                connection.execute(
+                    f"""delete from _forkyard.journal where name = {label};
+                        insert into _forkyard.journal (name, new) select {label}, {cells} from {names[name]} t"""
+                )
+    connection.execute(f"delete from _forkyard.shapes; insert into _forkyard.shapes {_SHAPES}")
 
 
 def remove(connection: Connection[Any]) -> None:
@@ -82,8 +104,16 @@ def _cells(table: Table, row: str) -> str:
 
 def drain(connection: Connection[Any], tables: Mapping[str, Table], arguments: Mapping[str, Any]) -> list[RowChange]:
     """The net changes since the journal was last emptied."""
+    was, now = (dict(connection.execute(query).fetchall()) for query in ("table _forkyard.shapes", _SHAPES))
+    if was != now:
+        now |= {name: shape.removesuffix(_UNWATCHED) for name, shape in now.items() if name not in was}
+        _follow_schema(connection, was, now)
     # Not numbered by a sequence, which would change what the tool's `lastval()` returns.
     journal = sorted(connection.execute("delete from _forkyard.journal returning *"), key=lambda entry: entry[0])
+    written = {entry[1] for entry in journal}
+    if any(name not in tables or ", ".join(tables[name].types) != now.get(name) for name in written):
+        tables = read_tables(connection)  # they are not as they were when the world was loaded
+    journal = [entry for entry in journal if entry[1] in tables]
     changes = _net([(name, _row(tables[name], old), _row(tables[name], new)) for _, name, old, new in journal], tables)
     for table in {change.table: tables[change.table] for change in changes}.values():
         inserted = {n: c.after for n, c in enumerate(changes) if c.table == table.name and c.after and not c.before}
@@ -97,9 +127,6 @@ def drain(connection: Connection[Any], tables: Mapping[str, Table], arguments: M
         if others := [c for c in table.generated if c != key and c not in table.references]:
             for number, row in inserted.items():
                 changes[number] = changes[number].model_copy(update={"made": not_given(row, others, arguments)})
-    was, now = (dict(connection.execute(query).fetchall()) for query in ("table _forkyard.shapes", _SHAPES))
-    if was != now:
-        connection.execute(f"delete from _forkyard.shapes; insert into _forkyard.shapes {_SHAPES}")
     return [*schema_changes(was, now), *changes]
 
 
@@ -124,7 +151,8 @@ def _net(entries: list[tuple[str, Row | None, Row | None]], tables: Mapping[str,
 def _row(table: Table, cells: Sequence[str | None] | None) -> Row | None:
     if cells is None:
         return None
-    return {column: _cell(text, type) for (column, type), text in zip(table.types.items(), cells, strict=True)}
+    texts = dict(zip(table.types, cells, strict=False))  # a column may have been added since
+    return {column: _cell(texts.get(column), type) for column, type in table.types.items()}
 
 
 def _cell(text: str | None, type: str) -> Cell:

@@ -46,7 +46,7 @@ _ANY = re.compile(
     _FLAGS,
 )
 _HINT = re.compile(
-    r'now|today|tomorrow|yesterday|current_|localtime|_timestamp|timeofday|random|uuid|\bage"?\(', _FLAGS
+    r'\bnow\b|today|tomorrow|yesterday|current_|localtime|_timestamp|timeofday|random|uuid|\bage"?\(', _FLAGS
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import apsw
 
-from forkyard.worlds.database.tables import ForeignKey, SearchIndex, Table, table_named
+from forkyard.worlds.database.tables import ForeignKey, SearchIndex, Table, quote, table_named
 
 _NAME = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|\w+"""
 _TOKEN = re.compile(rf"--[^\n]*|/\*.*?\*/|({_NAME}|\S)", re.DOTALL)
@@ -41,7 +41,10 @@ def graded_tables(connection: apsw.Connection) -> dict[str, Table]:
             types = {"rowid": "INTEGER", **types} if module == "geopoly" else types
             table = Table(name, types, (next(iter(types)),), {}, "rowid", shadow=f"{name}_rowid")
         elif module in ("fts4", "fts5") and "content" in _options(arguments):
-            table = _index(connection, name, module, arguments, writers)
+            try:
+                table = _index(connection, name, module, arguments, writers)
+            except apsw.SQLError:  # FTS4 cannot be opened without its tokenizer, which may be the application's own
+                continue
         else:
             continue
         if owner := _owner(table, tables, [writer for writer, _ in writers]):
@@ -96,22 +99,26 @@ def _index(
     writers: list[tuple[str, list[str]]],
 ) -> Table:
     options, columns = _options(arguments), tuple(_types(connection, name))
-    content = options["content"]
-    events = {
-        next(w for w in words if w in ("insert", "update", "delete")) for t, words in writers if t.lower() == content
-    }
-    # What makes an index of the same words, with no table behind it.
-    tokenizing = [
-        " ".join(a) for a in arguments if "=" not in a or _plain(a[0]) in ("tokenize", "detail", "notindexed")
-    ]
-    tokenizing += [f'"{column}"' for column in columns if all("=" in argument for argument in arguments)]
-    like = ", ".join(argument.replace(" = ", "=", 1) for argument in tokenizing)
+    content = options["content"] if _is_comparable(connection, name, options["content"]) else ""
+    own = [words for table, words in writers if table.lower() == content]
+    events = {next(word for word in words if word in ("insert", "update", "delete")) for words in own}
+    kept = [one for one in arguments if "=" not in one or _plain(one[0]) in ("tokenize", "detail", "notindexed")]
+    kept += [[quote(column)] for column in columns if all("=" in one for one in arguments)]  # FTS4 takes the content's
+    like = ", ".join(" ".join(one).replace(" = ", "=", 1) for one in kept)
     index = SearchIndex(module, columns, like, content, options.get("content_rowid", "rowid"), len(events) == 3)
     types = {"rowid": "INTEGER", **dict.fromkeys((*columns, STATE) if content else columns, "TEXT")}
-    sizes = f"{name}_docsize"
-    return Table(
-        name, types, ("rowid",), {}, shadow=sizes if connection.table_exists("main", sizes) else None, search=index
-    )
+    shadow = f"{name}_docsize" if connection.table_exists("main", f"{name}_docsize") else None
+    return Table(name, types, ("rowid",), {}, shadow=shadow, search=index)
+
+
+def _is_comparable(connection: apsw.Connection, name: str, content: str) -> bool:
+    """Whether the table behind an index is there, and so is the tokenizer that would find its words."""
+    try:
+        search = f"select rowid from {quote(name)} where {quote(name)} match 'word' limit 1"
+        connection.execute(f"select 1 from {quote(content)} limit 0; {search}").fetchall()
+    except (apsw.SQLError, apsw.CorruptError):
+        return False
+    return True
 
 
 def _owner(table: Table, tables: Mapping[str, Table], writers: list[str]) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ import apsw
 from forkyard.core.episodes import Cell, NewKey, Row, RowChange
 from forkyard.worlds.database.keys import new_keys
 from forkyard.worlds.database.sqlite import search
-from forkyard.worlds.database.tables import SearchIndex, Table, quote
+from forkyard.worlds.database.tables import DAMAGED, Table, quote, schema_changes
 
 
 class Pair(NamedTuple):
@@ -34,18 +34,20 @@ class States(NamedTuple):
                 yield RowChange(table=table.name, before=before, after=after, new_key=new_key)
 
     def index_changes(
-        self, table: Table, index: SearchIndex, numbers: set[int], content: Table | None, rowids: Collection[int]
-    ) -> Iterator[RowChange]:
-        """`numbers` are the index's rows that were written, and `rowids` those of the table behind it."""
-        for side in (self.earlier, self.later) if content and content.rowid and rowids else ():
-            assert content
-            numbers = numbers | search.content_numbers(side, content, index, rowids)
-        was, now = (
-            search.read(side, table.name, index, numbers) if numbers and side.table_exists("main", table.name) else {}
-            for side in (self.earlier, self.later)
-        )
+        self, table: Table, written: Collection[int] | None, content: Table | None, rowids: Collection[int]
+    ) -> list[RowChange]:
+        """`written` are the index's rows that may differ, if they are known, and `rowids` those of its content."""
+        index, sides = table.search, (self.earlier, self.later)
+        assert index
+        try:
+            numbers = set(search.reindexed(*sides, table.name, index) if written is None else written)
+            if content and content.rowid and rowids:
+                numbers.update(*(search.content_numbers(side, content, index, rowids) for side in sides))
+            was, now = (search.read(side, table.name, index, numbers) if numbers else {} for side in sides)
+        except apsw.CorruptError:  # as a wrong `delete` command can leave it
+            return list(schema_changes({}, {table.name: DAMAGED}))
         pairs = [Pair(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
-        return self.changes(table, pairs)
+        return list(self.changes(table, pairs))
 
     def _new_keys(self, table: Table, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
         if table.own_key is None or not rows:
@@ -71,6 +73,20 @@ class States(NamedTuple):
         if self.earlier.table_exists("main", "sqlite_sequence"):
             found.add(self.earlier.execute("select seq from sqlite_sequence where name = ?", (table.name,)).get)
         return found
+
+
+def select(connection: apsw.Connection, cells: Sequence[str], rest: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    """Text that is not UTF-8, which SQLite stores all the same, is read with escapes."""
+    try:
+        return connection.execute(f"select {', '.join(cells)} {rest}", parameters).fetchall()
+    except UnicodeDecodeError:
+        connection.create_scalar_function("_escaped", _escaped, 1)
+        escaped = (f"iif(typeof({cell}) = 'text', _escaped(cast({cell} as blob)), {cell})" for cell in cells)
+        return connection.execute(f"select {', '.join(escaped)} {rest}", parameters).fetchall()
+
+
+def _escaped(*texts: Any) -> str:
+    return bytes(texts[0]).decode(errors="backslashreplace")
 
 
 def row_of(table: Table, values: Sequence[Any]) -> Row:

@@ -15,7 +15,7 @@ from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.inside import chance
-from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, note_reused_numbers
+from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, mirrored_tables, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import Clock, File, Overlay, Pages
 from forkyard.worlds.database.sqlite.watch import Watch
 from forkyard.worlds.database.tables import Table
@@ -34,11 +34,13 @@ _PRAGMAS = {
 class SqliteDriver:
     """A state is an overlay or, for code with its own connection, the path of a file."""
 
-    refusals = (apsw.ConstraintError,)
-
     def __init__(self, descriptor: int, tables: dict[str, Table], now: datetime, timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
         self.pages, self.clock = Pages(descriptor, now), Clock(now)
+
+    def is_refusal(self, error: BaseException) -> bool:
+        by_sqlite3 = getattr(error, "sqlite_errorname", "").startswith("SQLITE_CONSTRAINT")
+        return by_sqlite3 or isinstance(error, apsw.ConstraintError)
 
     def is_outage(self, error: BaseException) -> bool:
         return isinstance(error, apsw.NoMemError | apsw.FullError | apsw.IOError | apsw.CorruptError | apsw.BusyError)
@@ -58,8 +60,11 @@ class SqliteDriver:
     def seed(self, state: Path, seed: str) -> None:
         """SQLite draws in the process that has it open."""
 
+    def read_tables(self, state: Path) -> dict[str, Table]:
+        return mirrored_tables(state)
+
     def changes(self, state: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
-        return changes_since_mirrored(state, self.tables, arguments)
+        return changes_since_mirrored(state, arguments)
 
     def _connect(self, state: Overlay | Path) -> tuple[apsw.Connection, File | None]:
         if isinstance(state, Overlay):

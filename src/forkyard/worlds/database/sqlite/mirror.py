@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import apsw
 
 from forkyard.core.episodes import Row, RowChange
-from forkyard.worlds.database.sqlite import search
 from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
-from forkyard.worlds.database.sqlite.changes import Pair, States, row_of
+from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
 from forkyard.worlds.database.tables import Table, quote, schema_changes, table_named
 
 _REUSED = "sqlite_forkyard"  # programs leave such names out when they list tables
@@ -47,7 +46,7 @@ def note_reused_numbers(connection: apsw.Connection) -> None:
                 )
 
 
-def changes_since_mirrored(path: Path, tables: Mapping[str, Table], arguments: Mapping[str, Any]) -> list[RowChange]:
+def changes_since_mirrored(path: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
     """The first call only mirrors the file. Both sides are copies, so a late write is found by the next call."""
     mirror, latest, changes = path.with_name("mirror.db"), path.with_name("latest.db"), []
     copy_committed(path, latest)
@@ -55,9 +54,14 @@ def changes_since_mirrored(path: Path, tables: Mapping[str, Table], arguments: M
     if mirror.exists() and not filecmp.cmp(mirror, latest, shallow=False):
         with closing(_reader(mirror)) as earlier, closing(_reader(latest)) as later:
             later.execute("attach ? as mirror", (_address(mirror),))
-            changes = list(_changes(States(earlier, later, arguments), tables))
+            changes = list(_changes(States(earlier, later, arguments)))
     latest.replace(mirror)
     return changes
+
+
+def mirrored_tables(path: Path) -> dict[str, Table]:
+    with closing(_reader(path.with_name("mirror.db"))) as mirror:
+        return graded_tables(mirror)
 
 
 def copy_committed(path: Path, target: Path) -> None:
@@ -90,26 +94,24 @@ def _reader(path: Path) -> apsw.Connection:
     return apsw.Connection(_address(path), flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
 
 
-def _changes(states: States, known: Mapping[str, Table]) -> Iterator[RowChange]:
+def _changes(states: States) -> Iterator[RowChange]:
     was, now = graded_tables(states.earlier), graded_tables(states.later)
     yield from schema_changes(*({name: ", ".join(t.types) for name, t in side.items()} for side in (was, now)))
     rowids: dict[str, set[Any]] = {}
     for name, table in now.items():
-        if name in known and not table.search and table.types.keys() <= known[name].types.keys():
+        if not table.search:
             reused = _reused(states, name)
             gone, come = _differing(states, was.get(name), table, reused)
             rowids[name] = {entry.rowid for entry in (*gone, *come)}
             yield from states.changes(table, _paired(table, gone, come, reused))
     for name, table in now.items():
-        if name in known and (index := table.search) and name in was:
+        if (index := table.search) and name in was:
             pages = quote(f"{name}_data" if index.module == "fts5" else f"{name}_segdir")
             ours, theirs = f"select * from main.{pages}", f"select * from mirror.{pages}"
             written = states.later.execute(f"select exists ({ours} except {theirs}) or exists ({theirs} except {ours})")
-            numbers = search.reindexed(states.earlier, states.later, name, index) if written.get else set()
             content = table_named(now, index.content)
-            yield from states.index_changes(
-                table, index, numbers, content, rowids.get(content.name, ()) if content else ()
-            )
+            touched = rowids.get(content.name, ()) if content else ()
+            yield from states.index_changes(table, None if written.get else (), content, touched)
 
 
 def _reused(states: States, name: str) -> set[int]:
@@ -124,11 +126,10 @@ def _differing(states: States, was: Table | None, table: Table, reused: set[int]
     name, columns = quote(table.name), list(map(quote, table.types))
 
     def entries(schema: str, shape: Table, condition: str = "true") -> list[_Entry]:
-        cells = ", ".join(f"a.{quote(column)}" if column in shape.types else "null" for column in table.types)
-        query = (
-            f"select {f'a.{shape.rowid}' if shape.rowid else 'null'}, {cells} from {schema}.{name} a where {condition}"
-        )
-        return [_Entry(rowid, row_of(table, values)) for rowid, *values in states.later.execute(query)]
+        cells = [f"a.{shape.rowid}" if shape.rowid else "null"]
+        cells += [f"a.{quote(column)}" if column in shape.types else "null" for column in table.types]
+        found = select(states.later, cells, f"from {schema}.{name} a where {condition}")
+        return [_Entry(rowid, row_of(table, values)) for rowid, *values in found]
 
     if was is None or (list(was.types), was.key, was.rowid) != (list(table.types), table.key, table.rowid):
         return entries("mirror", was) if was else [], entries("main", table)

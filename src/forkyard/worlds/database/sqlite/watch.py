@@ -6,9 +6,8 @@ from typing import Any
 
 import apsw
 
-from forkyard.core.episodes import Row, RowChange
-from forkyard.worlds.database.sqlite import search
-from forkyard.worlds.database.sqlite.changes import Pair, States, row_of
+from forkyard.core.episodes import RowChange
+from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
 from forkyard.worlds.database.tables import SearchIndex, Table, quote, table_named
 
 Address = tuple[Any, ...]
@@ -57,28 +56,25 @@ class Watch:
 
     def _pairs(self, earlier: apsw.Connection, table: Table, touched: Mapping[Address, bool]) -> list[Pair]:
         where = " and ".join(f"{quote(column)} = ?" for column in ([table.rowid] if table.rowid else table.key))
-        select = f"select {', '.join(map(quote, table.types))} from main.{quote(table.name)}"
+        cells, source = list(map(quote, table.types)), f"from main.{quote(table.name)}"
         if _is_unreadable(table):
-            was, now = (set(side.execute(select)) for side in (earlier, self.connection))
+            was, now = (set(select(side, cells, source)) for side in (earlier, self.connection))
             touched = {_key(table, row): True for row in sorted(was ^ now, key=repr)}
         pairs: dict[object, Pair] = {}
         for address, inserted in touched.items():
-            before, after = (
-                _row(side, table, f"{select} where {where}", address) for side in (earlier, self.connection)
-            )
+            found = (select(side, cells, f"{source} where {where}", address) for side in (earlier, self.connection))
+            before, after = (row_of(table, rows[0]) if rows else None for rows in found)
             # An R-Tree inserts a row again to move it. Under a collation, two spellings of a key lead to one row.
             pair = Pair(before, after, inserted and not (before and (table.shadow or _is_unreadable(table))))
             pairs.setdefault(address if table.rowid else repr((before, after)), pair)
         return list(pairs.values())
 
-    def _index_changes(self, states: States, table: Table, index: SearchIndex) -> Iterator[RowChange]:
-        if table.shadow or table.name not in self.touched:
-            numbers = {address[0] for address in self.touched.get(table.name, ())}
-        else:
-            numbers = search.reindexed(states.earlier, states.later, table.name, index)
+    def _index_changes(self, states: States, table: Table, index: SearchIndex) -> list[RowChange]:
+        known = table.shadow or table.name not in self.touched
+        written = [address[0] for address in self.touched.get(table.name, ())] if known else None
         content = table_named(self.tables, index.content)
         rowids = [address[0] for address in self.touched.get(content.name, ())] if content else []
-        return states.index_changes(table, index, numbers, content, rowids)
+        return states.index_changes(table, written, content, rowids)
 
 
 def _is_unreadable(table: Table) -> bool:
@@ -89,8 +85,3 @@ def _is_unreadable(table: Table) -> bool:
 def _key(table: Table, values: Any) -> Address:
     columns = list(table.types)
     return tuple(values[columns.index(column)] for column in table.key)
-
-
-def _row(connection: apsw.Connection, table: Table, query: str, address: Address) -> Row | None:
-    found = connection.execute(query, address).fetchall()
-    return row_of(table, found[0]) if found else None
