@@ -198,3 +198,11 @@ async def test_an_added_task_is_accepted_in_the_form_of_its_file(name, form, end
     monkeypatch.chdir("/")
     await accept(tmp_path / "run", "a", 0)
     assert read_added(tmp_path / name)[0].solution[0].tool == "cancel_event" and "cancel_event" in real.read_text()
+
+
+def test_a_task_whose_trials_are_in_error_is_not_kept(endpoint, tmp_path):
+    refusal = 401, {"error": {"message": "who?"}}, {}
+    endpoint.respond = lambda request: refusal if request["model"] == "agent" else designer(request)
+    models = "--model", "openai/agent", "--designer-model", "openai/designer", "--base-url", endpoint.url
+    done = forkyard("synthesize", "office", *models, "--count", 1, "--out", tmp_path, status=3)
+    assert "who?" in done.stderr and not (tmp_path / "tasks.jsonl").exists()
