@@ -17,8 +17,6 @@ CACHE_BYTES = 1 << 30
 _LOGITS = 512  # tokens whose logits are kept, so that a request a few steps behind another computes nothing
 _CHUNK = 1024  # new tokens of one request in a pass
 _AREA = 1 << 19  # new tokens times visible ones, past which a pass takes no more requests
-_GPU_AREA = 1 << 24  # there, a small pass takes as long as a large one
-_GPU_CACHE = 1 / 16  # of its memory, if that is more
 
 
 @dataclass(eq=False)
@@ -69,10 +67,7 @@ class TokenTree:
         self.free: list[int] = []
         self.logits: OrderedDict[int, torch.Tensor] = OrderedDict()
         self.recent: deque[list[int]] = deque(maxlen=1024)
-        self.limit, self.area, self.cache_bytes = 0, _AREA, CACHE_BYTES
-        if model.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(model.device).total_memory
-            self.area, self.cache_bytes = _GPU_AREA, max(CACHE_BYTES, int(memory * _GPU_CACHE))
+        self.limit = 0
         self.cache = DynamicCache(config=model.config)
         self.layers = [_Layer() for _ in self.cache.layers]
         self.cache.layers = list(self.layers)
@@ -108,7 +103,7 @@ class TokenTree:
             unseen = set(path) - visible
             if not new and path[-1] in rows:
                 continue
-            if tips and (len(rows) + len(new)) * (len(visible) + len(unseen) + len(new)) > self.area:
+            if tips and (len(rows) + len(new)) * (len(visible) + len(unseen) + len(new)) > _AREA:
                 continue
             for token in new:
                 slot = self.free.pop() if self.free else len(self.slots)
@@ -132,7 +127,7 @@ class TokenTree:
         """Keep the live branches, and the latest finished ones that fit in half of the budget."""
         while len(self.logits) > _LOGITS:
             self.logits.popitem(last=False)
-        budget = self.cache_bytes // sum(buffer[:, :, 0].nbytes for layer in self.layers for buffer in layer.buffers)
+        budget = CACHE_BYTES // sum(buffer[:, :, 0].nbytes for layer in self.layers for buffer in layer.buffers)
         if len(self.slots) <= max(budget, self.limit):
             return
         paths = [branch.path for branch in branches]
