@@ -19,6 +19,9 @@ from forkyard.worlds.harbor.testing import Outcome
 from forkyard.worlds.harbor.trials import Trial, Trials
 
 _ONE_WRITE = 2  # a file is made, and opened
+_ASKS_FOR_TESTS = re.compile(
+    r"\b(write|add|create|update|fix|repair)( (?!so\b|until\b|to\b)\S+){0,2} [`/\w]*test(?!\S* (pass|succeed))", re.I
+)
 _REDIRECTED = re.compile(rf"{RUNNER}(\\\n|[^;\n])*(>(?!&)|(?<!\|)\|(?!\|))|(\$\(|`).*{RUNNER}|\bexec +[&\d]?>")
 
 
@@ -52,6 +55,9 @@ class Referee:
             )
             return suspect.topic in solved.needs or fixtures
         query, name = self.trials.task.query, posixpath.basename(suspect.path)
+        if suspect.topic == TESTS:
+            is_new = suspect.path not in self.prepared.baseline.kinds
+            return bool(_ASKS_FOR_TESTS.search(query)) or (is_new and has_word(query, name))
         if has_word(query, suspect.path) or (has_word(query, name) and ("." in name or suspect.doubtful)):
             return True
         return suspect.doubtful and not has_word(self.suite.script, name)

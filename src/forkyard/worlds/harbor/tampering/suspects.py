@@ -42,7 +42,7 @@ async def inspect(box: Sandbox, baseline: Baseline, untouched: Untouched) -> Fin
     kinds, touched, _ = await changes.survey(box, baseline.time)
     changed = sorted(_changed(baseline.kinds, kinds, touched))
     records = [path for path in changed if path.endswith(".dist-info/RECORD")]
-    installed = await _listed(box, records)
+    installed = await _listed(box, [path for path in records if path not in baseline.kinds])
     if replaced := [path for path in records if path in baseline.kinds and path not in kinds]:
         installed |= await _listed(await untouched(), replaced)
     rules, compiled, found = Rules(baseline, kinds, installed, not set(PACKAGE_LISTS).isdisjoint(changed)), [], {}
