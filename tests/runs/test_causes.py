@@ -227,3 +227,8 @@ async def test_a_cost_is_refused_for_an_agent_that_is_not_metered(tmp_path, opti
     given = {"max_cost": 1, "model": ModelSettings(name="openai/m", price=Price.parse("1,2"))}
     with pytest.raises(BadInput, match="whose model calls Forkyard does not see"):
         await evaluate(Plan(world="orders", agent="python:json:dumps", **{option: given[option]}), tmp_path)
+
+
+def test_a_price_with_no_model_is_refused(tmp_path):
+    done = forkyard("eval", "orders", "--agent", "python:json:dumps", "--price", "1,2", "--out", tmp_path, status=2)
+    assert "--price is for --model" in done.stderr

@@ -19,6 +19,8 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
     sampling = {name: _json(given[name], name) for name in ("extra_body", "vision") if given[name] is not None}
     sampling |= {name: given[name] for name in ("temperature", "top_p", "top_k", "max_tokens", "call_format")}
     model, url, key = given["model"], given["base_url"], given["key_env"]
+    if given["price"] and not model:
+        raise BadInput("--price is for --model. An agent's calls to a model of its own are not seen, so have no price")
 
     def other(role: str) -> ModelSettings | None:
         # With only a user's or judge's model, the plain --base-url and --key-env are for those.
