@@ -11,7 +11,7 @@ import pytest
 from openai import OpenAI
 from support import Scripted, call, forkyard, play, solution
 
-from forkyard import BadInput, Plan, Reply, evaluate
+from forkyard import BadInput, Plan, Reply, evaluate, report
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.agents.session import FunctionAgent
 from forkyard.core.errors import AttemptError
@@ -232,3 +232,6 @@ async def test_a_cost_is_refused_for_an_agent_that_is_not_metered(tmp_path, opti
 def test_a_price_with_no_model_is_refused(tmp_path):
     done = forkyard("eval", "orders", "--agent", "python:json:dumps", "--price", "1,2", "--out", tmp_path, status=2)
     assert "--price is for --model" in done.stderr
+    asyncio.run(evaluate(Plan(world="orders", agent="idle", tasks=["cancel-ada"]), tmp_path))
+    with pytest.raises(BadInput, match="no tokens to put a price on"):
+        report(tmp_path, {"agent": Price.parse("1,2")})

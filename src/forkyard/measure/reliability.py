@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from forkyard.core.episodes import Ending, Role
+from forkyard.core.errors import BadInput
 from forkyard.core.messages import Usage
 from forkyard.core.records import Record
 from forkyard.measure.statistics import Interval, all_of_k, rate_interval
@@ -97,6 +98,8 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
             retried += 1
         retries = tuple(map(Retry.of, store.retried()))
     plan, k = manifest.plan, manifest.plan.k
+    if "agent" in prices and not plan.model:
+        raise BadInput(f"{run} was played with no --model, so the agent has no tokens to put a price on")
     priced = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
     cost = plan.with_models({role: s.beside(priced.get("agent")) for role, s in priced.items()}).cost(seen.tokens)
     tasks = [seen.result(entry.id, entry.tags, k) for entry in manifest.tasks]

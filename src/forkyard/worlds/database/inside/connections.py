@@ -96,7 +96,7 @@ def redirect_psycopg(psycopg: Any, world: Surroundings) -> None:
     parse = psycopg.conninfo.conninfo_to_dict
 
     def redirecting(method: Any) -> Any:
-        def connect(kind: Any, conninfo: str = "", **options: Any) -> Any:
+        def connect(kind: Any, /, conninfo: str = "", **options: Any) -> Any:
             given = {**parse(conninfo), **{key: value for key, value in options.items() if value is not None}}
             return method(kind, "", **_redirected(given, parse, world))
 
