@@ -136,10 +136,15 @@ def _differing(states: States, was: Table | None, table: Table, reused: set[int]
     address = [table.rowid] if table.rowid else list(map(quote, table.key))
     same = " and ".join([*(f"b.{c} = a.{c}" for c in address), *(f"a.{c} is b.{c} collate binary" for c in columns)])
     anew = f"or a.{table.rowid} in ({', '.join(map(str, reused))})" if reused else ""
-    gone, come = (
-        entries(schema, table, f"not exists (select 1 from {other}.{name} b where {same}) {anew}")
-        for schema, other in (("mirror", "main"), ("main", "mirror"))
-    )
+    come = entries("main", table, f"not exists (select 1 from mirror.{name} b where {same}) {anew}")
+    if not table.rowid:
+        return entries("mirror", table, f"not exists (select 1 from main.{name} b where {same})"), come
+    gone = entries("mirror", table, f"a.{table.rowid} in ({', '.join(str(entry.rowid) for entry in come)})")
+    were, are = (states.later.execute(f"select count(*) from {schema}.{name}").get for schema in ("mirror", "main"))
+    if were - len(gone) != are - len(come):  # which spares most calls a second reading of the table
+        gone += entries(
+            "mirror", table, f"not exists (select 1 from main.{name} b where b.{table.rowid} = a.{table.rowid})"
+        )
     return gone, come
 
 
