@@ -101,6 +101,5 @@ class Workers:
         await worker.aclose()
 
     async def close(self) -> None:
-        self.idle = asyncio.Queue()
         for worker in list(self.all):
             await self._drop(worker)

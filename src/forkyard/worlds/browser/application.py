@@ -39,7 +39,7 @@ async def open_application(folder: Path, options: SiteOptions, chromium: Chromiu
         with suppress(AttemptError):  # each attempt will say why
             async with Copy(host, host.backend.base) as copy:
                 await _start(copy)
-                await host.start_from(await copy.state())
+                await copy.adopt_tables()
         world = _Application(host, folder, options, chromium)
         try:
             yield world

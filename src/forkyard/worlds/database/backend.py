@@ -70,9 +70,6 @@ class Backend(Protocol):
     def clone(self, state: State, in_use: bool = False) -> AbstractAsyncContextManager[State]:
         """`in_use` says that a server has the database open."""
 
-    def start_from(self, state: State) -> bool:
-        """If this copy has other tables or columns than `base`, it becomes `base`. Says whether it did."""
-
     def use_real_clock(self) -> None: ...
 
     def after(self, state: State, written: Any) -> State: ...

@@ -75,10 +75,15 @@ class Copy(AsyncExitStack):
         if not tools:
             raise BadInput(f"{host.folder}: the server offers no tools")
         if host.own_connection:
-            await host.start_from(self._state)
+            await self.adopt_tables()
         if self._shared and not (self._shared / "pinned").exists():
             host.use_real_clock()
         return tools, host.server_hashes(tools) if host.server else host.code_hashes(files)
+
+    async def adopt_tables(self) -> None:
+        """Tables and columns that the code adds as it starts become part of the world, so that they are graded."""
+        await self._changes({})
+        self.host.backend.tables |= await self.host.work("reading the new tables", "read_tables", self._state)
 
     async def call(self, call: ToolCall, seed: str) -> Result:
         if (host := self.host).server:

@@ -20,7 +20,7 @@ from forkyard.processes.forks import Template
 from forkyard.processes.serving import COMMAND
 from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
-from forkyard.worlds.database.backend import Backend, State
+from forkyard.worlds.database.backend import Backend
 from forkyard.worlds.database.engine import Engine
 from forkyard.worlds.database.functions import opens_own_connection
 from forkyard.worlds.database.inside.surroundings import Surroundings
@@ -87,12 +87,6 @@ class Host(AsyncExitStack):
     async def work(self, doing: str, method: str, *arguments: object) -> Any:
         async with self.workers.borrow() as worker:
             return await worker.call(method, *arguments, timeout=self.settings.tool_timeout, doing=doing)
-
-    async def start_from(self, state: State) -> None:
-        """Tables that the code creates or migrates as it starts become part of the world, so that they are graded."""
-        if await asyncio.to_thread(self.backend.start_from, state):
-            await self.workers.close()
-            self.workers.build = self.engine(None)
 
     def use_real_clock(self) -> None:
         """For a server whose own clock is the real one. Its database must agree with it."""

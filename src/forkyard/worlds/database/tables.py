@@ -54,10 +54,6 @@ def table_named(tables: Mapping[str, Table], name: str) -> Table | None:
     return tables.get(name) or (found[0] if len(found) == 1 else None)
 
 
-def same_columns(one: Mapping[str, Table], other: Mapping[str, Table]) -> bool:
-    return {name: table.types for name, table in one.items()} == {name: table.types for name, table in other.items()}
-
-
 def date_columns(tables: Mapping[str, Table]) -> set[str]:
     """The names, in lower case, that stand for a date or a time in every table that has them."""
     columns = [(name.lower(), type) for table in tables.values() for name, type in table.types.items()]

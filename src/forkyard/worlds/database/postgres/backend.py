@@ -16,7 +16,6 @@ from forkyard.worlds.database.postgres import catalog, clock, journal, programs
 from forkyard.worlds.database.postgres.driver import PostgresDriver
 from forkyard.worlds.database.postgres.template import Template, create_empty, load
 from forkyard.worlds.database.settings import Settings
-from forkyard.worlds.database.tables import same_columns
 
 
 @asynccontextmanager
@@ -45,17 +44,6 @@ class PostgresBackend:
     def driver(self) -> Callable[[], Driver]:
         return partial(PostgresDriver, self.tables, self.timeout)
 
-    def start_from(self, state: str) -> bool:
-        with psycopg.connect(state, autocommit=True) as connection:
-            if same_columns(catalog.read_tables(connection), self.tables):
-                return False
-        self.base = self.scratch.url(self._clone(state, in_use=True))
-        with psycopg.connect(self.base, autocommit=True) as connection:
-            journal.remove(connection)
-            self.tables = catalog.read_tables(connection)
-            journal.install(connection, self.tables)
-        return True
-
     @asynccontextmanager
     async def clone(self, state: str, in_use: bool = False) -> AsyncIterator[str]:
         try:
@@ -83,7 +71,7 @@ class PostgresBackend:
         return name
 
     def use_real_clock(self) -> None:
-        with psycopg.connect(self.base, autocommit=True) as connection:
+        with psycopg.connect(self.template.url, autocommit=True) as connection:
             clock.set_clock(connection, None)
 
     def after(self, state: str, written: None) -> str:

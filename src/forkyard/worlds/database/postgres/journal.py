@@ -88,13 +88,6 @@ def _follow_schema(connection: Connection[Any], was: Mapping[str, str], now: Map
     connection.execute(f"delete from _forkyard.shapes; insert into _forkyard.shapes {_SHAPES}")
 
 
-def remove(connection: Connection[Any]) -> None:
-    query = "select proname from pg_proc where pronamespace = '_forkyard'::regnamespace and proname ~ '^record_'"
-    for (name,) in connection.execute(query).fetchall():
-        connection.execute(f"drop function _forkyard.{name} cascade")
-    connection.execute("drop table _forkyard.journal, _forkyard.shapes")
-
-
 def _cells(table: Table, row: str) -> str:
     cells = (
         f"to_jsonb({row}.{quote(c)})" if "JSON OF" in type else f"{row}.{quote(c)}" for c, type in table.types.items()

@@ -15,12 +15,10 @@ from forkyard.core.errors import AttemptError
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
 from forkyard.worlds.database.settings import Settings
-from forkyard.worlds.database.sqlite.catalog import graded_tables
 from forkyard.worlds.database.sqlite.driver import SqliteDriver
 from forkyard.worlds.database.sqlite.mirror import copy_committed, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import Overlay
 from forkyard.worlds.database.sqlite.snapshot import Snapshot, snapshot
-from forkyard.worlds.database.tables import same_columns
 
 
 @asynccontextmanager
@@ -35,7 +33,7 @@ class SqliteBackend:
 
     def __init__(self, base: Snapshot, settings: Settings, files: Path | None) -> None:
         self.tables, self.digest, self.files, self.snapshot = base.tables, base.digest, files, base
-        self.base: Overlay | Path = Overlay(base.size, {})
+        self.base = Overlay(base.size, {})
         self.immutable, self.settings = files is None, settings
         self.descriptors: Sequence[int] = [base.descriptor]
 
@@ -43,17 +41,6 @@ class SqliteBackend:
     def driver(self) -> Callable[[], Driver]:
         settings = self.settings
         return partial(SqliteDriver, self.snapshot.descriptor, self.tables, settings.now, settings.query_timeout)
-
-    def start_from(self, state: Path) -> bool:
-        assert self.files
-        copy_committed(state, path := self.files / "started.db")
-        with closing(apsw.Connection(str(path))) as started, started:
-            if same_columns(tables := graded_tables(started), self.tables):
-                path.unlink()
-                return False
-            note_reused_numbers(started)
-        self.base, self.tables = path, tables
-        return True
 
     @asynccontextmanager
     async def clone(self, state: Overlay | Path, in_use: bool = False) -> AsyncIterator[Overlay | Path]:
