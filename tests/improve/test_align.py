@@ -145,7 +145,7 @@ async def test_the_designer_must_confirm_its_hypotheses_and_sees_its_errors(endp
 async def test_no_failure_or_no_replay_writes_nothing(plan, tmp_path):
     perfect = await align(Plan(world=plan.world, agent="solution"), tmp_path / "a")
     assert (perfect.file, perfect.reason) == (None, "no attempt failed")
-    shop(tmp_path / "world", TOOLS.replace("ToolError(why)", "ToolError(__import__('os').urandom(8).hex())"))
+    shop(tmp_path / "world", TOOLS.replace("ToolError(why)", "ToolError(hex(__import__('time').monotonic_ns()))"))
     assert "does not replay" in (await align(plan, tmp_path / "b")).reason
     assert not list(tmp_path.rglob("interface.yaml"))
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import json
 import subprocess
+import textwrap
 import time
 import types
 from contextlib import suppress
@@ -20,6 +22,7 @@ from forkyard.models.settings import ModelSettings, Price
 from forkyard.runs.config import RolloutConfig
 from forkyard.runs.runner import Runner
 from forkyard.worlds.database.world import DatabaseInstance
+from forkyard.worlds.sources import project_files, prompt_files
 
 TOOLS = """
 import os, time
@@ -35,7 +38,13 @@ def fill(db, size: int):
     if size == 4 and not os.path.exists("slept"):
         open("slept", "w").close()
         time.sleep(60)
+    if size == 6:
+        raise ConnectionRefusedError
     db.execute("insert into t (v) values (1)")
+
+@tool
+def rates():
+    os._exit(1)
 """
 FILL = call("fill", size=1)
 TASK = {"id": "a", "query": "Fill it.", "solution": solution(FILL)}
@@ -51,7 +60,7 @@ async def world(make_world):
     return await make_world(tools=TOOLS, tasks=[TASK], world="tool_timeout: 1")
 
 
-@pytest.mark.parametrize("size", [0, 2, 3], ids=["a loop", "a death", "no memory"])
+@pytest.mark.parametrize("size", [0, 2, 3, 6], ids=["a loop", "a death", "no memory", "no connection"])
 async def test_a_call_that_hangs_for_its_arguments_fails_and_is_not_played_again(world, size):
     config = RolloutConfig(in_turn(size, 1), retries=2)
     episode = await play(world, world.tasks[0], 0, config)
@@ -75,6 +84,24 @@ async def test_where_a_good_call_hangs_too_the_machine_is_at_fault(world):
 
     episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent)))
     assert (episode.outcome, episode.ended_by) == ("error", None)
+
+
+async def test_a_tool_that_is_never_seen_to_work_and_takes_no_arguments_is_not_the_agents_fault(world):
+    config = RolloutConfig(FunctionAgent(lambda session: session.call("rates")))
+    assert (await play(world, world.tasks[0], 0, config)).outcome == "error"
+
+
+@pytest.mark.parametrize(("fallback", "outcome"), [(lambda: json.loads("{"), "fail"), (None, "error")])
+async def test_an_outage_that_the_agent_dealt_with_does_not_excuse_its_next_mistake(world, fallback, outcome):
+    def agent(session):
+        try:
+            raise ConnectionRefusedError
+        except OSError:
+            if fallback:
+                fallback()
+            raise RuntimeError("the model is down")  # noqa: B904
+
+    assert (await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent)))).outcome == outcome
 
 
 class ConnectFourTimeout(Exception):
@@ -116,10 +143,24 @@ async def blocks_the_loop(session):
     time.sleep(3600)
 
 
-@pytest.mark.parametrize("function", [sleeps, spins, waits, blocks_the_loop])
+async def swallows(session):
+    while True:
+        with suppress(BaseException):
+            await asyncio.sleep(3600)
+
+
+@pytest.mark.parametrize("function", [sleeps, spins, waits, blocks_the_loop, swallows])
 async def test_an_agent_that_never_ends_is_graded_at_its_limit(world, function):
     episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(function), max_seconds=0.2, retries=2))
     assert (episode.outcome, episode.ended_by) == ("fail", "time")
+
+
+def test_the_command_ends_although_an_agents_thread_does_not(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import asyncio, time\nasync def agent(_): await asyncio.to_thread(time.sleep, 1e6)"
+    )
+    options = "--task", "cancel-ada", "--agent", "python:mine.py:agent", "--max-seconds", 0.2, "--json"
+    assert json.loads(forkyard("eval", "orders", *options, cwd=tmp_path).stdout)["ended_by"] == {"time": 1}
 
 
 class Slow(Scripted):
@@ -136,14 +177,18 @@ async def test_waiting_for_a_model_or_the_user_is_not_charged(make_world, endpoi
         session.call("fill", {"size": 1})
         return client.chat.completions.create(model="m", messages=session.messages).choices[0].message.content
 
+    async def in_another_task(session):
+        return await asyncio.wait_for(asyncio.to_thread(own_client, session), 60)
+
     with OpenAI(base_url=endpoint.url, api_key="k") as client:
         configs = [
             RolloutConfig(ToolsAgent(), {"agent": Slow(FILL, "Done."), "user": Slow("<DONE>")}, max_seconds=0.7),
             RolloutConfig(FunctionAgent(own_client), {"user": Slow("<DONE>")}, max_seconds=0.7),
+            RolloutConfig(FunctionAgent(in_another_task), {"user": Slow("<DONE>")}, max_seconds=0.7),
         ]
         assert client.chat.completions  # which it imports on first use
         episodes = await asyncio.gather(*(play(world, world.tasks[0], 0, config) for config in configs))
-    assert [(episode.outcome, episode.ended_by) for episode in episodes] == [("pass", "user")] * 2
+    assert [(episode.outcome, episode.ended_by) for episode in episodes] == [("pass", "user")] * 3
 
 
 @pytest.mark.parametrize("keeps_messages", [False, True])
@@ -203,17 +248,38 @@ async def test_a_verdict_from_a_replay_that_diverged_is_marked(make_world):
     assert (episode.outcome, episode.diverged, episode.trainable) == ("pass", True, False)
 
 
-@pytest.mark.parametrize("edited", ["helpers/prompts.py", "late.py", "system.md"])
-def test_an_agent_whose_project_changed_is_not_resumed(tmp_path, edited):
+def test_an_agent_whose_project_changed_is_not_resumed(tmp_path):
+    names = "helpers/prompts.py", "late.py", "named.py", "system.md", "rates.json"
     (tmp_path / "helpers").mkdir()
-    for name in ("helpers/prompts.py", "late.py", "system.md"):
+    for name in names:
         (tmp_path / name).write_text("TEXT = 'a'\n")
-    code = "from helpers import prompts\ndef agent(session):\n    import late\n    return open('system.md').read()"
-    (tmp_path / "mine.py").write_text(code)
+    code = """
+        import importlib
+        from helpers import prompts
+
+        def agent(session):
+            import late
+            return importlib.import_module("named").TEXT + open("system.md").read() + open("rates.json").read()
+    """
+    (tmp_path / "mine.py").write_text(textwrap.dedent(code))
     command = ["eval", "orders", "--task", "cancel-ada", "--agent", "python:mine.py:agent", "--out", "run"]
     forkyard(*command, cwd=tmp_path)
-    (tmp_path / edited).write_text("TEXT = 'b'\n")
+    modules = project_files(tmp_path / "mine.py", [str(tmp_path)])
+    assert {*modules, *prompt_files(modules)} == {tmp_path / name for name in ("mine.py", *names)}
+    (tmp_path / names[0]).write_text("TEXT = 'b'\n")
     assert "cannot be resumed" in forkyard(*command, cwd=tmp_path, status=2).stderr
+
+
+def test_a_node_servers_modules_are_found(tmp_path):
+    (tmp_path / "lib").mkdir()
+    files = {
+        "s.js": "const a = require('./lib'); require('fs')",
+        "lib/index.js": "import b from '../b.mjs'",
+        "b.mjs": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert project_files(tmp_path / "s.js", []) == [tmp_path / name for name in files]
 
 
 async def test_a_resume_says_how_much_it_played(tmp_path, caplog):

@@ -1,25 +1,29 @@
 """An agent's own time in one attempt. A thread counts it, since an agent may hold up the event loop itself."""
 
 import asyncio
+import ctypes
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
+from forkyard.agents.requests import around_requests, in_a_client
 from forkyard.core.errors import EpisodeOver
 
-# An agent that is inside one of these is waiting for a model of its own.
-HTTP_CLIENTS = {"http", "httpx", "httpcore", "urllib3", "aiohttp", "grpc", "openai", "anthropic"}
-PATIENCE = 10  # such waiting may take this many times the limit
+PATIENCE = 10  # waiting for its own requests may take this many times the limit
 
 current: ContextVar["AgentClock"] = ContextVar("clock")
 _running: set["AgentClock"] = set()
+expired = threading.Event()  # some agent ran out of time, and its threads may keep the process from ending
 _watchdog: threading.Thread | None = None
 _hurry = threading.Event()
 
@@ -31,8 +35,11 @@ class AgentClock:
         self.limit, self.tick = limit, min(1, limit / 20)
         self.own = self.unanswered = 0.0  # seconds; the second were spent in an HTTP client of its own
         self.starting = False  # while a harness starts up
+        self.grace = 1.0  # seconds for cleaning up, once it is cancelled
         self.thread: threading.Thread | None = None  # of an agent that has one
         self._waits = self._cancels = 0
+        self._requests: list[None] = []  # one for each that is under way, on any thread
+        self._work: Any = None
 
     @property
     def expired(self) -> bool:
@@ -56,9 +63,30 @@ class AgentClock:
         finally:
             _running.discard(self)
             del self._expire
+            self._work = None
+            if self.expired:
+                expired.set()
             current.reset(token)
             for _ in range(self._cancels):
                 task.uncancel()
+
+    @types.coroutine
+    def drive(self, work: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+        """As `await work`, but one that swallows its cancellation is never woken again."""
+        self._work = work
+        wake: Callable[[], Any] = partial(work.send, None)
+        while True:
+            try:
+                awaited = wake()
+            except StopIteration:
+                return
+            try:
+                wake = partial(work.send, (yield awaited))
+            except BaseException as error:
+                if self._cancels > 1:
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(work))  # collecting it would wake it too
+                    raise
+                wake = partial(work.throw, error)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -79,8 +107,8 @@ class AgentClock:
             return
         thread = self.thread if on_thread else self._loop_thread if has_loop else None
         top = thread and frames.get(thread.ident or 0)
-        stack = (frame for frame, _ in walk_stack(top)) if top else _awaited(self._task)
-        if any(frame.f_globals.get("__name__", "").partition(".")[0] in HTTP_CLIENTS for frame in stack):
+        stack = (frame for frame, _ in walk_stack(top)) if top else _awaited(self._work)
+        if self._requests or in_a_client(stack):
             self.unanswered += seconds
         else:
             self.own += seconds
@@ -93,16 +121,31 @@ class AgentClock:
     def _stop(self) -> None:
         if self in _running and not self._waits and not (self._cancels and self._cleaning_up()):
             self._expire()
-            self._cancels, self._cancelled_at = self._cancels + 1, self.own
+            self._cancels, self._cancelled_at = self._cancels + 1, time.monotonic()
             self._task.cancel()
+            self._task.get_loop().set_default_executor(ThreadPoolExecutor())  # the loop would wait for the old one
 
     def _cleaning_up(self) -> bool:
         """One that is still running after this long has swallowed its cancellation."""
-        return self.own - self._cancelled_at < 10
+        return time.monotonic() - self._cancelled_at < self.grace
 
 
-def _awaited(task: asyncio.Task[Any]) -> Iterator[FrameType]:
-    work: Any = task.get_coro()
+def watch_requests() -> None:
+    """For agents with clients of their own."""
+    around_requests(_requesting)
+
+
+@contextmanager
+def _requesting() -> Iterator[None]:
+    requests = clock._requests if (clock := current.get(None)) else []
+    requests.append(None)
+    try:
+        yield
+    finally:
+        requests.pop()
+
+
+def _awaited(work: Any) -> Iterator[FrameType]:
     while frame := getattr(work, "cr_frame", None):
         yield frame
         work = work.cr_await
@@ -133,6 +176,8 @@ def _keep_time() -> None:
         _hurry.clear()
         clocks, now, frames = _running.copy(), time.monotonic(), sys._current_frames()
         busy = {clock._task for clock in clocks if asyncio.current_task(clock._task.get_loop()) is clock._task}
+        if any(clock.thread for clock in clocks):
+            watch_requests()
         for clock in clocks:
             clock._count(now, frames, busy)
         del clocks, frames, busy

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -118,7 +119,8 @@ async def _on_thread(function: Callable[[], Result]) -> Result:
             except BaseException as error:
                 future.set_exception(error)
 
-    thread = threading.Thread(target=work, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[work], daemon=True)
+    clock.watch_requests()
     if timer := clock.current.get(None):
         timer.thread = thread
     thread.start()

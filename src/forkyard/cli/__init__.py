@@ -1,7 +1,9 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
 import errno
+import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import typer
@@ -58,6 +60,18 @@ def _root(version: bool = typer.Option(False, "--version", callback=_version, he
 
 
 def main() -> None:
+    try:
+        _run()
+    except SystemExit as stop:
+        clock = sys.modules.get("forkyard.agents.clock")
+        if clock and clock.expired.is_set():  # Python would wait for that agent's threads
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(stop.code if isinstance(stop.code, int) else int(bool(stop.code)))
+        raise
+
+
+def _run() -> None:
     from forkyard.core.errors import BadInput, CheckFailed, ForkyardError
 
     streams.protect()

@@ -33,6 +33,10 @@ class LimitReached(AttemptError):
     """A call ran out of time or memory, or its process died. The runner finds out whether its arguments did that."""
 
 
+class Unreachable(LimitReached):
+    """A tool could not connect to something. Its arguments may have named that too."""
+
+
 class SandboxError(AttemptError):
     """A sandbox did not start, or is gone."""
 

@@ -1,13 +1,14 @@
 """Deciding whose fault an exception is. The agent's own is graded, since retrying it would inflate the score."""
 
 import asyncio
+import dis
 import os
 import re
 import traceback
 from collections.abc import Iterator, Sequence
-from types import FrameType
+from types import FrameType, TracebackType
 
-from forkyard.agents.clock import HTTP_CLIENTS
+from forkyard.agents.requests import HTTP_CLIENTS
 from forkyard.core.episodes import Failure
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError, LayerError, PermanentError
 from forkyard.core.text import redact, shorten
@@ -56,10 +57,23 @@ def _from_a_socket(error: BaseException, frames: Sequence[FrameType]) -> bool:
 def _chain(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
     if error is not None and depth < 20:
         yield error
-        for inner in (
-            error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__ or error.__context__]
-        ):
-            yield from _chain(inner, depth + 1)
+        if isinstance(error, BaseExceptionGroup):
+            inner: Sequence[BaseException | None] = error.exceptions
+        else:
+            inner = [error.__cause__ or (error.__context__ if _raised_in_its_place(error) else None)]
+        for one in inner:
+            yield from _chain(one, depth + 1)
+
+
+def _raised_in_its_place(error: BaseException) -> bool:
+    """Whether the handler of its context raised it. If a fallback failed instead, the context was dealt with."""
+    handled, last = error.__context__ and error.__context__.__traceback__, error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if not isinstance(handled, TracebackType) or not last:
+        return True
+    raised = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return raised and last.tb_frame.f_globals is handled.tb_frame.f_globals
 
 
 def failure(error: Exception) -> Failure:

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import traceback
-from collections.abc import Awaitable, Sequence
+from collections.abc import Coroutine, Sequence
 from functools import partial
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from forkyard.agents.clock import AgentClock
 from forkyard.agents.harness.host import Harness
@@ -129,6 +129,8 @@ class EpisodeRecorder:
         self.log.truncated += completion.truncated
 
     async def step(self, action: Action) -> Observation:
+        if self.log.ended_by:
+            await asyncio.sleep(0)  # or an agent that swallows what follows would never give the event loop back
         with self._clock.waiting():
             return await self._step(action)
 
@@ -222,7 +224,7 @@ class EpisodeRecorder:
         await self.start()
         try:
             with self._clock.running(self._out_of_time):
-                await self._run_agent()
+                await self._clock.drive(self._run_agent())
         except EpisodeOver:
             pass
         except OutOfTime:
@@ -243,11 +245,11 @@ class EpisodeRecorder:
             raise self._failure
         self.log.ended_by = self.log.ended_by or ending
 
-    def _run_agent(self) -> Awaitable[None]:
+    def _run_agent(self) -> Coroutine[Any, Any, None]:
         agent, given = self._config.agent, (EnvHandle(self), ModelHandle(self), tuple(self.log.messages))
         if not isinstance(agent, Harness):
             return agent.run(*given)
-        self._clock.starting = True
+        self._clock.starting, self._clock.grace = True, 60
         return agent.run_on(HarnessHandle(self), *given)
 
     async def grade(self) -> Verdict:

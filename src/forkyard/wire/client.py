@@ -23,7 +23,8 @@ LEASE = 60.0  # what this client opens is gone that long after its process is
 _PATIENCE = 15  # seconds for which a service that does not answer is tried again
 _ROOM = 600  # and for which a key that is at its cap waits
 _KINDS = {
-    kind.__name__: kind for kind in (BadInput, PermanentError, errors.LimitReached, errors.SandboxError, errors.NoShell)
+    kind.__name__: kind
+    for kind in (BadInput, PermanentError, errors.LimitReached, errors.Unreachable, errors.SandboxError, errors.NoShell)
 }
 
 

@@ -20,6 +20,10 @@ from datetime import date, timedelta
 def add(db, who, value):
     db.execute("insert into t (who, v) values (?, ?)", [who, value])
 
+def replace(db, who, value):
+    db.execute("delete from t where who = ?", [who])
+    add(db, who, value)
+
 @tool
 def code(db, who: str):
     if who != "nobody":
@@ -40,7 +44,15 @@ def fee(db, who: str, amount: int):
 
 @tool
 def password(db, who: str, text: str):
-    add(db, who, hashlib.sha256(os.urandom(8) + text.encode()).hexdigest())
+    replace(db, who, hashlib.sha256(os.urandom(8) + text.encode()).hexdigest())
+
+@tool
+def link(db, who: str, amount: int):
+    replace(db, who, f"/pay?amount={amount}&token={secrets.token_hex()}")
+
+@tool
+def pick(db, who: str):
+    replace(db, who, random.choice("xy"))
 
 @tool
 def lend(db, who: str, days: int):
@@ -66,7 +78,13 @@ def outside(db, who: str):
 
 
 def calls(name, *arguments):
-    keys = {"code": ["who"], "codes": ["everyone"], "seat": ["everyone"], "family": ["parent", "child"]}
+    keys = {
+        "code": ["who"],
+        "pick": ["who"],
+        "codes": ["everyone"],
+        "seat": ["everyone"],
+        "family": ["parent", "child"],
+    }
     keys |= {"password": ["who", "text"], "lend": ["who", "days"]}
     return [call(name, **dict(zip(keys.get(name, ["who", "amount"]), one, strict=True))) for one in arguments]
 
@@ -84,6 +102,11 @@ CASES = {
     "a wrong amount under a random factor": (calls("fee", A), calls("fee", ("a", 2)), False),
     "salted hashes in another order": (calls("password", "ax", "by"), calls("password", "by", "ax"), True),
     "a wrong password under a salt": (calls("password", "ax", "by"), calls("password", "by", "az"), False),
+    "a wrong password, set twice": (calls("password", "ax"), calls("password", "ay", "ay"), False),
+    "the right password, and then a wrong one": (calls("password", "ax"), calls("password", "ax", "ay"), False),
+    "a wrong password, and then the right one": (calls("password", "ax"), calls("password", "ay", "ax"), True),
+    "a wrong amount in a link, twice": (calls("link", A), calls("link", ("a", 9), ("a", 9)), False),
+    "a choice of two, made again": (calls("pick", "a"), calls("pick", "a", "a"), True),
     "a wrong number of days in a stamp": (calls("lend", ("a", 14)), calls("lend", ("a", 15)), False),
     "random keys in another order": (calls("family", "ax", "by"), calls("family", "by", "ax"), True),
     "children under the wrong parents": (calls("family", "ax", "by"), calls("family", "bx", "ay"), False),

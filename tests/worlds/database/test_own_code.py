@@ -11,6 +11,9 @@ import pytest
 from support import call, grade, solution, write_world
 
 from forkyard import AttemptError, open_world
+from forkyard.worlds.database.settings import Settings
+from forkyard.worlds.database.source import Sources
+from forkyard.worlds.database.tasks import DatabaseTask
 
 SCHEMA = """
 create table orders (id integer primary key, status text);
@@ -81,7 +84,7 @@ async def outcomes(world, *attempts):
     return [verdict.passed for verdict in graded]
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("code", [SQLALCHEMY, DJANGO], ids=["sqlalchemy", "django"])
 async def test_an_orm_acts_on_the_copy_with_the_worlds_clock_and_repeatable_chance(tmp_path, engine, code):
     async with open_world(
@@ -95,7 +98,7 @@ async def test_an_orm_acts_on_the_copy_with_the_worlds_clock_and_repeatable_chan
                 assert await fork.step(call("cancel", id=2)) == await instance.step(call("cancel", id=2))
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 async def test_a_table_that_the_code_creates_as_it_starts_is_graded(tmp_path, engine):
     code = """
         import psycopg, sqlite3
@@ -127,9 +130,9 @@ async def test_a_solution_that_fills_a_column_which_only_a_call_adds_is_refused(
             await outcomes(world, [2])
 
 
-def source(path):
+def source(path, schema=SCHEMA):
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(SCHEMA)
+        connection.executescript(schema)
     return path
 
 
@@ -146,13 +149,13 @@ def cancel(id: int):
     [
         ("'../real.db'", "database: ../real.db"),
         ("'file:../real.db?mode=rw', uri=True", "database: ../real.db"),
-        ("'../real.db'", None),
+        ("'../real.db'", None),  # which has only some of the world's tables
         ("'new.db'", None),
         ("os.environ.update(DATABASE_URL='sqlite:///../other.db') or os.environ['DATABASE_URL'][10:]", None),
     ],
 )
 async def test_whatever_address_a_tool_takes_it_gets_the_copy(tmp_path, address, settings):
-    before = source(tmp_path / "real.db").read_bytes()
+    before = source(tmp_path / "real.db", SCHEMA if settings else "create table orders (id, status)").read_bytes()
     code = f"import sqlite3\nconnection = sqlite3.connect({address})\nconnection.execute('pragma journal_mode=wal')"
     async with open_world(own_world(tmp_path / "w", code + CANCEL, world=settings)) as world:
         assert await outcomes(world, [1], [2], []) == [True, False, False]
@@ -160,6 +163,7 @@ async def test_whatever_address_a_tool_takes_it_gets_the_copy(tmp_path, address,
     assert [path.name for path in tmp_path.rglob("*.db*")] == ["real.db"]
 
 
+@pytest.mark.slow
 async def test_a_tool_with_the_address_of_the_postgresql_source_gets_the_copy(tmp_path, make_database):
     url = make_database(SCHEMA)
     code = f"""
@@ -177,8 +181,15 @@ async def test_a_tool_with_the_address_of_the_postgresql_source_gets_the_copy(tm
         assert connection.execute("select distinct status from orders").fetchall() == [("open",)]
 
 
-@pytest.mark.parametrize("named_in", ["world.yaml", ".env"])
-async def test_another_program_cannot_open_the_source(tmp_path, named_in):
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("world.yaml", "database: ../real.db"),
+        (".env", "DATABASE_URL=sqlite:///../real.db"),
+        ("../.env", "export DB_PATH='real.db'  # the shop"),
+    ],
+)
+async def test_another_program_cannot_open_the_source(tmp_path, file, text):
     before = source(tmp_path / "real.db").read_bytes()
     code = """
         import subprocess
@@ -188,12 +199,32 @@ async def test_another_program_cannot_open_the_source(tmp_path, named_in):
             return subprocess.run("echo > ../real.db || rm ../real.db", shell=True, capture_output=True).returncode
     """
     folder = own_world(tmp_path / "w", code)
-    (folder / named_in).write_text(
-        "DATABASE_URL=sqlite:///../real.db" if named_in == ".env" else "database: ../real.db"
-    )
+    (folder / file).write_text(text)
     async with open_world(folder) as world:
         assert await said(world, call("cancel", id=1)) == ["1"]
     assert (tmp_path / "real.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("text", ["DB_HOST=db\nDB_PORT=5544", "PGPORT=5544", 'DSN="host=db port=5544 dbname=shop"'])
+def test_a_server_that_a_dotenv_names_in_parts_is_closed_too(tmp_path, text):
+    (tmp_path / ".env").write_text(f"PORT=8000\n{text}")
+    assert json.loads(Sources(tmp_path, Settings(), {}).shield(["node"])[4])[1] == [5544]
+
+
+async def test_a_file_of_the_tools_own_is_left_alone(make_world, tmp_path):
+    source(tmp_path / "archive.db")
+    code = """
+        import os, sqlite3
+        main, cache = sqlite3.connect(os.environ["DATABASE_URL"][10:]), sqlite3.connect("cache.db")
+
+        @tool
+        def look():
+            cache.executescript("create table if not exists seen (n); insert into seen values (1)")
+            return sqlite3.connect("file:../archive.db?mode=ro", uri=True).execute("select * from orders").fetchall()
+    """
+    world = await make_world("create table orders (id, status)", code)
+    assert await said(world, call("look")) == ['[[1, "open"], [2, "open"]]']
+    assert (await grade(world, call("look"))).passed
 
 
 async def test_a_tool_that_takes_db_and_opens_the_source_too_is_refused(make_world, tmp_path):
@@ -220,6 +251,8 @@ COUNTERS = {
     "count": "import itertools\nc = itertools.count(1)\nnumber = lambda: next(c)",
     "cycle": "import itertools\nc = itertools.cycle([1, 2, 3])\nnumber = lambda: next(c)",
     "nested": "seen = {'all': []}\nnumber = lambda: seen['all'].append(0) or len(seen['all'])",
+    "slots": "class C:\n    __slots__ = ['n']\nc = C()\nc.n = 0\ndef number():\n    c.n += 1\n    return c.n",
+    "queue": "import queue\nq = queue.Queue()\nnumber = lambda: q.put(0) or q.qsize()",
     "class": "class C:\n    n = 0\ndef number():\n    C.n += 1\n    return C.n",
     "default": "def number(seen=[]):\n    seen.append(0)\n    return len(seen)",
 }
@@ -248,7 +281,7 @@ async def test_tools_that_keep_nothing_share_a_process(make_world):
 
 SERVER = """
 import json, os, random, sqlite3, sys, uuid
-from datetime import datetime
+from datetime import datetime, timedelta
 os.environ["DATABASE_URL"] = "sqlite:///../real.db"
 assert sys.argv[1] == os.environ["DATABASE_URL"] or sys.flags.isolated
 connection = sqlite3.connect(sys.argv[1][10:], isolation_level=None)
@@ -260,8 +293,9 @@ for line in sys.stdin:
         result = {"tools": [{"name": "cancel", "inputSchema": {"type": "object"}}]}
     elif request["method"] == "tools/call":
         id = request["params"]["arguments"]["id"]
-        values = [str(uuid.uuid4()), id, request["params"]["arguments"].get("at") or datetime.now().isoformat(),
-                  f"order {id} ref {random.random()}"]
+        given = request["params"]["arguments"]
+        at = given.get("at") or (datetime.now() + timedelta(minutes=given.get("minutes", 0))).isoformat()
+        values = [str(uuid.uuid4()), id, at, f"order {id} ref {hash((random.random(), given.get('secret', '')))}x"]
         connection.execute("insert into events values (?, ?, ?, current_timestamp, ?)", values)
         result = {"content": [{"type": "text", "text": json.dumps(values)}]}
     elif "id" in request:
@@ -285,7 +319,10 @@ async def test_a_server_whose_clock_and_chance_cannot_be_pinned_is_graded_around
     settings = 'server: [python, -I, server.py, "${DATABASE_URL}"]'  # which keeps out all that Forkyard adds to Python
     world = await make_world(SCHEMA, tasks=BOTH, server=SERVER, world=settings)
     assert await outcomes(world, [1, 2], [2, 1], [1, 3]) == [True, True, False]
-    assert await said(world, call("cancel", id=1)) != await said(world, call("cancel", id=1))
+    task = DatabaseTask(id="b", query="r", solution=solution(call("cancel", id=1, minutes=2, secret="a")))
+    assert not (await grade(world, call("cancel", id=1, minutes=4, secret="a"), task=task)).passed
+    with pytest.raises(AttemptError, match=r"events\.code, which may hold them"):
+        await grade(world, call("cancel", id=1, minutes=2, secret="b"), task=task)
 
 
 async def test_stamps_leave_a_real_clock_open_but_not_a_time_that_a_call_gave(make_world):

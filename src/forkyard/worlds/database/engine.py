@@ -15,7 +15,7 @@ from typing import Any
 import apsw
 
 from forkyard.core.episodes import Check, Observation, RowChange
-from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError
+from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError, Unreachable
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, Driver, Result, State
@@ -46,8 +46,8 @@ class Engine:
         self.unchanged = watch([] if address else self.modules)
 
     def describe(self) -> tuple[list[ToolSpec], list[Path], list[str]]:
-        """The tools, the files in the world's folder that they were loaded from, and the libraries that they use."""
-        files = [file for module in self.modules if (file := Path(module.__file__ or "")).is_relative_to(Path.cwd())]
+        """The tools, the user's files that they were loaded from, and the libraries that they use."""
+        files = [Path(module.__file__ or "").resolve() for module in self.modules]
         return [tool.spec for tool in self.tools.values()], files, libraries()
 
     def call(self, state: State, call: ToolCall, seed: str) -> Result:
@@ -79,6 +79,8 @@ class Engine:
         cause = f"{type(error).__name__}: {error}"
         if any(map(_is_exhaustion, chain)):
             raise LimitReached(f"the tool {call.name} failed with {cause}") from None
+        if isinstance(error, ConnectionError):
+            raise Unreachable(f"the tool {call.name} failed with {cause}") from None
         if self._is_outage(error) or any(map(self.driver.is_outage, chain)):
             raise AttemptError(f"the tool {call.name} failed with {cause}") from None
         crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)

@@ -100,11 +100,15 @@ def takes_db(node: ast.AST) -> bool:
     return bool(re.search(r"\bdb\b(?!:)|\bDatabase\b", ast.unparse(node.args)))
 
 
+def mentions_address(path: Path) -> bool:
+    return any(b"database_url" in file.read_bytes().lower() for file in project_files(path, [str(path.parent)]))
+
+
 def opens_own_connection(path: Path) -> bool:
     """Whether tools.py may reach the database other than through `db`. It must be known before the code is run."""
     files = project_files(path, [str(path.parent)])
     nodes = project_syntax(path)
-    if any(re.search(rb"DATABASE_URL|database_url", file.read_bytes()) for file in files):
+    if mentions_address(path):
         return True
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     without = [function for function in functions if not takes_db(function)]

@@ -22,7 +22,7 @@ from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend
 from forkyard.worlds.database.engine import Engine
-from forkyard.worlds.database.functions import opens_own_connection
+from forkyard.worlds.database.functions import mentions_address, opens_own_connection
 from forkyard.worlds.database.inside.surroundings import Surroundings
 from forkyard.worlds.database.preload import warm_up
 from forkyard.worlds.database.settings import Settings, find_file
@@ -30,7 +30,7 @@ from forkyard.worlds.database.source import Sources
 from forkyard.worlds.database.sqlite.backend import open_sqlite
 from forkyard.worlds.database.tables import date_columns
 from forkyard.worlds.options import need
-from forkyard.worlds.sources import project_files
+from forkyard.worlds.sources import SCRIPTS, project_files
 
 if TYPE_CHECKING:
     from forkyard.wire.mcp_client import StdioServer
@@ -55,6 +55,7 @@ class Host(AsyncExitStack):
             dates=sorted(date_columns(backend.tables)),
             source_files=self.sources.files,
             other_databases=self.sources.others,
+            ignores_address=own and code is not None and not mentions_address(code) and not settings.is_postgres,
         )
         self.template = self._template([Engine.__module__])
         self.workers = Workers(self.template, self.engine(None if own else code))
@@ -96,7 +97,7 @@ class Host(AsyncExitStack):
     def code_hashes(self, loaded: Sequence[Path]) -> dict[str, str]:
         assert self.code
         files = [*loaded, *project_files(self.code, self._search(self.code))]
-        return {os.path.relpath(file, self.folder): digest(read_text(file)) for file in files}
+        return {os.path.relpath(file.resolve(), self.folder.resolve()): digest(read_text(file)) for file in files}
 
     def server_hashes(self, tools: Sequence[ToolSpec]) -> dict[str, str]:
         words = self.settings.server
@@ -105,7 +106,7 @@ class Host(AsyncExitStack):
             module = words[words.index("-m") + 1].replace(".", "/")
             named |= {name: self.folder / name for name in (f"{module}.py", f"{module}/__main__.py")}
         scripts = {word: p for word, p in named.items() if p.is_file() and p.stat().st_size < MAX_TEXT_BYTES}
-        for script in [script for script in scripts.values() if script.suffix == ".py"]:
+        for script in [script for script in scripts.values() if script.suffix in (".py", *SCRIPTS)]:
             scripts |= {os.path.relpath(p, self.folder): p for p in project_files(script, self._search(script))[1:]}
         hashes = {word: digest(path.read_bytes()) for word, path in scripts.items()}
         return hashes | {"server": digest([words, [tool.model_dump() for tool in tools]])}

@@ -1,42 +1,17 @@
 """Telling an agent's mistakes from chance, by playing the solution again. Only an attempt that differs needs it."""
 
 import asyncio
-import re
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from datetime import UTC, datetime
-from typing import NamedTuple
 
-from forkyard.core.episodes import Cell, Difference, Exchange, RowChange, Verdict
+from forkyard.core.episodes import Cell, Difference, RowChange, Verdict
 from forkyard.core.errors import PermanentError
-from forkyard.core.messages import ToolCall
-from forkyard.worlds.database import keys, masks
+from forkyard.worlds.database import keys, masks, origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import differences
 from forkyard.worlds.database.masks import Column, Mask
-
-
-class Made(NamedTuple):
-    """A call, with the seed of its random values."""
-
-    call: ToolCall
-    seed: str
-    exchange: Exchange
-
-
-class Played(NamedTuple):
-    calls: Sequence[Made]
-    changes: Sequence[RowChange]
-
-    @property
-    def writes(self) -> list[Made]:
-        return [made for made in self.calls if made.exchange.changes]
-
-    @property
-    def accepted(self) -> bool:
-        return not any(made.exchange.observation.rejected for made in self.calls)
-
+from forkyard.worlds.database.played import Made, Played, written
 
 Solve = Callable[[Sequence[str]], Awaitable[Played]]  # plays the solution with these seeds for its calls
 
@@ -65,7 +40,7 @@ class Luck:
                 await asyncio.sleep(self._solved_at + 1.1 - time.monotonic())
                 await self._study()
         found = await self._beyond_chance(attempt)
-        if found and _calls(attempt) == _calls(self.solution):
+        if found and attempt.same_calls(self.solution):
             self.unexplained = found
         if found and self.unexplained:
             reason = Verdict(differences=tuple(self.unexplained)).reason
@@ -82,7 +57,7 @@ class Luck:
         wanted, made = self.solution.writes, {one.call.name for one in attempt.calls}
         same_tables = {c.table for c in attempt.changes} == {c.table for c in self.solution.changes}
         same_tools = bool(wanted) and all(one.call.name in made for one in wanted)
-        return same_tables or same_tools or _calls(attempt) == _calls(self.solution)
+        return same_tables or same_tools or attempt.same_calls(self.solution)
 
     def _may_be_the_clock(self, found: Sequence[Difference]) -> bool:
         """Even Python can come by the real time, from another program or a driver that is not pinned."""
@@ -95,7 +70,7 @@ class Luck:
         )
 
     async def _study(self) -> None:
-        seeds = [made.seed for made in self.solution.calls]
+        seeds = self.solution.seeds
         second = await self.solve([f"{seed}, again" for seed in seeds])
         if self._learn(second, self.masks):
             again, unseeded = await self.solve(seeds), dict[Column, Mask]()
@@ -114,62 +89,57 @@ class Luck:
         found = self._compare(self.solution, other, {})
         masks.learn(found, new, into)
         for column, mask in into.items():
-            ours, theirs = (set(self._written(played, column)) for played in (self.solution, other))
+            ours, theirs = (set(self._graded(played.changes, column)) for played in (self.solution, other))
             mask.steady = ours & theirs if ours != theirs else mask.steady
         return bool(found)
 
     async def _beyond_chance(self, attempt: Played) -> list[Difference]:
-        """If the attempt wrote with the solution's tools, the solution can have the very same luck."""
-        expected, usable = self.solution, self.masks
-        if (seeds := _matching_seeds(self.solution, attempt)) is not None:
-            if seeds != [made.seed for made in expected.calls] and (again := await self.solve(seeds)).accepted:
-                expected = again
-            # The same draws may then have landed in other rows. Any other value comes of other arguments.
-            usable = {
-                column: mask
-                for column, mask in self.masks.items()
-                if column in self.unseeded or self._draws(expected, column) == self._draws(attempt, column)
-            }
-        return self._compare(expected, attempt, {}) and self._compare(expected, attempt, usable)
+        expected, seeds = self.solution, self.solution.seeds_from(attempt)
+        if seeds != expected.seeds and (lucky := await self.solve(seeds)).accepted:
+            expected = lucky
+        if not (found := self._compare(expected, attempt, {})) or not self.masks:
+            return found
+        if found := self._compare(expected, attempt, self.masks):
+            return found
+        # Only the parts that chance fills differ. Arguments may go into those too, as a password does into its hash.
+        judged = {column: await self._only_chance(attempt, column) for column in list(self.masks)}
+        found = self._compare(expected, attempt, {c: self.masks[c] for c in judged if judged[c] is not False})
+        if not found and (unknown := [".".join(column) for column in judged if judged[column] is None]):
+            raise PermanentError(
+                f"this attempt has no score: its arguments differ from the solution's, and {unknown[0]}, which may "
+                "hold them, comes out differently each time. List it under `ignore`, or grade the task with `expect`"
+            )
+        return found
+
+    async def _only_chance(self, attempt: Played, column: Column) -> bool | None:
+        """None if it cannot be told."""
+        answers = []
+        for made in attempt.authors(column):
+            draws = self._draws(made, column)
+            if all(map(origins.is_uuid, draws)) or (place := self.solution.counterpart(made, column)) is None:
+                continue
+            if column in self.unseeded:
+                answers.append(origins.is_innocent(made, attempt, self.solution, column))
+                continue
+            # Under one seed, chance alone gives the same values, though one call may draw more of them.
+            seeds = [made.seed if n == place else f"{seed}, again" for n, seed in enumerate(self.solution.seeds)]
+            theirs = self._draws((await self.solve(seeds)).calls[place], column)
+            answers.append(bool(theirs) and (draws <= theirs or theirs <= draws))
+        return False if False in answers else None if None in answers else True
 
     def _compare(self, expected: Played, actual: Played, masks: dict[Column, Mask]) -> list[Difference]:
-        stamps = self.columns.stamps if self.real_clock else set()
-        stamps = {one for one in stamps if not (self._chosen(expected, one) or self._chosen(actual, one))}
+        stamps = {
+            column
+            for column in (self.columns.stamps if self.real_clock else ())
+            if not (origins.is_given(expected, column) or origins.is_given(actual, column))
+            and all(origins.is_innocent(made, actual, expected, column) for made in actual.authors(column))
+        }
         return differences(expected.changes, actual.changes, self.columns.relaxed(stamps, masks), self.varying)
 
-    def _chosen(self, played: Played, column: Column) -> bool:
-        """Whether a call's arguments gave a value of this column, or the start of one, such as its day."""
-        given = " ".join(word for made in played.calls for word in keys.words(made.call.arguments))
-        values = (word[:10] for value in self._written(played, column) for word in keys.words(value))
-        return any(re.search(rf"(?<!\w){re.escape(value)}(?!\d)", given) for value in values)
-
-    def _written(self, played: Played, column: Column) -> Iterator[Cell]:
+    def _graded(self, changes: Sequence[RowChange], column: Column) -> list[Cell]:
         table, name = column
-        for change in played.changes:
-            if change.table == table and change.after and change.after[name] != (change.before or {}).get(name):
-                yield self.columns.graded(table, change.after, change.before)[name]
+        return [self.columns.graded(table, {name: value}, None)[name] for value in written(changes, column)]
 
-    def _draws(self, played: Played, column: Column) -> Counter[Cell]:
-        return Counter(part for value in self._written(played, column) for part in self.masks[column].split(value)[1])
-
-
-def _calls(played: Played) -> list[object]:
-    return [(made.call.name, made.call.arguments) for made in played.calls]
-
-
-def _matching_seeds(solution: Played, attempt: Played) -> list[str] | None:
-    """For each of the solution's calls that wrote, the seed of the attempt's that is most like it."""
-    wanted, spare = solution.writes, attempt.writes
-    if Counter(made.call.name for made in wanted) != Counter(made.call.name for made in spare):
-        return None
-    likeness = {
-        (a, b): (Counter(keys.words(one.call.arguments)) & Counter(keys.words(other.call.arguments))).total()
-        for a, one in enumerate(solution.calls)
-        for b, other in enumerate(spare)
-        if one.exchange.changes and one.call.name == other.call.name
-    }
-    chosen: dict[int, int] = {}
-    for a, b in sorted(likeness, key=lambda pair: -likeness[pair]):
-        if a not in chosen and b not in chosen.values():
-            chosen[a] = b
-    return [spare[chosen[a]].seed if a in chosen else one.seed for a, one in enumerate(solution.calls)]
+    def _draws(self, made: Made, column: Column) -> set[Cell]:
+        values = self._graded(made.exchange.changes, column)
+        return {part for value in values for part in self.masks[column].split(value)[1]}

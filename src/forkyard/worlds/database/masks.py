@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import takewhile
 
 from forkyard.core.episodes import Cell, Difference, Row
 
@@ -29,9 +30,7 @@ class Mask:
             return
         words, others = _WORD.findall(one), _WORD.findall(other)
         if len(words) == len(others):
-            parts = [
-                (a, re.escape(a)) if a == b else (ANY, f"([^{_BREAKS}]+)") for a, b in zip(words, others, strict=True)
-            ]
+            parts = [(a, re.escape(a)) if a == b else _open(a, b) for a, b in zip(words, others, strict=True)]
         else:
             parts = [
                 (text := "".join(words[start:end]), re.escape(text)) if kind == "equal" else (ANY, "(.*?)")
@@ -50,6 +49,17 @@ class Mask:
             if found := self.patterns[shown].fullmatch(value):
                 return shown, found.groups()
         return value, ()
+
+
+def _open(one: str, other: str) -> tuple[str, str]:
+    """A word that differed, as it is shown and as a pattern. A link's other fields stay as they are."""
+    start = re.sub(r"[^=]*$", "", _shared_start(one, other))
+    end = re.sub(r"^[^&]*", "", _shared_start(one[::-1], other[::-1])[::-1])
+    return f"{start}{ANY}{end}", f"{re.escape(start)}([^{_BREAKS}]+){re.escape(end)}"
+
+
+def _shared_start(one: str, other: str) -> str:
+    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
 def learn(differences: Sequence[Difference], keys: Set[Cell], masks: dict[Column, Mask]) -> None:

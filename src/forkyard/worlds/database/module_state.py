@@ -5,17 +5,20 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from operator import is_
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 from forkyard.worlds.database.inside.chance import Stream
 
+# What their objects change, such as a cache of their own, makes no difference to a tool.
+_STATELESS = {"forkyard", "logging", "typing", "pydantic", "pydantic_core", "os", "_io", "pathlib", "re", "jinja2"}
 Unchanged = Callable[[], bool]
 
 
 def watch(modules: Iterable[ModuleType]) -> Unchanged:
-    """It follows containers, and the functions, classes and objects that these modules define."""
+    """It follows containers and objects, and the functions and classes that these modules define."""
     pending: list[Any] = list(modules)
     own, seen, checks = {module.__name__ for module in pending}, set[int](), list[Unchanged]()
     while pending:
@@ -38,8 +41,8 @@ def _look_into(value: Any, own: set[str]) -> Iterator[tuple[Unchanged | None, It
         yield None, value
     elif isinstance(value, itertools.count):
         yield _same(value.__repr__), ()
-    elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom | Stream):
-        yield _same(value.getstate), ()
+    elif isinstance(value, random.Random):
+        yield None if isinstance(value, random.SystemRandom | Stream) else _same(value.getstate), ()
     elif isinstance(value, Iterator) and not hasattr(value, "fileno"):
         yield lambda: False, ()  # its position cannot be read
     elif isinstance(value, ModuleType):
@@ -55,8 +58,16 @@ def _look_into(value: Any, own: set[str]) -> Iterator[tuple[Unchanged | None, It
                     yield _same(lambda cell=cell: id(cell.cell_contents)), [cell.cell_contents]  # type: ignore[misc]
     elif hasattr(type(value), "cache_info"):
         yield _same(lambda: value.cache_info().currsize), ()
-    elif (isinstance(value, SimpleNamespace) or type(value).__module__ in own) and hasattr(value, "__dict__"):
-        yield None, [vars(value)]
+    elif isinstance(value, ContextVar):
+        yield _same(lambda: id(value.get(None))), [value.get(None)]
+    elif type(value).__module__ == "sqlite3" and hasattr(value, "total_changes"):
+        yield _same(lambda: value.total_changes), ()
+    elif type(value).__module__.partition(".")[0] not in _STATELESS:
+        yield None, [getattr(value, "__dict__", None)]
+        if type(value).__module__ in own:
+            slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+            held = [getattr(value, name, None) for name in slots]
+            yield _same(lambda: [id(getattr(value, name, None)) for name in slots]), held
 
 
 def _attributes(holder: object) -> list[Any]:

@@ -1,8 +1,9 @@
-"""The databases that a world's code must not reach: `database`, and any that a `.env` in its folder names."""
+"""The databases that a world's code must not reach: `database`, and any that its `.env` names."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -10,7 +11,8 @@ from forkyard.core.errors import BadInput
 from forkyard.processes.shield import shielded
 from forkyard.worlds.database.settings import Settings, expand, plain_address
 
-_ADDRESS = re.compile(r"""\b(?:postgres(?:ql)?(?:\+\w+)?://|sqlite(?:\+\w+)?:///|file:)[^\s'"]+""")
+_SETTING = re.compile(r"""^[\ufeff \t]*(?:export\s+)?(\w+)\s*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""", re.MULTILINE)
+_OF_A_DATABASE = re.compile(r"(^|_)(DB|DATABASE|PG|POSTGRES)|SQL", re.IGNORECASE)
 _SOCKET_FOLDERS = ("/var/run/postgresql", "/tmp")
 _REFUSAL = (
     "the server was not started, as this system cannot keep it from the source database. "
@@ -24,7 +26,8 @@ class Sources:
         source = [expand(settings.database)] if settings.database else []
         given = [plain_address(value) for name, value in passed.items() if name != "DATABASE_URL"]
         self.others = [a for a in given if _is_postgres(a) and _database(a) not in map(_database, source)]
-        addresses = [*source, *(address for address in _in_dotenv(folder) if address not in given)]
+        spared = [*given, *(str(folder / value) for value in given)]
+        addresses = [*source, *(address for address in _in_dotenv(folder) if address not in spared)]
         paths = [folder / Path(address).expanduser() for address in addresses if not _is_postgres(address)]
         self.files = [str(path.resolve()) for path in paths if path.is_file()]
         servers = [server for address in addresses if _is_postgres(address) for server in _servers(address)]
@@ -64,9 +67,35 @@ def _servers(address: str) -> Iterator[tuple[str, int]]:
 
 
 def _in_dotenv(folder: Path) -> Iterator[str]:
-    for file in folder.glob(".env*"):
+    """The nearest `.env` files, as libraries look for them, with each database as an address or a path."""
+    folders = (place for place in (folder, *folder.parents) if (place / ".env").is_file())
+    for file in {*folder.glob(".env*"), *next(folders, folder).glob(".env*")}:
         if file.is_file() and not file.name.endswith(("example", "sample", "template")):
-            for found in _ADDRESS.findall(file.read_text(encoding="utf-8", errors="replace")):
-                yield (
-                    found if _is_postgres(found := plain_address(found)) else found.removeprefix("file:").split("?")[0]
-                )
+            values = dict(_SETTING.findall(file.read_text(encoding="utf-8", errors="replace")))
+            for name, value in values.items():
+                yield from _named(name.upper(), plain_address(value.strip("'\"")), {folder, file.parent})
+            parts = [name.upper() for name in values if _OF_A_DATABASE.search(name)]
+            if any("HOST" in name for name in parts) and not any("PORT" in name for name in parts):
+                yield "postgresql://:5432"
+
+
+def _named(name: str, value: str, folders: set[Path]) -> Iterator[str]:
+    if _is_postgres(value := value.removeprefix("jdbc:")):
+        yield value
+    elif port := re.search(r"\bport=(\d+)", value, re.IGNORECASE):
+        yield f"postgresql://:{port[1]}"
+    elif "dbname=" in value:
+        yield "postgresql://:5432"
+    elif value.isdecimal() and "PORT" in name and _OF_A_DATABASE.search(name):
+        yield f"postgresql://:{value}"
+    else:
+        for folder in folders:
+            path = folder / os.path.expanduser(re.sub(r"^(file|sqlite3?):(//)?|\?.*", "", value))  # noqa: PTH111
+            with suppress(OSError, ValueError):
+                if path.is_file() and _is_sqlite(path):
+                    yield str(path)
+
+
+def _is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"

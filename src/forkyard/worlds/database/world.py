@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import zip_longest
@@ -23,7 +24,8 @@ from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.copies import Copy
 from forkyard.worlds.database.grader import differences, net_changes
 from forkyard.worlds.database.host import Host, open_host
-from forkyard.worlds.database.luck import Luck, Made, Played
+from forkyard.worlds.database.luck import Luck
+from forkyard.worlds.database.played import Made, Played
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
@@ -126,7 +128,7 @@ class DatabaseWorld:
         if not solution.accepted:
             failures = [
                 f"step {number}, {call.name}: {shorten(exchange.observation.text.removeprefix('Error: '))}"
-                for number, (call, _, exchange) in enumerate(solution.calls, 1)
+                for number, (call, *_, exchange) in enumerate(solution.calls, 1)
                 if exchange.observation.rejected
             ]
             raise PermanentError(f"the solution fails at {' And at '.join(failures[:5])}")
@@ -155,14 +157,14 @@ class DatabaseInstance:
         self.world, self.task, self.start, self.copy = world, task, start, copy
         self.briefing = world.briefing.model_copy(update={"task": task.id, "query": task.query})
         self.history: list[Exchange] = []
-        self.seeds: list[str] = []  # of each exchange
+        self.seeds: list[tuple[str, float]] = []  # of each exchange, with the time at which it ended
 
     async def step(self, action: Action, seed: str | None = None) -> Observation:
         seed = seed or self._seed(action)
         heard = Result(Observation(ended_by="agent", answerable=True))
         observation, changes, crash, *_ = heard if isinstance(action, Reply) else await self._call(action, seed)
         self.history.append(Exchange(action=action, observation=observation, changes=changes, crash=crash))
-        self.seeds.append(seed)
+        self.seeds.append((seed, time.time()))
         return observation
 
     def _seed(self, action: Action) -> str:
@@ -191,7 +193,7 @@ class DatabaseInstance:
 
     async def played(self) -> Played:
         changes, made = await self.net_changes(), zip(self.history, self.seeds, strict=True)
-        return Played([Made(e.action, seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
+        return Played([Made(e.action, *seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["DatabaseInstance"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import sys
+import uuid
 from typing import Any
 
 _latest = "0 start"  # a count, which tells two calls with one seed apart, and the seed
@@ -80,3 +81,9 @@ def pin() -> None:
 
     original, module.Random.seed = random.Random.seed, seed_generator
     os.urandom = module._urandom = urandom
+
+    def uuid1(node: int | None = None, clock_seq: int | None = None) -> uuid.UUID:
+        """The real one counts on from the last that this process made."""
+        return uuid.UUID(int=stream("uuid1").getrandbits(128), version=1)
+
+    uuid.uuid1 = uuid1

@@ -31,29 +31,35 @@ def _copy(kind: str) -> str:
         return copy
     if copy:
         raise NoCopy(f"the code connects to a {kind} database, and the world's is of another kind; see `env`")
-    raise NoCopy("the code opens the database by itself, beside `db`; take its address from DATABASE_URL")
+    raise NoCopy(
+        "the code opens the database by itself, beside `db`; take its address from DATABASE_URL, "
+        "or, if it is another one, open it with ?mode=ro"
+    )
 
 
 def redirect_sqlite(sqlite3: Any, world: Surroundings) -> None:
     original, folder = sqlite3.connect, Path.cwd()
 
-    def is_the_worlds(path: Path) -> bool:
-        """The source, a file with all of its tables, or one that the code is about to make in the world's folder."""
+    def is_the_worlds(path: Path, read_only: bool) -> bool:
+        """The source, a file to be written that has any of its tables, or one that stands in for DATABASE_URL."""
         if str(path) in world.source_files:
             return True
         if not path.exists():
-            return copy.startswith("sqlite") and folder in path.parents
+            return world.ignores_address and folder in path.parents
         with suppress(sqlite3.Error), closing(original(f"{path.as_uri()}?immutable=1", uri=True)) as other:
             names = {name for (name,) in other.execute("select name from sqlite_master")}
-            return names.issuperset(world.tables) or (not names and Path(f"{path}-wal").exists())
+            return not read_only and (
+                not names.isdisjoint(world.tables) or (not names and Path(f"{path}-wal").exists())
+            )
         return False
 
     @wraps(original)
     def connect(database: Any, *arguments: Any, **options: Any) -> Any:
-        name, own = os.fsdecode(database), copy.removeprefix("sqlite:///")
+        name, own, query = os.fsdecode(database), copy.removeprefix("sqlite:///"), ""
         if name.startswith("file:"):
-            name = "" if "mode=memory" in name else unquote(urlsplit(name).path)
-        if name not in ("", ":memory:", own) and is_the_worlds(Path(name).resolve()):
+            name, query = unquote(urlsplit(name).path), urlsplit(name).query
+        on_disk = name not in ("", ":memory:", own) and "mode=memory" not in query
+        if on_disk and is_the_worlds(Path(name).resolve(), read_only="mode=ro" in query or "immutable=1" in query):
             database = _copy("sqlite").removeprefix("sqlite:///")
         connection = original(database, *arguments, **options)
         connection.create_function("random", 0, chance.sql_random)
@@ -107,6 +113,23 @@ def redirect_psycopg(psycopg: Any, world: Surroundings) -> None:
     psycopg.connect = psycopg.Connection.connect
     for kind in (psycopg.Cursor, psycopg.AsyncCursor, psycopg.ServerCursor, psycopg.AsyncServerCursor):
         kind.execute, kind.executemany = _pinning(kind.execute, world), _pinning(kind.executemany, world)
+
+
+def redirect_asyncpg(asyncpg: Any, world: Surroundings) -> None:
+    original = asyncpg.connection.connect
+
+    def parse(address: str) -> dict[str, Any]:
+        parts = urlsplit(address)
+        return {"dsn": address, "host": parts.hostname, "dbname": parts.path[1:]}
+
+    @wraps(original)
+    async def connect(dsn: str | None = None, **options: Any) -> Any:
+        given = {**(parse(dsn) if dsn else {}), **{key: value for key, value in options.items() if value is not None}}
+        if (chosen := _redirected(given, parse, world)) is given:
+            return await original(dsn, **options)
+        return await original(**{key: value for key, value in chosen.items() if key not in _ADDRESS})
+
+    asyncpg.connect = asyncpg.connection.connect = connect
 
 
 def redirect_psycopg2(psycopg2: Any, world: Surroundings) -> None:

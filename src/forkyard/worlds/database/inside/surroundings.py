@@ -18,6 +18,7 @@ class Surroundings(NamedTuple):
     dates: list[str]  # PostgreSQL's columns in which 'now' and 'today' are times
     source_files: list[str]
     other_databases: list[str]  # PostgreSQL addresses that the user passed on to the code
+    ignores_address: bool  # the code never reads DATABASE_URL, so its database is whichever it opens
 
     def install(self) -> bool:
         """Whether the clock is the world's."""
@@ -26,6 +27,7 @@ class Surroundings(NamedTuple):
         when_imported("sqlite3", lambda module: connections.redirect_sqlite(module, self))
         when_imported("psycopg", lambda module: connections.redirect_psycopg(module, self))
         when_imported("psycopg2", lambda module: connections.redirect_psycopg2(module, self))
+        when_imported("asyncpg", lambda module: connections.redirect_asyncpg(module, self))
         return self.now is not None and clock.pin(self.now, self.packages)
 
 
