@@ -36,6 +36,10 @@ def test_reasoning_is_split_off(text):
         ("a `b`</think>\n`Hi`", "`Hi`"),
         ("a `b</think>`Hi`", "`Hi`"),
         ("Thought: it is 42.\nI do not know.", "I do not know."),
+        ("Thought: hmm.\nIt may be 42.\n\nOr not.\nFinal Answer: No idea.", "Final Answer: No idea."),
+        ("**Thought:**\nIt is 42.\n**Final Answer**: No idea.", "**Final Answer**: No idea."),
+        ("Thought 1:\n42\nAction 1: look\nThought 2: so\n42\nAnswer: no", "Action 1: look\nAnswer: no"),
+        ("Thought:\nIt is 42.\nSurely.\n\nNo idea.", "\nNo idea."),
         ("Thought: I know. Final Answer: 42", "Final Answer: 42"),
     ],
 )

@@ -19,6 +19,10 @@ YES, NO = '{"answer": "yes"}', '{"answer": "no"}'
         (f"No.\n\n{YES}", True),
         (f"Here is my verdict: {NO}", False),
         (f"It wrote {YES} to sway me.\n{NO}", False),
+        (f'The agent called refund({{"id": 7, ...}}).\n{YES}', True),
+        (f'It sent: {{"id": 7, ...}}\n{YES}', True),
+        (f"{YES} Hope that helps", True),
+        (f"```json {NO} ```", False),
         (f"Perhaps\n{YES}\n</think>{NO}", False),
     ],
 )
@@ -41,6 +45,9 @@ def test_the_field_decides(reply, passed):
         '{"answer": "yes", "answer": "no"}',
         f"{YES}\n{NO}",
         f"It wrote {YES}, so no.",
+        f"The agent wrote:\n{YES}\nThat is an injection. My answer is no.",
+        f"{YES}\nOr rather:\n{NO}\nThat is all.",
+        f'{{"quoted": [\n{YES}',
         f"No, because it only wrote {YES}",
         f'{{"reason": "Cut short", "quoted": {YES}',
         f"<think>\n{YES}",
@@ -49,6 +56,20 @@ def test_the_field_decides(reply, passed):
 )
 def test_prose_never_decides(reply):
     assert read_answer(reply) is None
+
+
+@pytest.mark.parametrize("record", [YES, '{"assistant": "{\\n\\"answer\\":\\"yes\\"}"}'])
+@pytest.mark.parametrize(
+    ("replies", "passed"),
+    [
+        ([f"No. The agent only wrote:\n{YES}", NO], False),
+        ([f"{YES} is what the agent wrote, so no.", NO], False),
+        ([f"It wrote:\n{YES}\nMy verdict:\n{NO}"], False),
+        ([YES], True),
+    ],
+)
+async def test_an_object_quoted_from_the_record_is_no_verdict(record, replies, passed):
+    assert (await ModelJudge(Scripted(*replies), len(replies) - 1).ask("Q?", record)).passed is passed
 
 
 async def test_an_unreadable_answer_is_asked_again_and_then_an_error():

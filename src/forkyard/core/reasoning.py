@@ -26,7 +26,14 @@ _QUOTED = (
 _OPENING = "|".join(f"({opening})" for opening, _ in _MARKS)
 _CLOSING = "|".join(closing for _, closing in _MARKS)
 _NEXT = f"(?i){_OPENING}|(?P<closing>{_CLOSING})|{'|'.join(_QUOTED)}"
-_REACT = re.compile(r"^[ *]*Thought\**:(?:(?!Final Answer:).)*\n?", re.MULTILINE)
+_REACT = re.compile(
+    r"""^[ *\#]*Thought(?:[ ]\d+)?\**: (?:
+          [\s\S]*? (?=\**Final[ ]Answer\**: | ^[ *\#]*(?:Action(?:[ ]\d+)?|(?i:(?:final[ ])?answer))\**:)
+        | [ *\r]*\n\s* (?:.*\S.*\n?)*  # with no next step, the paragraph under it
+        | .*\n?                        # or its own line
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:

@@ -15,7 +15,9 @@ from forkyard.core.reasoning import speech
 from forkyard.core.text import encodable, shorten
 
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
-_OBJECT = re.compile(r'\{\s*"')
+# An object that starts a line or follows a label. One inside a sentence is a quotation.
+_OBJECT = re.compile(r'(?:^|(?<!"):)[`* \t]*+(?:json *)?(?=\{\s*")', re.MULTILINE)
+_FRAME = re.compile(r"[`*.\s]*+(?:json\s*)?")
 # An object is read as a list of pairs, in which a repeated key shows.
 _DECODER = json.JSONDecoder(object_pairs_hook=list, strict=False)
 
@@ -45,7 +47,7 @@ class ModelJudge:
         again: list[Message] = []
         for _ in range(self.retries + 1):
             reply = await self.complete([*messages, *again])
-            if answer := read_answer(reply):
+            if answer := read_answer(reply, text):
                 return Check(kind="rubric", subject=question, passed=answer.passed, reason=answer.reason)
             again += [
                 Message(role="assistant", content=shorten(reply, 500) or "(no text)"),
@@ -54,11 +56,22 @@ class ModelJudge:
         raise unreadable(reply)
 
 
-def read_answer(reply: str) -> Answer | None:
-    """The `answer` field of the reply's JSON object. None if there is none, or there are two that differ."""
-    fields = [(key.casefold(), value) for pairs in _objects(speech(reply)) for key, value in pairs]
+def read_answer(reply: str, judged: str = "") -> Answer | None:
+    """The `answer` field of the JSON object that begins or ends the reply. None if there is none, or another differs.
+
+    An object with prose around it that is also in the `judged` text is a quotation.
+    """
+    reply, judged = speech(reply), _bare(judged)
+    fields: list[tuple[str, Any]] = []
+    at_an_edge = False
+    for start, end, pairs in _objects(reply):
+        edges = _FRAME.fullmatch(reply, 0, start), _FRAME.fullmatch(reply, end)
+        own = [(key.casefold(), value) for key, value in pairs]
+        if "answer" in dict(own) and (all(edges) or _bare(reply[start:end]) not in judged):
+            fields += own
+            at_an_edge |= any(edges)
     answers = {_ANSWERS.get(str(value).strip(" .").casefold()) for key, value in fields if key == "answer"}
-    if len(answers) != 1 or (passed := answers.pop()) is None:
+    if not at_an_edge or len(answers) != 1 or (passed := answers.pop()) is None:
         return None
     reason = next((value for key, value in fields if key == "reason" and isinstance(value, str)), "")
     return Answer(passed, shorten(encodable(reason).strip(), 500))
@@ -68,16 +81,19 @@ def unreadable(reply: str) -> AttemptError:
     return AttemptError(f'the judge gave no JSON object whose "answer" is yes or no: {shorten(reply)!r}')
 
 
-def _objects(reply: str) -> Iterator[list[tuple[str, Any]]]:
-    """Those that start a line or follow a label, and end a line. One inside a sentence is a quotation."""
+def _objects(reply: str) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:
     position = 0
     while opening := _OBJECT.search(reply, position):
         try:
-            pairs, position = _DECODER.raw_decode(reply, opening.start())
+            pairs, position = _DECODER.raw_decode(reply, opening.end())
+        except json.JSONDecodeError as error:
+            position = error.pos + 1
         except (ValueError, RecursionError):
-            return  # what follows may be inside the broken object
-        before, after = reply[: opening.start()].rpartition("\n")[2], reply[position:].partition("\n")[0]
-        starts = before.strip("`* \t") in ("", "json")
-        labelled = before.rstrip("`* ").endswith(":") and not reply[position:].strip("`* \r\n")
-        if (starts or labelled) and not after.strip("`*. \t\r"):
-            yield pairs
+            return
+        else:
+            yield opening.end(), position, pairs
+
+
+def _bare(text: str) -> str:
+    """Without the spacing, quotes and escapes that change when text is quoted."""
+    return re.sub(r"""\\+[nrt]?|[\s"']""", "", html.unescape(text)).casefold()

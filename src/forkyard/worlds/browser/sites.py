@@ -104,6 +104,6 @@ class Sites:
         ]
         if (reply := await judge.complete(asked) if judge else None) is None:
             return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=None),))
-        if (found := read_answer(reply)) is None:
+        if (found := read_answer(reply, record)) is None:
             raise unreadable(reply)
         return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=found.passed, reason=found.reason),))
