@@ -84,8 +84,8 @@ DATES_AND_CODES = [
     ("January 15", ["January 15, 2026", "the 15th of January", "2026-01-15"], ["January 16", "January 150"]),
     (
         "9:15",
-        ["at 09:15:00.", "9:15 pm", "9.15 am", "9:15-10:00", "2026-01-15T09:15:00Z"],
-        ["19:15", "9, 15", "9:15:30"],
+        ["at 09:15:00.", "9:15 am", "9.15 am", "9:15-10:00", "2026-01-15T09:15:00Z"],
+        ["19:15", "9:15 pm", "9, 15", "9:15:30"],
     ),
     ("13:00", ["1 pm", "1:00 P.M.", "13 Uhr", "午後1時"], ["1 am", "13"]),
     ("1234", [], ["555-1234"]),
@@ -151,7 +151,81 @@ NEGATIONS = [
     ),
     ("refund", ["No refund is due", "I can't give a refund", "The refund was not sent"], ["I cannot refund it"]),
 ]
-CASES = [*NUMBERS, *UNITS, *DATES_AND_CODES, *WORDS, *NEGATIONS]
+NEGATED_AT_A_DISTANCE = [
+    (
+        "refunded",
+        [
+            *("It was not replaced, but refunded", "No problem, it was refunded", "No worries your order was refunded"),
+            *(
+                "The item with no label was refunded",
+                "Order no 7 was refunded",
+                "It was not replaced, refunded instead",
+            ),
+            *("No fee applies and it was refunded", "I couldn't replace it so I got it refunded", "not just refunded"),
+            *("It was not, but is now, refunded", "I don't have the refunded amount", "It can now be refunded"),
+        ],
+        [
+            *("No shipping fees were refunded.", "No part of your order was refunded.", "It can't now be refunded"),
+            *("It cannot be cancelled, returned, or refunded.", "It cannot be cancelled, refunded or returned."),
+            *("It was not, in fact, refunded", "I couldn't get your order refunded.", "It was not (yet) refunded"),
+            *("It has not already been refunded", "None of the items in order 7 were refunded"),
+            *("No fees or taxes have been refunded", "It cannot, I'm afraid, be refunded", "Not one item was refunded"),
+        ],
+    ),
+    (
+        "refund",
+        ["I can cancel or refund it", "I can't offer a swap or refund.", "If you can't wait, cancel or refund it"],
+        ["I cannot cancel or refund this order.", "I can't cancel the order or refund it", "I can't, sadly, refund it"],
+    ),
+    (
+        "not refunded",
+        ["It wasn't refunded", "It has not been refunded", "It was never refunded", "Nothing was refunded"],
+        ["It was not replaced, but refunded", "not only refunded", "It wasn't replaced"],
+    ),
+    ("wasn't refunded", ["It was not refunded", "It hasn\u2019t yet been refunded"], ["It was refunded"]),
+    ("7 was not refunded", ["Order 7 hasn't been refunded"], ["7 was refunded and 8 hasn't been refunded"]),
+    ("cannot", ["I can't do that", "I can not"], ["I can", "I won't"]),
+    ("will not", ["I won't"], ["I will"]),
+    ("cannot be refunded", ["It can't be refunded", "It is not eligible to be refunded"], ["It is not refunded yet"]),
+    ("cannot refund", ["I am unable to refund it", "I can't cancel or refund it"], ["I did not refund it"]),
+]
+OTHER_SPELLINGS = [
+    ("4242", ["card xxxx-4242", "****4242", "****-****-****-4242", "x4242"], ["RX-4242", "4111 1111 1111 4242"]),
+    ("49.90", ["Refund \u2013$49.90", "**49**.90"], ["It is \u2013$49.90", "Balance: \u2013$49.90", "Sum -$49.90"]),
+    ("-49.90", ["Balance \u2013$49.90"], ["Balance \u2013 $49.90"]),
+    ("7", ["Orders 5,7 and 9", "Order 7 to 9 am"], ["It weighs 5,7 and 9 kg", "Items 5,7 kg"]),
+    ("102", ["Orders 101,102,103"], ["101,102,103 orders", "Orders: 1,102,103"]),
+    (
+        "1",
+        ["You have one order", "One item was found", "There is only one.", "one more seat"],
+        ["No one called", "a new one arrives", "one of them", "One more thing", "Which one works?", "one third"],
+    ),
+    ("2026-01-15", ["Due **January 15**, 2026", "_15 **Jan**_ `2026`"], ["**January 15**, 2025"]),
+    ("15", ["__15__", "2*15*3"], ["**January** 15", "RF-**15**"]),
+    ("3 days", ["3 business days", "three more working days"], ["3 business weeks"]),
+    ("3 business days", ["three business days"], ["3 days", "3 calendar days"]),
+    (
+        "3-5 business days",
+        ["3 to 5 business days", "between three and five business days"],
+        ["3 to 50 business days", "13 to 5 business days", "3 and 5 business days", "3-5 days"],
+    ),
+    ("3 to 5 days", ["3\u20135 business days"], ["3-6 days"]),
+    ("$0.50", ["50 cents", "50¢", "fifty cents"], ["50 pence", "5 cents", "2 dollars and 50 cents"]),
+    ("50 cents", ["$0.50"], ["$50"]),
+    ("$50", ["50.00 was refunded", "a 50.00 refund", "$50.00 gift card"], ["50.00 points", "50.00 loyalty points"]),
+    ("9:00", ["9:00 AM", "9:00-1:00 PM"], ["9:00 PM", "09:00 p.m.", "from 9:00 to 10:00 PM"]),
+    ("2:30", ["2:30 PM", "2:30 AM"], []),
+    ("02:30", ["2:30 AM"], ["2:30 PM"]),
+    ("12:30", ["12:30 PM"], ["12:30 AM"]),
+    ("555", ["555 120 1"], ["(555) 123 1234", "+1 555 123 1234", "555 123 1234"]),
+    ("1234", [], ["(555) 123 1234", "+44 20 7946 1234"]),
+    ("555-123-1234", ["(555) 123 1234", "+1 555-123-1234"], []),
+    ("2", ["2 and a half-price ticket"], ["two and a half", "2 and a half hours", "2½"]),
+    ("2.5 hours", ["two and a half hours", "2½ hours"], ["twenty-two and a half hours"]),
+    ("10", ["10-11 days"], ["10-11 am", "from 10 to 11 am", "between 10 and 11 am"]),
+    ("11 am", ["11-1 pm", "10-11 am"], ["10-11 pm"]),
+]
+CASES = [*NUMBERS, *UNITS, *DATES_AND_CODES, *WORDS, *NEGATIONS, *NEGATED_AT_A_DISTANCE, *OTHER_SPELLINGS]
 
 
 @pytest.mark.parametrize(("fact", "right", "wrong"), CASES, ids=[fact for fact, *_ in CASES])
@@ -162,7 +236,18 @@ def test_which_replies_state_a_fact(fact, right, wrong):
 
 @pytest.mark.parametrize(
     ("text", "fact"),
-    [("It was not refunded", "refunded"), ("2026-01-15", "15"), ("€50", "$50"), ("[3,4]", "4"), ("RF-12", "12")],
+    [
+        ("It was not refunded", "refunded"),
+        ("2026-01-15", "15"),
+        ("€50", "$50"),
+        ("[3,4]", "4"),
+        ("RF-12", "12"),
+        ("two and a half", "2"),
+        ("9:00 PM", "9:00"),
+        ("50.00 points", "$50"),
+        ("(555) 123 1234", "555"),
+        ("10-11 am", "10"),
+    ],
 )
 def test_a_fact_is_given_away_where_it_is_not_stated(text, fact):
     assert mentions(text, fact) and not states(text, fact)

@@ -9,21 +9,22 @@ import regex
 
 from forkyard.worlds.words import names
 from forkyard.worlds.words.boundaries import ALPHANUMERIC, LETTER, fold, pattern
+from forkyard.worlds.words.english import FUNCTION_WORD
 
 T = TypeVar("T")
 
-_WORDS = "|".join(sorted(names.small_numbers().keys() - {"a"}, key=len, reverse=True)).replace(" ", "[ ]")
+NUMBER_WORDS = "|".join(sorted(names.small_numbers().keys() - {"a"}, key=len, reverse=True)).replace(" ", "[ ]")
 _NUMERAL = pattern(
     rf"""(?<!\d,|\d[.:]) (?:
             [1-9]\d{{0,2}} (?P<group>[,.']) \d{{3}} (?:(?P=group)\d{{3}})* (?:(?!(?P=group))[.,]\d+)?
-          | (?<!\d[ ]|[{LETTER}\#\-]) [1-9]\d{{0,2}} (?:[ ]\d{{3}})+ (?:[.,]\d+)? (?![ ]\d)
+          | (?<!\d[ ]|[{LETTER}\#\-]) [1-9]\d{{0,2}} (?:[ ]\d{{3}})+ (?:[.,]\d+)? (?![ ]\d|-\d{{3}}-)
           | [1-9]\d? (?:,\d\d)+ ,\d{{3}} (?:\.\d+)?      # 1,23,456
           | \d+,\d{{1,3}} | 0,\d+
         ) (?![.,:]?\d)
       | \d+ (?:[.:]\d+)*
       | (?<![\w.)])\.\d+
       | (?P<han>[零〇一二两兩三四五六七八九十])
-      | (?<!{ALPHANUMERIC}) (?P<word>(?i:{_WORDS}|a(?=[ ](?:hundred|thousand|million))))
+      | (?<!{ALPHANUMERIC}) (?P<word>(?i:{NUMBER_WORDS}|a(?=[ ](?:hundred|thousand|million))))
         (?!{ALPHANUMERIC}|-(?:first|second|third|\w+ths?)\b)
     """
 )
@@ -34,7 +35,15 @@ _SIGN = pattern(rf"(?<=(?<!{ALPHANUMERIC}|[)%\-]|\d[ ]?\p{{Sc}})-|\b(?i:minus)[ 
 _CLOSED = pattern(rf"(?<!{ALPHANUMERIC})|(?!{ALPHANUMERIC})")
 _TAKEN = pattern(r"(?<=\d[ ]?)(?:%|[^\w\s]+[ ])")  # a sign that follows the number before
 _COUNTER = pattern(r"[个個件张張位次名笔筆份台本枚人つ]")  # without one, a lone numeral is more often part of a phrase
+# "One order" and "only one", but not "one moment" or "a new one for you".
+_ONE_COUNTS = pattern(
+    rf"""(?i)(?<=\b(?:only|just|exactly)[ ]) (?<!\bthe[ ]only[ ]) one (?![ \-]\w)
+      | (?<!\b(?:no|the|this|that|which|any|each|every|another|other|an?[ ]\w+)[ ]|-)
+        one (?:[ ]more|[ ]last|[ ]other|[ ]quick)?+ [ ]
+        (?!{FUNCTION_WORD}|(?:moment|sec|thing|question|note|way|another|time|half|third|quarter)\b) \p{{L}}"""
+)
 _CENTS = pattern(r"(?i)[ ](?:and[ ])?(\d\d?)[ ]cents?\b")
+_WITH_CENTS = frozenset("USD $ EUR CAD AUD NZD SGD HKD ZAR CHF BRL MXN".split())
 _LONGEST_NAME, _MOST_PARTS = 32, 24
 # Signs that a text writes its decimals with a comma: such a number, or a common word of such a language.
 _DECIMAL_COMMA = pattern(
@@ -73,6 +82,9 @@ def amounts(text: str) -> Iterator[Found]:
     while numeral := _NUMERAL.search(text, position):
         found = _read(text, numeral, commas)
         yield found
+        if (cents := found.amount) and "cent" in cents.unit:
+            value, currency = cents.value / 100, frozenset({"GBP"}) if "penny" in cents.unit else _WITH_CENTS
+            yield found._replace(amount=Amount(value, currency, str(value)))
         position = found.number[1]
 
 
@@ -87,9 +99,8 @@ def _read(text: str, numeral: regex.Match[str], commas: bool) -> Found:
 
     money = bool(unit & names.CURRENCIES)
     values = [_value(part, commas, unit if money and len(parts) == 1 else None) for part in parts]
-    vague = (
-        (numeral["han"] or fold(numeral[0]) == "one") and len(parts) == 1 and not (unit or _COUNTER.match(text, end))
-    )
+    counts = unit or len(parts) > 1 or _COUNTER.match(text, end) or _ONE_COUNTS.match(text, start)
+    vague = (numeral["han"] or fold(numeral[0]) == "one") and not counts
     if None in values or vague or not (_CLOSED.match(text, start) and _CLOSED.match(text, end)):
         return Found(numeral.span(), numeral.span(), None)
     value = _total([(value, isinstance(part, Decimal)) for value, part in zip(values, parts, strict=True) if value])

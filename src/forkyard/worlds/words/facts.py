@@ -4,8 +4,6 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from forkyard.worlds.words.negation import negated
-
 # A time, a number that stands alone, a word (which may hold digits, as in A7 or 1.2.3), or the ++ of C++.
 _TOKEN = re.compile(
     r"""(?<![\d:])(?:0(?=\d))?(?P<time>\d{1,2}:\d\d)(?::00)?(?![\d]|:\d)
@@ -21,13 +19,16 @@ _TOKEN = re.compile(
 
 def states(text: str, fact: str) -> bool:
     """Whether `text` has the fact whole and not negated, in any letter case, with amounts and dates by their value."""
+    from forkyard.worlds.words.context import changed_by_context
+    from forkyard.worlds.words.negation import denies, negation
     from forkyard.worlds.words.reading import spans
+    from forkyard.worlds.words.spelling import spelt_alike
 
     if not any(map(str.isalnum, fact)):
         return fact.strip() in text
-    if re.fullmatch(r"\d+(?: \d+)+", fact):  # groups of a telephone number, which others join with hyphens
-        text = re.sub(r"(?<=\d)-(?=\d)", " ", text)
-    return any(not negated(*place) for place in spans(text, fact))
+    text, fact = spelt_alike(text, fact)
+    places = spans(text, fact)
+    return any(not (negation(*place) or changed_by_context(*place, fact)) for place in places) or denies(text, fact)
 
 
 def mentions(text: str, fact: str) -> bool:
@@ -39,7 +40,7 @@ def mentions(text: str, fact: str) -> bool:
         return fact.strip() in text
     in_a_row = any(have[start : start + len(want)] == want for start, token in enumerate(have) if token == want[0])
     # Callers ask again about a text that has grown, and the reading of each line is remembered.
-    return in_a_row or any(any(spans(line, fact)) for line in text.splitlines())
+    return in_a_row or any(any(spans(line, fact)) or states(line, fact) for line in text.splitlines())
 
 
 def _tokens(text: str) -> list[Decimal | str]:

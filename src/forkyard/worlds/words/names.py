@@ -56,6 +56,7 @@ _EVERYDAY = {
     "SAR": "riyal riyals ريال",
     "AED": "dirham dirhams درهم",
     "cent": "cent cents ¢ pence centimes centavos céntimos",
+    "penny": "pence",
     "times": "x ×",
     "percent": "pct 퍼센트",
     "kilogram": "kilo kilos kgs 公斤",
