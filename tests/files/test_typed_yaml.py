@@ -54,6 +54,13 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]
         ("query: Order #123", "YAML drops #123"),
         ("query: 2 of order  #123", "YAML drops #123"),
         ("- Post it in #general today", "YAML drops #general"),
+        ("addr: Apt #B", "YAML drops #B"),
+        ("split: test #v2", "YAML drops #v2"),
+        ("query: Order\t#-7", "YAML drops #-7"),
+        ("query: Order" + " " * 50 + "#7", "YAML drops #7"),
+        ("query: Cancel order\n  #7 please\nid: x", "line 1: YAML drops #7"),
+        ("- id: x\r\n  query: Cancel 7,\r\n\r\n    #8 and #9", "line 2: YAML drops #8"),
+        ("says:\n- order\n  #7", "line 2: YAML drops #7"),
         ("colour: #fff", "YAML drops #fff"),
         ('a: "x\u2028y"\nquery: Order #123', "YAML drops #123"),
         ("- faults:\n    rate:\xa00.2", "line 2: .*no-break space"),
@@ -76,8 +83,16 @@ def test_doubtful_yaml_is_refused_with_its_line(tmp_path, text, message):
 
 
 def test_comments_are_still_comments(tmp_path):
-    (path := tmp_path / "a.yaml").write_text("---\na: x # 7 of them\nb: y #todo\nc: [100,200]\n...\n")
+    (path := tmp_path / "a.yaml").write_text("---\na: x # 7 of them\nb: y ## todo\n#d: 1\nc: [100,200]\n...\n")
     assert read_yaml(path) == {"a": "x", "b": "y", "c": ["100", "200"]}
+
+
+def test_lines_can_be_commented_out(tmp_path):
+    text = (
+        "- &t\n  id: x\n  #split: test\n  says:\n  - a\n  #- b\n  tags:\n    #- c\n  query: Go\n    # why\n#- id: y\n"
+    )
+    (path := tmp_path / "a.yaml").write_text(text)
+    assert read_yaml(path) == [{"id": "x", "says": ["a"], "tags": None, "query": "Go"}]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +100,9 @@ def test_comments_are_still_comments(tmp_path):
 )
 def test_a_comment_after_anything_but_bare_text_is_a_comment(tmp_path, value):
     (plain := tmp_path / "plain.yaml").write_text(f"rate: {value}\nall:\n  - {value}\n")
-    (commented := tmp_path / "commented.yaml").write_text(f"rate: {value} #v2\nall: #1\n  - {value} #3rd try\n")
+    (commented := tmp_path / "commented.yaml").write_text(
+        f"rate: {value} #v2\nall: #1\n  - {value} #3rd try\n      #4\n"
+    )
     assert read_yaml(commented) == read_yaml(plain)
 
 

@@ -16,7 +16,9 @@ from forkyard.files.reading import read_text
 
 MAX_NODES = 5_000_000  # counting each use of an alias
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_HASH_WORD = re.compile(r"\s*(#+[^\s#]\w{0,40})")
 _NO_BREAK = "the file has a no-break space where an ordinary one belongs"
+_NOT_BLANK = re.compile(r"\S")
 _NULLS = ("~", "null", "Null", "NULL")
 _NUMBER_OR_TIME = re.compile(r"[+-]?(\.?\d[\d_.:eETZ+-]*|0x[\da-fA-F]+|\.inf)")
 
@@ -70,13 +72,8 @@ def resolve(value: Any, schema: Any, root: schemas.Schema) -> Any:
     return schemas.cast(text, allowed)
 
 
-def _cut_off(text: str, rest: str) -> str | None:
-    """The start of a comment that may be meant as part of unquoted text: `order #7`, `post it in #general`."""
-    if text.lower() in _BOOLEANS or text in _NULLS or _NUMBER_OR_TIME.fullmatch(text):
-        return None
-    one_word = len(text.split()) == 1
-    found = re.match(r" (#\w*\d\w*)" if one_word else r"\s+(#\w+)", rest)
-    return found[1] if found else None
+def _is_text(scalar: str) -> bool:
+    return not (scalar.lower() in _BOOLEANS or scalar in _NULLS or _NUMBER_OR_TIME.fullmatch(scalar))
 
 
 class _Reader:
@@ -87,6 +84,7 @@ class _Reader:
         self.events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.nodes = 0
+        self.indents = [-1]  # of the collections that are open
 
     def document(self) -> Any:
         found = None
@@ -117,20 +115,22 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             value = self.scalar(event, key)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self.node(item, depth + 1, key) for item in self.children()]
+            value = [self.node(item, depth + 1, key) for item in self.children(event)]
         else:
             value = self.mapping(event, depth)
         if event.anchor:
             self.anchors[event.anchor] = value, self.nodes - first
         return value
 
-    def children(self) -> Any:
+    def children(self, start: Any) -> Any:
+        self.indents.append(self.indents[-1] if start.flow_style else start.end_mark.column)
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
+        self.indents.pop()
 
     def mapping(self, start: Any, depth: int) -> Placed:
         own, inherited = Placed(), Placed()
-        for event in self.children():
+        for event in self.children(start):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error(event, "a key must be text; put quotes around text that has braces")
             value = self.node(next(self.events), depth + 1, event.value)
@@ -155,12 +155,22 @@ class _Reader:
         if re.match(r"\w+:\xa0", text) and not self.line(start)[: start.column].strip():
             raise self.error(event, _NO_BREAK)
         rest = self.line(end)[end.column : end.column + 40]
-        if cut := _cut_off(text, rest):
+        if _is_text(text) and (cut := self.cut_off(text, end)):
             advice = "put the text in quotes, or a space after the # of a comment"
             raise self.error(event, f"YAML drops {cut} and what follows as a comment; {advice}")
         if key == "says" and re.search(r"(?<![\d.])\d{1,3}$", text) and re.match(r",\d{3}(?!\d)", rest):
             raise self.error(event, f"the comma splits {text}{rest[:4]} into two items; put the number in quotes")
         return None if not text or text in _NULLS else Plain(text)
+
+    def cut_off(self, text: str, end: Any) -> str | None:
+        """A `#word` where unquoted text could go on: later in its line, or indented under it."""
+        if found := _HASH_WORD.match(self.line(end), end.column):
+            return found[1]
+        if not text or _NOT_BLANK.search(self.line(end), end.column):
+            return None
+        below = (self.lines[n] for n in range(end.line + 1, len(self.lines)))
+        found = _HASH_WORD.match(next(filter(_NOT_BLANK.search, below), ""))
+        return found[1] if found and found.start(1) > self.indents[-1] else None
 
     def line(self, mark: Any) -> str:
         return self.lines[mark.line] if mark.line < len(self.lines) else ""
