@@ -123,6 +123,16 @@ def test_every_face_says_why_the_gate_fails(stored, tmp_path):
     for face in (printed.stderr, files[1].read_text(), files[3].read_text(), viewed):
         assert all(reason["message"] in face for reason in reasons)
     assert ElementTree.parse(files[3]).getroot().get("failures") == "5"
+    assert "REGRESSION, and unsafe attempts rose from 0 to 16" in viewed
+
+
+def test_the_verdict_names_a_rise_in_unsafe_attempts_that_the_gate_lets_through(stored, tmp_path):
+    runs = stored("a", *"P" * 20), stored("b", *"U" * 4, *"P" * 16)
+    sheet = reports.comparison(result := compare(*runs))
+    assert not result.regression
+    for face in (to_markdown(sheet), junit.comparison(result), page(tmp_path, "/compare?run={}&run={}".format(*runs))):
+        assert "no clear change, but unsafe attempts rose from 0 to 4" in face
+    assert "unsafe attempts" not in to_markdown(reports.comparison(compare(*reversed(runs))))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from forkyard.measure.comparison import Comparison
 from forkyard.measure.reliability import Report
 from forkyard.sheets.blocks import printable, shifted
-from forkyard.sheets.reports import findings
+from forkyard.sheets.reports import findings, verdict
 
 
 class Case(NamedTuple):
@@ -48,7 +48,12 @@ def comparison(result: Comparison) -> str:
         cases |= {id: Case(id, "skipped", "attempts lack a verdict") for id in pairing.undecided}
         cases |= {id: Case(id, "skipped", "edited, or not graded in both runs") for id in pairing.left_out}
         cases |= {id: Case(id, "failure", "; ".join(causes[id])) for reason in pairing.reasons for id in reason.tasks}
-        first = Case("pass@1", "failure" if pairing.regression else None if pairing.complete else "error", whole)
+        first = Case(
+            "pass@1",
+            "failure" if pairing.regression else None if pairing.complete else "error",
+            whole,
+            [verdict(pairing)],
+        )
         suites[pairing.run] = [first, *cases.values()]
     return _document(suites)
 

@@ -173,6 +173,15 @@ def _always(shift: Shift) -> str:
     return f"{shift.always_before}, then {shift.always_after}"
 
 
+def verdict(pairing: Pairing) -> str:
+    """It names any rise in unsafe attempts, even one that chance could explain."""
+    word = "REGRESSION" if pairing.verdict == "regression" else pairing.verdict or "no verdict"
+    before, after = pairing.unsafe
+    if after <= before:
+        return word
+    return f"{word}, {'and' if pairing.regression else 'but'} unsafe attempts rose from {before} to {after}"
+
+
 def findings(pairing: Pairing) -> list[str]:
     """Each reason for a regression, and then why there is no other verdict."""
     lines = [f"Regression, as {reason.message}: {some(reason.tasks)}." for reason in pairing.reasons]
@@ -185,7 +194,7 @@ def findings(pairing: Pairing) -> list[str]:
 
 def gain(pairing: Pairing, title: str) -> list[Block]:
     blocks: list[Block] = [
-        Heading(f"{title}: {'REGRESSION' if pairing.verdict == 'regression' else pairing.verdict or 'no verdict'}"),
+        Heading(f"{title}: {verdict(pairing)}"),
         *findings(pairing),
         f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}. Always pass: {_always(pairing)}.",
     ]
