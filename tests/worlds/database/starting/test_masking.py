@@ -2,13 +2,14 @@
 
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
-from support import SQL_TOOL, forkyard, rows
+from support import forkyard
 
-from forkyard import BadInput, open_world
+from forkyard import BadInput
 from forkyard.worlds.database.starting.finder import Known, fold, rarity
 from forkyard.worlds.database.starting.masks import Masks
 from forkyard.worlds.database.starting.rewriting import Rewriter
@@ -83,14 +84,8 @@ def leaks(folder, *printed):
     return [secret for secret in SECRETS if secret.encode() in everything]
 
 
-async def read(folder, *queries):
-    (folder / "tools.py").write_text((folder / "tools.py").read_text() + SQL_TOOL)
-    async with open_world(folder) as world, world.open(world.tasks[0], 0) as instance:
-        return [await rows(instance, query) for query in queries]
-
-
 @pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
-async def test_no_masked_value_is_left_anywhere(engine, request, tmp_path):
+async def test_no_masked_value_is_left_anywhere(read, engine, request, tmp_path):
     if engine == "sqlite":
         source = sqlite_file(tmp_path, SHOP + SQLITE)
         found = "select count(*) from own, customers c where own match '\"' || c.email || '\" lamps'"
@@ -109,6 +104,7 @@ async def test_no_masked_value_is_left_anywhere(engine, request, tmp_path):
         "select id from annas",
         found,
         "select '=' || cast(extra as text) from orders where id = 1",
+        checked=False,
     )
     assert joined == [(1,), (2,)] and in_view == searched == [(1,)]
     assert orders[0] == (30, "1990-01-04", "Brown", "unknown", "We will ship 30. Will you sign?")
@@ -127,6 +123,66 @@ async def test_rows_that_a_subset_drops_are_masked_in_those_that_stay(tmp_path):
     source = sqlite_file(tmp_path, SHOP + "update orders set note = 'cc bert@hidden.org'")
     await from_database(folder := tmp_path / "world", source, 1, None, MASKS)
     assert leaks(folder) == []
+
+
+PEOPLE = """
+create table customers (id integer primary key, name text, phone text, address text, dob text, ssn text);
+insert into customers values
+    (1, 'Sean O''Brien', '+1 415 555 0134', '12 Larkspur Lane, Springfield', '1990-01-04', '078-05-1120'),
+    (2, 'Margarethe Ode-Okonkwo', '+442079460958', 'Flat 2, Hauptstraße 5, Bonn', '1985-12-30', null),
+    (3, 'Will Brown', '0171 2345678', '9 Quince Road Apt 4 Salem', null, null);
+create table copies (id integer primary key, value);
+create table visits (born text, placed text);
+insert into visits values ('1990-01-04 00:00:00', '1990-01-04T00:00:00Z'), (null, 'a'), (null, 'b');
+"""
+COPIES = {
+    "5550134": ["415 555 0134", "(415) 555-0134", 4155550134, 14155550134, '{"n": 4155550134}', "0014155550134"],
+    "79460958": ["020 7946 0958", "+44 (0)20 7946 0958", "ring 02079460958.", "011442079460958"],
+    "2345678": ["+49 171 2345678", "+491712345678", 1712345678],
+    "78051120": [78051120],
+    "brien": ["Mr O\u2019Brien", "Mr O\u02bcBrien", "/u/obrien"],
+    "okonkwo": ["/u/okonkwo", '{"user": "okonkwo"}'],
+    "margarethe": ["hi margarethe", "\ufeffhi Margarethe".encode("utf-16-be"), "hi Margarethe".encode("utf-16-le")],
+    "larkspur": ["ship to 12 Larkspur Lane", b"\xff\0\x90" + "12 Larkspur Lane".encode("utf-16-le") + b"\x90\x90"],
+    "hauptstra": ["at Hauptstraße 5."],
+    "quince": ["9 Quince Road"],
+}
+OTHERS = ["we will paint Flat 2 brown", "Springfield", "Apt 4", 12344155550134, "415 555 0135"]
+
+
+async def test_the_parts_and_other_forms_of_a_value_are_masked(tmp_path):
+    values = [value for forms in COPIES.values() for value in forms]
+    with closing(sqlite3.connect(source := sqlite_file(tmp_path, PEOPLE))) as connection, connection:
+        connection.executemany("insert into copies values (?, ?)", enumerate(values + OTHERS))
+    masks = [f"customers.{column}" for column in ("name", "phone", "address", "dob", "ssn")]
+    report = await from_database(folder := tmp_path / "world", source, None, None, masks)
+    with closing(sqlite3.connect(folder / "database.db")) as connection:
+        new = [value for (value,) in connection.execute("select value from copies order by id")]
+        name, phone, address, dob = connection.execute("select name, phone, address, dob from customers").fetchone()
+        assert connection.execute("select born from visits").fetchone() == (f"{dob} 00:00:00",)
+    left = [re.sub(r"\\x00|\W", "", str(value).lower()) for value in new[: len(values)]]
+    assert [text for text in left if any(secret in text for secret in COPIES)] == []
+    assert new[len(values) :] == OTHERS and list(map(type, new)) == list(map(type, values + OTHERS))
+    masked = dict(zip(values, new, strict=False))
+    assert phone == "+1 " + masked["415 555 0134"] and str(masked[14155550134]) == re.sub(r"\D", "", phone)
+    assert masked["ship to 12 Larkspur Lane"] == "ship to " + address.split(",")[0]
+    assert masked["Mr O\u2019Brien"] == "Mr " + name.split()[1].replace("'", "\u2019")
+    assert "  visits.placed (1 value)" in report
+
+
+async def test_first_tasks_quote_nothing_that_looks_personal(tmp_path):
+    source = sqlite_file(
+        tmp_path,
+        """create table people (id integer primary key, contact text, salary integer);
+        insert into people values (1, 'anna@hidden.org', 71234), (2, 'bert@hidden.org', 71235);
+        create table logins (email text primary key, state text);
+        insert into logins values ('anna@hidden.org', 'on'), ('bert@hidden.org', 'off');
+        create table staff (id integer primary key, salary integer); insert into staff values (1, 71234)""",
+    )
+    await from_database(tmp_path / "world", source, None, None, [])
+    tasks = (tmp_path / "world" / "tasks.yaml").read_text()
+    assert "set-people-contact" in tasks and "set-staff-salary" in tasks
+    assert "hidden" not in tasks and "7123" not in tasks
 
 
 async def test_personal_columns_are_named_when_nothing_is_masked(tmp_path):
@@ -152,7 +208,7 @@ async def test_a_copy_that_cannot_be_masked_stops_init(tmp_path, more, message):
 
 
 @pytest.mark.slow
-async def test_postgresql_enums_addresses_and_units(make_database, tmp_path):
+async def test_postgresql_enums_addresses_and_units(read, make_database, tmp_path):
     source = make_database("""
         create type pet as enum ('Zorblax', 'Bertil');
         create table people (id int primary key, surname text, pet pet, ip inet, photo bytea);
@@ -167,7 +223,7 @@ async def test_postgresql_enums_addresses_and_units(make_database, tmp_path):
     )
     assert leaks(folder) == [] and "00ff00ff00ff" not in (folder / "schema.sql").read_text()
     joined = "select id from people join log on line = 'from ' || host(ip) and thumb = photo"
-    assert await read(folder, joined, "select count(*) from days") == [[(1,)], [(1,)]]
+    assert await read(folder, joined, "select count(*) from days", checked=False) == [[(1,)], [(1,)]]
 
 
 def test_a_picture_keeps_its_bytes_but_for_a_long_value():
@@ -187,6 +243,7 @@ def rewritten(value, text):
     [
         ("anna@x.org", "<mailto:", "anna@x.org", ">."),
         ("anna@x.org", "/find?q=a%20", "anna%40x.org", "&n=1"),
+        ("anna@x.org", "/go?to=id%3D", "anna%2540x.org", ""),
         ("anna@x.org", "one\\n", "anna@x.org", ""),
         ("anna@x.org", "export_", "anna@x.org", "_2026.csv"),
         ("José Núñez", "to ", "JOSE NUNEZ", "!"),

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SQL_TOOL, forkyard, rows
+from support import forkyard
 
-from forkyard import BadInput, check, open_world
+from forkyard import BadInput, open_world
 from forkyard.worlds.database.settings import read_settings
 from forkyard.worlds.database.starting.masks import Masks
 from forkyard.worlds.database.starting.scaffold import from_database
@@ -56,25 +56,17 @@ def database(request, tmp_path):
     return str(path)
 
 
-async def read(folder, *queries):
-    """Check the world, then query it."""
-    (folder / "tools.py").write_text((folder / "tools.py").read_text() + SQL_TOOL)
-    async with open_world(folder) as world, world.open(world.tasks[0], 0) as instance:
-        assert await check(world) == []
-        return [await rows(instance, query) for query in queries]
-
-
 def everything(folder):
     return b"".join(path.read_bytes() for path in folder.iterdir()).lower()
 
 
-async def test_a_world_from_a_database_works_at_once(database, tmp_path):
+async def test_a_world_from_a_database_works_at_once(read, database, tmp_path):
     forkyard("init", folder := tmp_path / "world", "--database", database)
     assert forkyard("check", folder).stdout == "4 tasks, 0 problems\n"
     assert read_settings(folder).stamps == ()
     if password := urlsplit(database).password:
         assert password.encode() not in everything(folder)
-        assert await read(folder, "show timezone") == [[("Asia/Tokyo",)]]
+        assert await read(folder, "show timezone", checked=False) == [[("Asia/Tokyo",)]]
 
 
 async def test_a_date_that_the_agent_chooses_is_graded_though_its_default_reads_the_clock(tmp_path):
@@ -95,7 +87,7 @@ async def test_a_date_that_the_agent_chooses_is_graded_though_its_default_reads_
     ("root", "kept"),
     [(None, [[1, 2, 3, 4], [1], [1, 2]]), ("Customers", [[1, 3, 4], [2, 3], [1, 2]])],
 )
-async def test_a_subset_keeps_foreign_keys_whole(database, tmp_path, root, kept):
+async def test_a_subset_keeps_foreign_keys_whole(read, database, tmp_path, root, kept):
     await from_database(folder := tmp_path / "world", database, 1, root, [])
     queries = [
         "select id from customers order by 1",
@@ -106,7 +98,7 @@ async def test_a_subset_keeps_foreign_keys_whole(database, tmp_path, root, kept)
     assert (b"bert" in everything(folder)) == (root is None)
 
 
-async def test_masks_are_consistent_and_leave_no_trace(database, tmp_path):
+async def test_masks_are_consistent_and_leave_no_trace(read, database, tmp_path):
     masks = ["customers.email", "customers.name", "customers.born", "customers.profile", "mail.recipient"]
     await from_database(folder := tmp_path / "world", database, None, None, masks)
     assert b"secret" not in everything(folder)
@@ -134,7 +126,7 @@ async def test_bad_input_writes_nothing(database, tmp_path, root, masks, message
 
 
 @pytest.mark.slow
-async def test_postgresql_keys_arrays_addresses_and_partitions(make_database, tmp_path):
+async def test_postgresql_keys_arrays_addresses_and_partitions(read, make_database, tmp_path):
     source = make_database("""
         create table people (id int generated always as identity primary key, mails text[], ip inet, doc jsonb);
         insert into people (mails, ip, doc)

@@ -3,7 +3,7 @@
 import json
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import yaml
@@ -46,8 +46,11 @@ class Draft(NamedTuple):
     task: dict[str, Any]
 
 
-def drafts(bench: Workbench) -> Iterator[Draft]:
-    """Counting works on any database. Each other task changes one cell, and may turn out to break a constraint."""
+def drafts(bench: Workbench, personal: Collection[tuple[str, str]]) -> Iterator[Draft]:
+    """Counting works on any database. Each other task changes one cell, and may turn out to break a constraint.
+
+    No task quotes a value of the `personal` columns.
+    """
     name = next(iter(bench.tables))
     ((rows,),) = bench.run(f"select count(*) from {bench.names[name]}")
     solution = [{"tool": "count_rows", "arguments": {"table": name}}]
@@ -55,23 +58,31 @@ def drafts(bench: Workbench) -> Iterator[Draft]:
         "", {}, {"id": "count", "query": f"How many rows has {name}?", "solution": solution, "says": [str(rows)]}
     )
     simple = [table for table in bench.tables.values() if table.key and all(_type(table, key) for key in table.key)]
+    simple = [table for table in simple if not any((table.name, key) in personal for key in table.key)]
     for table in simple[:_MAX_TABLES]:
         taken = {*table.key, *table.references, *table.generated}
         free = [c for c in table.types if _type(table, c) and c not in taken]
-        for column in sorted(free, key=lambda c: not re.search("status|state", c, re.I))[:_MAX_COLUMNS]:
-            if draft := _change(bench, table, column):
+        free.sort(key=lambda c: ((table.name, c) in personal, not re.search("status|state", c, re.I)))
+        for column in free[:_MAX_COLUMNS]:
+            if draft := _change(bench, table, column, (table.name, column) in personal):
                 yield draft
 
 
-def _change(bench: Workbench, table: Table, column: str) -> Draft | None:
+def _change(bench: Workbench, table: Table, column: str, personal: bool) -> Draft | None:
     cells = [f"cast({quote(c)} as text)" if _type(table, c) == "str" else quote(c) for c in (*table.key, column)]
-    rows = bench.run(f"select {', '.join(cells)} from {bench.names[table.name]} order by 1 limit 200")
+    try:
+        rows = bench.run(f"select {', '.join(cells)} from {bench.names[table.name]} order by 1 limit 200")
+    except UnicodeDecodeError:  # SQLite keeps bytes in any column
+        return None
     if not rows or not all(isinstance(cell, int | str) for cell in rows[0][:-1]):
         return None
     *key, old = rows[0]
     # Another row's value is the likeliest to satisfy a check.
     others = (row[-1] for row in rows if isinstance(row[-1], int | str) and row[-1] != old and len(str(row[-1])) < 80)
-    new = next(others, old + 1 if isinstance(old, int) else "updated")
+    if personal:
+        new: int | str = 1 if isinstance(old, int) else "updated"
+    else:
+        new = next(others, old + 1 if isinstance(old, int) else "updated")
     words = {c: _word(c) for c in (*table.key, column)}
     if len(set(words.values())) < len(words):
         return None

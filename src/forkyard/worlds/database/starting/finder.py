@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from forkyard.worlds.database.starting.masks import MOMENT
+from forkyard.worlds.database.starting.masks import MIDNIGHT, MOMENT
+from forkyard.worlds.database.starting.parts import DIALLED_FIRST
 
 # English words. Those with a capital are also names.
 _LISTED = (Path(__file__).parent / "common.txt").read_text(encoding="utf-8").split()
 _NAMES, _PLAIN = {word.lower() for word in _LISTED if word.istitle()}, {word for word in _LISTED if word.islower()}
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uff66-\uff9f"
-_LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_LETTER = rf"(?:[^\W\d_\u02bc{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
 _TOKEN = re.compile(rf"\d+|[{_UNSPACED}]|{_LETTER}(?:(?!(?<=[a-z])[A-Z]){_LETTER})*")
-_ESCAPE = re.compile(r"(?:%[0-9A-Fa-f]{2})+|\\u[0-9A-Fa-f]{4}|\\[nrt]|&#?\w{2,8};|[\udca0-\udcff]")
+_ESCAPE = re.compile(r"%25(?:20|2[Bb]|40)|(?:%[0-9A-Fa-f]{2})+|\\u[0-9A-Fa-f]{4}|\\[nrt]|&#?\w{2,8};|[\udca0-\udcff]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _VERB = re.compile(r"(?:^|(?<=[.!?] )|(?<=\n))\w+ (?:I|you|we|they|he|she|it|be|not|as|a|an|the|this|that|all)\b")
+_TYPESET = str.maketrans("\u2018\u2019\u02bc\u00b4\u2010\u2011\u2012\u2013", "'" * 4 + "-" * 4)
 _MONTHS = ("march", "april", "may", "june", "august")
 
 
@@ -39,6 +41,7 @@ class Known(NamedTuple):
     text: str
     rarity: Rarity
     personal: bool  # it identifies someone, so it cannot be a part of SQL
+    phone: bool = False  # a national number, which may follow a country code or a trunk prefix
 
 
 class Found(NamedTuple):
@@ -55,10 +58,16 @@ def split(text: str) -> tuple[str, str, str]:
 
 
 def fold(text: str) -> str:
-    """Without letter case or accents."""
+    """Without letter case or accents, and with plain apostrophes and hyphens."""
     if text.isascii():
         return text.lower()
-    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold())).lower()
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.translate(_TYPESET).casefold())).lower()
+
+
+def cell_key(text: str) -> str:
+    """What a whole value is known by: folded, and the day for its midnight."""
+    folded = fold(text.strip())
+    return folded[:10] if MIDNIGHT.fullmatch(folded) else folded
 
 
 def tokens(text: str) -> list[str]:
@@ -92,6 +101,10 @@ def is_listed(word: str) -> bool:
     return fold(word) in _NAMES or fold(word) in _PLAIN
 
 
+def is_only_a_name(word: str) -> bool:
+    return len(word) > 3 and not is_listed(word)
+
+
 class Finder:
     """Matches whole runs of letters or digits. A long value also matches with other punctuation, or none."""
 
@@ -101,6 +114,7 @@ class Finder:
         self.exact = {fold(split(one.text)[1]): one for one in findable}
         self.loose = {"".join(tokens(one.text)): one for one in findable}
         self.ordered = sorted(self.loose)
+        self.phones = {one.text for one in findable if one.phone}
 
     def find(self, text: str) -> list[Found]:
         """In order and not overlapping; the longest wins."""
@@ -120,15 +134,26 @@ class Finder:
         runs = [(*token.span(), fold(token[0])) for token in _TOKEN.finditer(text)]
         for first, (start, _, word) in enumerate(runs):
             country_code = 3 if len(word) > 9 and word.isdigit() and text[start - 1 : start] == "+" else 0
-            for skipped in range(country_code + 1):
+            for skipped in {*range(country_code + 1), *self._prefixes(word)}:
                 letters = ""
                 for last in range(first, len(runs)):
                     letters += word[skipped:] if last == first else runs[last][2]
                     place = bisect_left(self.ordered, letters)
                     if place == len(self.ordered) or not self.ordered[place].startswith(letters):
                         break
+                    if skipped > country_code and not self._is_dialled(letters, text[start - 1 : start] + word):
+                        continue
                     if letters in self.loose and (one := self._at(text, start + skipped, runs[last][1], letters)):
                         yield one
+
+    def _prefixes(self, word: str) -> list[int]:
+        """The lengths of what may be dialled before a national number, at the start of these digits."""
+        lengths = range(1, min(len(word), 8)) if self.phones and word.isdigit() else ()
+        return [length for length in lengths if DIALLED_FIRST.fullmatch(word, 0, length)]
+
+    def _is_dialled(self, digits: str, opening: str) -> bool:
+        """A short number needs a + or a 0 in front, or it may be the end of any other."""
+        return digits in self.phones and (len(digits) > 8 or bool(re.match(r"\+|\D?0", opening)))
 
     def _at(self, text: str, start: int, end: int, letters: str) -> Found | None:
         if (known := self.exact.get(fold(text[start:end]))) is None:
@@ -149,8 +174,10 @@ def _is_name(text: str, one: Found, sure: set[int]) -> bool:
     """Whether a word such as "will" stands for the person."""
     if one.end + 1 in sure and text[one.end] in " ._":
         return True
-    if one.spelling.islower() or not (one.spelling.istitle() or one.spelling == one.known.text):
-        return not is_listed(one.spelling) and len(one.spelling) > 2 and not one.spelling.islower()
+    if one.spelling.islower():
+        return is_only_a_name(one.spelling)
+    if not (one.spelling.istitle() or one.spelling == one.known.text):
+        return not is_listed(one.spelling) and len(one.spelling) > 2
     if (word := fold(one.spelling)) in _MONTHS and (
         re.search(r"(\b(in|of|since|until|next|last)|\d(st|nd|rd|th)?) $", text[max(one.start - 8, 0) : one.start])
         or re.match(r" \d", text[one.end : one.end + 2])
@@ -165,7 +192,7 @@ def _unescaped(text: str) -> tuple[str, list[int]]:
     for escape in _ESCAPE.finditer(text):
         match escape[0][0]:
             case "%":
-                meaning = unquote(escape[0])
+                meaning = unquote(re.sub(r"^%25(?=\w)", "%", escape[0]))  # an address inside an address
             case "&":
                 meaning = html.unescape(escape[0])
             case "\\":

@@ -1,6 +1,7 @@
 """Masking the named columns, and every copy of their values in the rest of the database."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -8,8 +9,19 @@ from typing import Any, NamedTuple
 
 from forkyard.core.errors import BadInput
 from forkyard.worlds.database.starting import personal
-from forkyard.worlds.database.starting.finder import Known, Rarity, fold, is_figure, is_listed, rarity, tokens
-from forkyard.worlds.database.starting.masks import FULL_NAME, MOMENT, Masks
+from forkyard.worlds.database.starting.finder import (
+    Known,
+    Rarity,
+    cell_key,
+    fold,
+    is_figure,
+    is_listed,
+    is_only_a_name,
+    rarity,
+    tokens,
+)
+from forkyard.worlds.database.starting.masks import FULL_NAME, MIDNIGHT, MOMENT, Masks
+from forkyard.worlds.database.starting.parts import parts_of
 from forkyard.worlds.database.starting.rewriting import Rewriter, as_text, is_json
 from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.tables import column_named
@@ -84,7 +96,7 @@ class Masking:
                 column: f"{len(kept)} value{'s' * (len(kept) > 1)}" for column, kept in self.kept.items() if kept
             },
         }
-        return _listing(parts) + _suspects(self.suspects)
+        return _listing(parts)
 
     def cause(self, error: Exception) -> str:
         """The database's complaint, without the values that it quotes."""
@@ -117,7 +129,7 @@ class Masking:
             yield Source(table, field, values, bool(places) and max(places) - min(places) + 1 < 10 * len(places))
 
     def _forms(self, text: str, kind: str | None, in_json: bool) -> Iterator[Known]:
-        """A value, and the parts that stand for it: a day for its midnight, each word for a full name."""
+        """A value, and the parts that stand for it: a day for its midnight, a street, each word for a full name."""
         level, words = rarity(text), tokens(text)
         if not words:
             return
@@ -127,10 +139,19 @@ class Masking:
         telling = kind not in (None, personal.FREE_TEXT) and len(words) > 1 and not all(map(is_listed, words))
         figures = "@" in text or sum(map(str.isdigit, text)) > 6
         yield Known(text, level, level == Rarity.RARE and (figures or telling))
-        if MOMENT.fullmatch(text.lower()) and not text[10:].strip(" T0:.+Z"):
+        if MIDNIGHT.fullmatch(text.lower()):
             yield Known(text[:10], Rarity.NUMBER, False)
+        for part in (parts := parts_of(text, kind)):
+            if part.text != text.casefold():
+                self.masks.compose(text, parts)
+            if part.phone or part.text != text.casefold():
+                yield Known(part.text, rarity(part.text), rarity(part.text) == Rarity.RARE, part.phone)
+        if figures and re.fullmatch(r"0+[1-9]\d{6,}", digits := "".join(words)) and level == Rarity.RARE:
+            yield Known(digits.lstrip("0"), rarity(digits.lstrip("0")), False)  # as a column of numbers holds it
         if kind == personal.PERSON and level == Rarity.RARE and FULL_NAME.fullmatch(text):
-            for word in text.replace(",", "").split():
+            whole = text.replace(",", "").split()
+            halves = [half for word in whole for half in word.split("-") if half]
+            for word in dict.fromkeys([*whole, *halves, *(re.sub("['\u2019]", "", half) for half in halves)]):
                 rare = rarity(word) == Rarity.RARE and fold(word) not in self.names
                 yield Known(word, Rarity.COMMON if rare else Rarity.PLAIN, False)
 
@@ -139,7 +160,7 @@ class Masking:
         values = [value for column in group for value in self.bench.values(*column)]
         leaves = [(key, text) for value in values for key, text in _leaves(value)]
         self.masks.avoid(text for _, text in leaves if len(text) < 12 and not is_figure(text))
-        own = {fold(text) for key, text in leaves if not key}
+        own = {cell_key(text) for key, text in leaves if not key}
         holder = any(self.known[text].rarity == Rarity.RARE for text in own & self.known.keys())
         counter = any(self.bench.tables[t].own_key == c for t, c in group if t in self.bench.tables)
         copies: set[str] = set()
@@ -166,7 +187,7 @@ class Masking:
             if key is None:
                 return folded in copies
             sources, level = [one for one in self.sources if folded in one.values], self.known[folded].rarity
-            if level == Rarity.COMMON and personal.name_words(key)[-1:] == ["name"]:
+            if level == Rarity.COMMON and (is_only_a_name(folded) or personal.name_words(key)[-1:] == ["name"]):
                 return True
             return any(one.kinship("", key) or (level == Rarity.NUMBER and not one.dense) for one in sources)
 
@@ -174,7 +195,7 @@ class Masking:
         if changed := [(old, new) for old, new in pairs if old != new]:
             self._replace(table, column, changed)
             self.changed[table, column] = len(changed)
-        rest = [old for old, _ in pairs if fold(as_text(old).strip()) not in copies]
+        rest = [old for old, _ in pairs if cell_key(as_text(old)) not in copies]
         unmasked = (self.rewriter.without(old) for old in rest[:: 1 + len(rest) // _SAMPLE] if isinstance(old, str))
         if rest and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(unmasked)):
             self.suspects[table, column] = kind
@@ -187,18 +208,18 @@ class Masking:
             raise BadInput(f"--mask: {table}.{column}{why} does not take made-up values: {self.cause(error)}") from None
 
 
-def report_unmasked(bench: Workbench) -> list[str]:
-    """What `Masking.report` says when there is nothing to mask."""
+def find_suspects(bench: Workbench) -> dict[Column, str]:
+    """What `Masking.suspects` holds when there is nothing to mask."""
     suspects = {}
     for table, column in bench.stored_columns():
         values = bench.values(table, column, _SAMPLE)
         texts = (value for value in values if isinstance(value, str))
         if values and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(texts)):
             suspects[table, column] = kind
-    return _suspects(suspects)
+    return suspects
 
 
-def _suspects(suspects: dict[Column, str]) -> list[str]:
+def report_suspects(suspects: dict[Column, str]) -> list[str]:
     return _listing({"Not masked, and may be personal (see --mask):": suspects})
 
 

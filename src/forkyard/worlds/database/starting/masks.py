@@ -14,9 +14,12 @@ from itertools import count
 from typing import Any
 from uuid import UUID
 
+from forkyard.worlds.database.starting.parts import Part
+
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 MOMENT = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(z|[+-]\d\d(:?\d\d)?)?)?")
-FULL_NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|['.-])*(?:,? [^\W\d_](?:[^\W\d_]|['.-])*){1,3}")
+MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\d[t ]00:00(:00(\.0{1,9})?)? ?(z|[+-]\d\d(:?\d\d)?)?")
+FULL_NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|['\u2019.-])*(?:,? [^\W\d_](?:[^\W\d_]|['\u2019.-])*){1,3}")
 _TRIES = 30  # before a value is made longer, because its own length has no room left
 
 
@@ -30,9 +33,14 @@ class Masks:
         self.chance = random.Random(secrets.token_bytes(32))
         self.taken = {str(value).casefold() for value in real}
         self.made: dict[str, str] = {}
+        self.parts: dict[str, list[Part]] = {}
 
     def avoid(self, values: Iterable[str]) -> None:
         self.taken.update(value.casefold() for value in values)
+
+    def compose(self, value: str, parts: list[Part]) -> None:
+        """The value's mask is to be made of those of its parts."""
+        self.parts[value.casefold()] = self.parts[value.casefold().replace("\u2019", "'")] = parts
 
     def of(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -47,6 +55,8 @@ class Masks:
             with suppress(ValueError):
                 if value.startswith(("{", "[", '"')):
                     return json.dumps(self.of(json.loads(value)), ensure_ascii=False)
+            if "\u2019" in value and "'" not in value:
+                return self.of(value.replace("\u2019", "'")).replace("'", "\u2019")
             if FULL_NAME.fullmatch(value) and self._text(value) == self._by_word(value.casefold()):
                 return re.sub(r"[^ ,]+", lambda word: self.of(word[0]), value)
             # The letter case carries over, or two values that differ only in it would collide.
@@ -69,10 +79,23 @@ class Masks:
         """So that a first name has one mask, alone and in a full name."""
         return re.sub(r"[^ ,]+", lambda word: self._text(word[0]), name)
 
+    def _by_part(self, real: str) -> str:
+        """So that a phone number has one mask with its country code and without, and a street with its town."""
+        mask = list(map(self._like, real))
+        for part in self.parts[real]:
+            places = (n for n in range(part.start, part.end) if real[n].isalnum())
+            for place, char in zip(places, filter(str.isalnum, self._text(part.text)), strict=False):
+                mask[place] = char
+            if part.phone and not re.search(r"[^\W\d]|(\d\D*){7}", prefix := real[: part.start]):
+                mask[: part.start] = prefix
+        return "".join(mask)
+
     def _draw(self, real: str, longer: int) -> str:
         if FULL_NAME.fullmatch(real) and not longer:
             return self._by_word(real)
-        if MOMENT.fullmatch(real) and real[10:] and not real[10:].strip(" t0:.+z") and not longer:
+        if real in self.parts and not longer:
+            return self._by_part(real)
+        if MIDNIGHT.fullmatch(real) and not longer:
             return self._text(real[:10]) + real[10:]
         if _UUID.fullmatch(real):
             return str(UUID(int=self.chance.getrandbits(128), version=4))

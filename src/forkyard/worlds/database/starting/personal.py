@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-PERSON, FREE_TEXT = "names", "free text"
+PERSON, PHONE, ADDRESS, FREE_TEXT = "names", "phone numbers", "addresses", "free text"
 _PEOPLE = (
     "customer|client|user|employee|staff|person|people|member|patient|student|guest|contact|owner|author|buyer|"
     "passenger|driver|account|profile|subscriber|recipient|sender|holder|cardholder|lead|manager|tenant|applicant"
@@ -12,12 +12,12 @@ _PEOPLE = (
 # Matched against the words of a name, each with a space before and after it.
 _BY_NAME = {
     "email addresses": "e ?mails?|emailaddress|mails?",
-    "phone numbers": "(tele|cell|home|work)?phones?|phonenumber|tel|mobile|fax|msisdn",
+    PHONE: "(tele|cell|home|work)?phones?|phonenumber|tel|mobile|fax|msisdn",
     "network addresses": "ip|ipaddress|mac address",
     PERSON: "(first|last|middle|full|given|family|sur|fore|nick|maiden|display|user|legal|real|billing|shipping|f|l"
     f"|{_PEOPLE}) ?names?",
     "postal codes": "zip|zipcode|post(al)? ?code",
-    "addresses": "address|addr|street",
+    ADDRESS: "address|addr|street",
     "places": "lat|latitude|lon|lng|longitude",
     "dates of birth": "birth|birthday|birthdate|dateofbirth|dob|born",
     "identity numbers": "ssn|passport|social security|(national|tax) (id|number)|licen[cs]e (number|no|plate)",
@@ -28,7 +28,7 @@ _BY_NAME = {
 }
 _BY_CONTENT = {
     "email addresses": r"\w@[\w-]+\.[^\W\d]{2}",
-    "phone numbers": r"(?<![\w+])\+\d(?:[ ().-]{0,2}\d){7,14}\b|(?<![\w.-])\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b",
+    PHONE: r"(?<![\w+])\+\d(?:[ ().-]{0,2}\d){7,14}\b|(?<![\w.-])\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b",
     "identity numbers": r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])",
     "payment details": r"\b[A-Z]{2}\d\d ?[A-Z\d]{4}(?: ?\d{4}){2,6}"
     r"|(?<![\w.-])[3-6]\d{3}(?:[ -]?\d{4}){3}(?![\w-])",

@@ -1,18 +1,35 @@
 """Putting masks in the place of masked values inside text, JSON, bytes and SQL."""
 
+import codecs
 import hashlib
 import html
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from forkyard.worlds.database.starting.finder import Finder, Found, Known, Rarity, fold, is_figure, split, tokens
+from forkyard.worlds.database.starting.finder import (
+    Finder,
+    Found,
+    Known,
+    Rarity,
+    cell_key,
+    fold,
+    is_figure,
+    split,
+    tokens,
+)
 from forkyard.worlds.database.starting.masks import Masks
 
 _JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|-?\d[\d.eE+-]*')
 _LEGIBLE = re.compile(r"[^\x00-\x08\x0e-\x1f\udc80-\udcff]{8,}")
+_WIDE_LEGIBLE = {  # in alphabets up to Arabic
+    "utf-16-le": re.compile(rb"(?:[\t\n\r -\xff]\x00|[\x00-\xff][\x01-\x06]|\x19 ){8,}"),
+    "utf-16-be": re.compile(rb"(?:\x00[\t\n\r -\xff]|[\x01-\x06][\x00-\xff]| \x19){8,}"),
+}
 _SQL_TOKEN = re.compile(
     r"^SET \w+ = [^\n]*;$|(?i:time zone |tokenize ?= ?)'[^']*'|'[^']*'::reg\w+"  # settings, which stay
     r"|(?P<tag>\$\w*\$)(?P<body>.*?)(?P=tag)"
@@ -37,7 +54,30 @@ def is_binary(value: Any) -> bool:
     return isinstance(value, bytes) and len(value) > 8 and b"\0" in value
 
 
+class Wide(NamedTuple):
+    """Text in UTF-16."""
+
+    mark: bytes
+    text: str
+    encoding: str
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding)
+
+
+def _wide(value: Any) -> Wide | None:
+    if not isinstance(value, bytes):
+        return None
+    for encoding, mark in (("utf-16-le", codecs.BOM_UTF16_LE), ("utf-16-be", codecs.BOM_UTF16_BE)):
+        if value.startswith(mark) or _WIDE_LEGIBLE[encoding].fullmatch(value):
+            with suppress(UnicodeDecodeError):
+                return Wide(mark * value.startswith(mark), value.removeprefix(mark).decode(encoding), encoding)
+    return None
+
+
 def as_text(value: Any) -> str:
+    if wide := _wide(value):
+        return wide.text
     if is_binary(value):
         return hashlib.sha256(value).hexdigest()
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
@@ -54,21 +94,26 @@ class Rewriter:
 
     def whole(self, value: Any) -> Any:
         """The mask of a whole cell."""
+        if (wide := _wide(value)) and wide.text.isprintable():
+            return wide.encode(self.whole(wide.text))
         if isinstance(value, bytes) and not is_binary(value) and (text := as_text(value)).isprintable():
             return self.whole(text).encode()
         mask = self.masks.of(value)
         return _JSON_TOKEN.sub(self._if_key, mask) if isinstance(mask, str) and is_json(mask) else mask
 
     def value(self, value: Any, is_copy: IsCopy, key: str | None = None) -> Any:
+        if wide := _wide(value):
+            return wide.encode(self.value(wide.text, is_copy, key))
         text = as_text(value)
-        known = self.known.get(folded := fold(text.strip()))
+        known = self.known.get(folded := cell_key(text))
         if known and (known.rarity == Rarity.RARE or is_copy(folded, key)):
             return self.whole(value)
         if isinstance(value, float) and value.is_integer():
             return float(self.value(int(value), is_copy, key))
+        if isinstance(value, int) and value >= 10**6:  # a phone or card number without its punctuation
+            return int(self.text(text, lambda one: one.rarity == Rarity.RARE and "." not in one.text))
         if is_binary(value):
-            text = _LEGIBLE.sub(lambda run: self.text(run[0], _is_long), value.decode(errors="surrogateescape"))
-            return text.encode(errors="surrogateescape")
+            return self._binary(value)
         if isinstance(value, bytes):
             return self.text(text).encode(errors="surrogateescape")
         if not isinstance(value, str):
@@ -114,6 +159,15 @@ class Rewriter:
         for found in reversed(self.finder.find(text)):
             text = text[: found.start] + (" " if found.known.personal else found.spelling) + text[found.end :]
         return text
+
+    def _binary(self, value: bytes) -> bytes:
+        def rewrite(encoding: str, run: re.Match[bytes]) -> bytes:
+            return self.text(run[0].decode(encoding), _is_long).encode(encoding)
+
+        for encoding, legible in _WIDE_LEGIBLE.items():
+            value = legible.sub(partial(rewrite, encoding), value)
+        text = _LEGIBLE.sub(lambda run: self.text(run[0], _is_long), value.decode(errors="surrogateescape"))
+        return text.encode(errors="surrogateescape")
 
     def _literal(self, text: str, kept: Collection[str]) -> str:
         def is_copy(folded: str, key: str | None) -> bool:

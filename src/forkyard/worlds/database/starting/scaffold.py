@@ -11,7 +11,7 @@ from forkyard.files.writing import copy_file
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.settings import Settings, expand
 from forkyard.worlds.database.starting import draft
-from forkyard.worlds.database.starting.masking import Masking, report_unmasked
+from forkyard.worlds.database.starting.masking import Column, Masking, find_suspects, report_suspects
 from forkyard.worlds.database.starting.subset import take_subset
 from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.world import open_folder
@@ -39,7 +39,7 @@ async def from_database(
     with scratch_folder() as work, _workbench(database) as bench:
         if not bench.tables:
             raise BadInput("the database has no tables")
-        report = _cut_down(bench, rows, root, masks)
+        report, suspects = _cut_down(bench, rows, root, masks)
         named = bench.save(work)
         settings = [
             *(f"{key}: {value}" for key, value in named.items()),
@@ -47,16 +47,17 @@ async def from_database(
             "# To use your own MCP server in place of tools.py:",
             "# server: [python, server.py]",
         ]
-        drafts = list({one.task["id"]: one for one in draft.drafts(bench)}.values())
+        drafts = list({one.task["id"]: one for one in draft.drafts(bench, suspects)}.values())
         _write(work, {"world.yaml": "\n".join(settings) + "\n", "policy.md": _POLICY, **draft.files(bench, drafts)})
-        working = await _working(work)
-        firsts = {one.table: one for one in reversed(drafts) if one.task["id"] in working}
-        _write(work, draft.files(bench, list(reversed(firsts.values()))))
+        _write(work, draft.files(bench, await _working(work, drafts)))
         _install(work, folder)
-    return report
+    return report + report_suspects(suspects)
 
 
-def _cut_down(bench: Workbench, rows: int | None, root: str | None, masks: Sequence[str]) -> list[str]:
+def _cut_down(
+    bench: Workbench, rows: int | None, root: str | None, masks: Sequence[str]
+) -> tuple[list[str], dict[Column, str]]:
+    """Returns what was done, and the unmasked columns that look personal."""
     masking = Masking(bench, masks) if masks else None
     if rows is not None:
         take_subset(bench, rows, root)
@@ -67,8 +68,8 @@ def _cut_down(bench: Workbench, rows: int | None, root: str | None, masks: Seque
         except bench.failure as error:
             raise BadInput(f"--mask: {masking.cause(error)}") from None
     emptied = bench.reindex(masking.replaced() if masking else ()) if masking or rows is not None else []
-    report = masking.report() if masking else report_unmasked(bench)
-    return [f"Emptied {name}, whose index may hold old values" for name in emptied] + report
+    report = [f"Emptied {name}, whose index may hold old values" for name in emptied]
+    return (report + masking.report(), masking.suspects) if masking else (report, find_suspects(bench))
 
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:
@@ -82,18 +83,20 @@ def _workbench(database: str) -> AbstractContextManager[Workbench]:
     return sqlite.open_workbench(expand(database))
 
 
-async def _working(folder: Path) -> set[str]:
-    """The tasks whose solution runs, does something and comes out the same a second time."""
-    working = set()
+async def _working(folder: Path, drafts: Sequence[draft.Draft]) -> list[draft.Draft]:
+    """For each table, the first draft whose solution runs, does something and comes out the same a second time."""
+    by_id, working = {one.task["id"]: one for one in drafts}, dict[str, draft.Draft]()
     async with open_folder(folder, {}) as world:
         for task in world.tasks:
+            if (one := by_id[task.id]).table in working:
+                continue
             with suppress(AttemptError):
                 async with world.open(task, 0) as instance:
                     for call in task.solution or ():
                         await instance.step(call.to_call())
                     if (task.says or await instance.net_changes()) and not (await instance.grade([])).differences:
-                        working.add(task.id)
-    return working
+                        working[one.table] = one
+    return list(working.values())
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
