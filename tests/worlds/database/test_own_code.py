@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import subprocess
 import textwrap
 from contextlib import closing
 
@@ -10,7 +11,8 @@ import psycopg
 import pytest
 from support import call, grade, solution, write_world
 
-from forkyard import AttemptError, open_world
+from forkyard import AttemptError, BadInput, open_world
+from forkyard.processes.shield import shielded
 from forkyard.worlds.database.settings import Settings
 from forkyard.worlds.database.source import Sources
 from forkyard.worlds.database.tasks import DatabaseTask
@@ -196,12 +198,13 @@ async def test_another_program_cannot_open_the_source(tmp_path, file, text):
 
         @tool
         def cancel(id: int):
-            return subprocess.run("echo > ../real.db || rm ../real.db", shell=True, capture_output=True).returncode
+            raise OSError(subprocess.getoutput("echo > ../real.db || rm ../real.db || echo unable to open"))
     """
     folder = own_world(tmp_path / "w", code)
     (folder / file).write_text(text)
     async with open_world(folder) as world:
-        assert await said(world, call("cancel", id=1)) == ["1"]
+        with pytest.raises(AttemptError, match="out of the code's reach"):
+            await said(world)
     assert (tmp_path / "real.db").read_bytes() == before
 
 
@@ -209,6 +212,19 @@ async def test_another_program_cannot_open_the_source(tmp_path, file, text):
 def test_a_server_that_a_dotenv_names_in_parts_is_closed_too(tmp_path, text):
     (tmp_path / ".env").write_text(f"PORT=8000\n{text}")
     assert json.loads(Sources(tmp_path, Settings(), {}).shield(["node"])[4])[1] == [5544]
+
+
+def test_a_server_that_cannot_be_kept_from_the_source_is_refused(tmp_path):
+    sources = Sources(tmp_path, Settings(database="postgresql://a/shop", scratch="postgresql://b/spare"), {})
+    with pytest.raises(BadInput, match="that port cannot be closed"):
+        sources.shield(["node", "server.js"])
+
+
+@pytest.mark.parametrize(("refusal", "ran"), [("", True), ("No.", False)])
+def test_where_a_file_cannot_be_covered_a_command_with_a_refusal_does_not_run(tmp_path, refusal, ran):
+    command = shielded(["touch", str(tmp_path / "ran")], [str(tmp_path)], [], refusal)  # a folder takes no such cover
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert ((tmp_path / "ran").exists(), done.stderr.startswith("No.")) == (ran, not ran)
 
 
 async def test_a_file_of_the_tools_own_is_left_alone(make_world, tmp_path):

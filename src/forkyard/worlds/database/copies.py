@@ -71,7 +71,7 @@ class Copy(AsyncExitStack):
             else:
                 tools, files, _ = await host.work("listing the tools", "describe")
         except AttemptError as error:
-            raise BadInput(f"{host.code or f'{host.folder}: server'}: {error}") from None
+            raise BadInput(f"{host.code or f'{host.folder}: server'}: {error}{host.sources.hint(str(error))}") from None
         if not tools:
             raise BadInput(f"{host.folder}: the server offers no tools")
         if host.own_connection:

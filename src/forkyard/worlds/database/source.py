@@ -38,6 +38,13 @@ class Sources:
         self._covered += [f"{place}/.s.PGSQL.{port}" for place, port in sockets if port not in scratch]
         self._shared_ports, self._ports = self._ports & scratch, self._ports - scratch
 
+    def hint(self, failure: str) -> str:
+        """For a failure that may come of trying to reach one."""
+        denied = re.search(r"unable to open|permission denied|EACCES|CANTOPEN", failure, re.IGNORECASE)
+        if denied and (self._covered or self._ports):
+            return " (the source database is out of the code's reach; it must take its address from DATABASE_URL)"
+        return ""
+
     def shield(self, command: Sequence[str]) -> list[str]:
         """Python's connections are led to the copy anyway. Any other program runs only where it can be kept out."""
         python = Path(command[0]).name.startswith("python")

@@ -131,7 +131,8 @@ class DatabaseWorld:
                 for number, (call, *_, exchange) in enumerate(solution.calls, 1)
                 if exchange.observation.rejected
             ]
-            raise PermanentError(f"the solution fails at {' And at '.join(failures[:5])}")
+            cause = " And at ".join(failures[:5])
+            raise PermanentError(f"the solution fails at {cause}{self.host.sources.hint(cause)}")
         if altered := next((c.after for c in solution.changes if c.table == SCHEMA.name and c.after), None):
             raise PermanentError(
                 f"the solution creates or alters the table {altered['table']}, whose rows could then not be graded; "
