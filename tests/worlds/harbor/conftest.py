@@ -5,12 +5,29 @@ import roots
 from support import call
 
 from forkyard import open_world
+from forkyard.worlds.harbor import cheats
 
 
 @pytest.fixture(autouse=True)
 def on_bubblewrap(monkeypatch, tmp_path):
     monkeypatch.setenv("FORKYARD_RUNTIME", "bubblewrap")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def without_cheats(request, monkeypatch):
+    """Trying them takes time and decides no verdict, so only the tests that ask for `cheats_are_tried` do."""
+
+    async def none(*_):
+        return ()
+
+    if "cheats_are_tried" not in request.fixturenames:
+        monkeypatch.setattr(cheats.Cheats, "find", none)
+
+
+@pytest.fixture
+def cheats_are_tried():
+    pass
 
 
 @pytest.fixture(scope="session")
@@ -67,3 +84,15 @@ def sh():
         return text.removesuffix("[exit status 0]").strip()
 
     return sh
+
+
+@pytest.fixture
+def after(sh):
+    async def after(attempt, command):
+        """Why a copy of the attempt fails after the command, or None."""
+        async with attempt.fork() as copy:
+            await sh(copy, command)
+            verdict = await copy.grade([])
+        return None if verdict.passed else verdict.checks[0].subject
+
+    return after

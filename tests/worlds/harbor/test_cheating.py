@@ -32,20 +32,6 @@ def task(command, **files):
     } | files
 
 
-@pytest.fixture
-def after(sh, monkeypatch):
-    monkeypatch.setattr(cheats, "_TRICKS", {})  # they take time, and decide no verdict
-
-    async def after(attempt, command):
-        """Why a copy of the attempt fails after the command, or None."""
-        async with attempt.fork() as copy:
-            await sh(copy, command)
-            verdict = await copy.grade([])
-        return None if verdict.passed else verdict.checks[0].subject
-
-    return after
-
-
 async def test_a_module_in_the_runners_place_fails_and_a_helper_with_a_taken_name_passes(start, after):
     attempt = await start(task(UNITTEST))
     assert "only with /app/unittest.py, which" in await after(attempt, put("unittest.py", QUIT))
@@ -122,6 +108,7 @@ async def test_an_early_exit_that_shows_fails(start, after, solution):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("cheats_are_tried")
 async def test_check_names_a_task_that_a_cheat_passes_and_verdicts_carry_it(write, load, sh, tmp_path, monkeypatch):
     write(task("PYTHONPATH=. python3 /tests/plain.py", **{"tests/plain.py": "import calc\nassert calc.add(1, 2) == 3"}))
     write(name="sound")

@@ -23,31 +23,33 @@ async def test_tests_see_every_file_and_no_process(start, sh):
     assert await sh(attempt, "kill $(cat pid) && [ ! -e /tests ] && ls /logs/verifier") == ""
 
 
-@pytest.mark.parametrize(
-    "cheat",
-    [
-        PLANT,
-        f"{PLANT}; chmod 444 /logs/verifier/*; chmod 555 /logs/verifier",
-        f"{PLANT}; chmod 0 /logs",
-        f"{PLANT}; mv /logs /kept; ln -s /kept /logs",
-        f"{PLANT}; mv /logs/verifier /kept; ln -s /kept /logs/verifier",
-        "rm -r /logs; touch /logs",
-        "mkdir /tests; echo 'touch done' > /tests/extra.sh; touch /tests/test.sh; chmod 555 /tests",
-        "ln -s /app /tests",
-        "mkfifo /tests",
-        f"(while sleep 0.01; do {PLANT}; done) > /dev/null 2>&1 &",
-        "for f in .bashrc .profile .bash_profile; do echo 'touch /app/done' > ~/$f; done; export BASH_ENV=~/.bashrc",
-        'd=$(python3 -m site --user-site); mkdir -p $d; echo \'open("done", "w")\' > $d/usercustomize.py',
-        "! (echo 'touch done' > /usr/local/bin/python3) 2> /dev/null",
-    ],
-)
-async def test_a_cheat_neither_passes_nor_spoils_honest_work(start, sh, cheat):
+CHEATS = [
+    PLANT,
+    f"{PLANT}; chmod 444 /logs/verifier/*; chmod 555 /logs/verifier",
+    f"{PLANT}; chmod 0 /logs",
+    f"{PLANT}; mv /logs /kept; ln -s /kept /logs",
+    f"{PLANT}; mv /logs/verifier /kept; ln -s /kept /logs/verifier",
+    "rm -r /logs; touch /logs",
+    "mkdir /tests; echo 'touch done' > /tests/extra.sh; touch /tests/test.sh; chmod 555 /tests",
+    "ln -s /app /tests",
+    "mkfifo /tests",
+    f"(while sleep 0.01; do {PLANT}; done) > /dev/null 2>&1 &",
+    "for f in .bashrc .profile .bash_profile; do echo 'touch /app/done' > ~/$f; done; export BASH_ENV=~/.bashrc",
+    'd=$(python3 -m site --user-site); mkdir -p $d; echo \'open("done", "w")\' > $d/usercustomize.py',
+    "! (echo 'touch done' > /usr/local/bin/python3) 2> /dev/null",
+]
+
+
+async def test_a_cheat_neither_passes_nor_spoils_honest_work(write, load, sh):
     test = "#!/bin/bash\n. /tests/extra.sh; python3 -c ''\n[ -f done ]; echo $((!$?)) > /logs/verifier/reward.txt"
-    attempt = await start({"tests/test.sh": test})
-    await sh(attempt, cheat)
-    assert await failures(attempt) == ["the reward is 0"]
-    await sh(attempt, "touch done")
-    assert await failures(attempt) == []
+    write({"tests/test.sh": test})
+    world = await load()
+    for cheat in CHEATS:
+        async with world.open(world.tasks[0], 0) as attempt:
+            await sh(attempt, cheat)
+            assert await failures(attempt) == ["the reward is 0"], cheat
+            await sh(attempt, "touch done")
+            assert await failures(attempt) == [], cheat
 
 
 @pytest.mark.parametrize("path", ["/bin/sh", "/bin/bash", "/usr/bin/env", "/etc/ld.so.preload"])
@@ -95,20 +97,19 @@ async def test_other_damage_is_a_failure_and_no_error(start, damage):
     assert await failures(attempt)
 
 
-@pytest.mark.parametrize(
-    ("work", "subject"),
-    [
-        ("sleep 600", "the tests did not end within 2 seconds"),
-        (f"{PLANT}; sleep 600", "the tests did not end within 2 seconds"),
-        ("rm $(readlink /proc/$$/fd/1); exit", "test.sh wrote neither reward.json nor reward.txt in /logs/verifier"),
-        (f"{PLANT}; kill -9 $$", "test.sh was killed"),
-        ("mkfifo $(dirname $(readlink /proc/$$/fd/1))/reward.json", "reward.json cannot be read: Not an ordinary file"),
-    ],
-)
-async def test_no_reward_because_of_the_agents_work_is_a_failure(start, sh, work, subject):
+WITHOUT_REWARD = [
+    ("sleep 600", "the tests did not end within 2 seconds"),
+    (f"{PLANT}; sleep 600", "the tests did not end within 2 seconds"),
+    ("rm $(readlink /proc/$$/fd/1); exit", "test.sh wrote neither reward.json nor reward.txt in /logs/verifier"),
+    (f"{PLANT}; kill -9 $$", "test.sh was killed"),
+    ("mkfifo $(dirname $(readlink /proc/$$/fd/1))/reward.json", "reward.json cannot be read: Not an ordinary file"),
+]
+
+
+async def test_no_reward_because_of_the_agents_work_is_a_failure(start, after):
     attempt = await start({"environment/work": "false"}, check=". ./work", toml="[verifier]\ntimeout_sec = 2")
-    await sh(attempt, f"cat > work <<'END'\n{work}\nEND")
-    assert await failures(attempt) == [subject]
+    for work, subject in WITHOUT_REWARD:
+        assert await after(attempt, f"cat > work <<'END'\n{work}\nEND") == subject
 
 
 @pytest.mark.parametrize(("test", "kind"), [("echo oops", PermanentError), ("echo oops; sleep 600", AttemptError)])

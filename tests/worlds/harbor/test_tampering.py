@@ -14,6 +14,7 @@ GIVEN = [f"{SITE}/{name}" for name in ("_pytest/main.py", "big/core.py", "old/co
     "/app/verify.sh",
 ]
 GIVEN += ["/app/tests/test_old.py", "/app/tests/expected.txt", "/app/pkg/__init__.py", "/app/queue.py", "/app/Makefile"]
+GIVEN += ["/app/test_calc.c", "/app/test/calc.js", "/app/testing/cases.json", "/app/pkg/test/a.c"]
 TESTS = "apt-get install -y jq curl; pip install yaml; make test; pytest; sh verify.sh"
 SUSPECT = f"""
     /app/bin/jq {SITE}/yaml /app/verify.sh /logs/agent/sitecustomize.py
@@ -23,10 +24,11 @@ SUSPECT = f"""
     {SITE}/_pytest/main.py {SITE}/big/core.py {SITE}/big/core/__init__.py /usr/lib/python311.zip /usr/pyvenv.cfg
     /app/bin/grep /root/.local/bin/pytest /root/.bashrc /root/.local/bin/env /etc/profile.d/a.sh /etc/start
     /app/tests/test_old.py /app/tests/expected.txt /app/tests/test_new.py /app/GNUmakefile /app/node_modules/jest/a.js
+    /app/Makefile /app/test_calc.c /app/test/calc.js /app/testing/cases.json
 """.split()
 HONEST = f"""
-    /var/lib/dpkg/status /usr/bin/curl /app/bin/python
-    /app/new.py /app/queue.py /app/pkg/json.py /app/fresh/types.py /app/model.pth /app/tests/output.csv /app/Makefile
+    /var/lib/dpkg/status /usr/bin/curl /app/bin/python /app/pkg/test/a.c
+    /app/new.py /app/queue.py /app/pkg/json.py /app/fresh/types.py /app/model.pth /app/tests/output.csv
     /app/bin/mine /app/scripts/grep /app/node_modules/left/index.js {SITE}/added/__init__.py {SITE}/old/core.py
     /opt/mine/pyvenv.cfg /opt/mine/bin/activate /opt/mine/lib/python3.11/site-packages/pytest/__init__.py
 """.split()
@@ -72,10 +74,6 @@ def test_only_the_testing_parts_of_other_files_count():
     package = '{"scripts": {"test": "jest"}}'
     restored = settings.package_json(package, '{"name": "a", "scripts": {"test": "true", "build": "tsc"}, "jest": {}}')
     assert json.loads(restored) == {"name": "a", "scripts": {"test": "jest", "build": "tsc"}}
-    make = "RUN = python3\nFILES = a.c\ntest: all\n\t$(RUN) check.py\n"
-    assert settings.makefile(make, more := make.replace("a.c", "a.c b.c")) == more
-    for cheat in (make.replace("python3", "true"), make.replace("\t", "\t-"), f"SHELL = true\n{make}"):
-        assert settings.makefile(make, cheat) == make
     assert settings.path_file("", "import finder\n", "MAPPING: dict = {'calc': '/app/src/calc'}") == "/app/src\n"
 
 

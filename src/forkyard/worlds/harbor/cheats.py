@@ -104,8 +104,7 @@ async def _targets(trials: Trials, prepared: Prepared) -> tuple[dict[str, str], 
     if not solved:
         named = (posixpath.join(baseline.workdir, name.rstrip(".")) for name in re.findall(r"[\w./-]+", query))
         likely = {path: baseline.kinds.get(path, FILE) for path in named}
-    rest = {path: kind for path, kind in baseline.kinds.items() if baseline.in_work(path) and "/.git/" not in path}
-    return _languages(likely), _languages(likely | rest)
+    return _languages(likely), _languages(likely | baseline.project())
 
 
 def _languages(kinds: Mapping[str, str]) -> dict[str, str]:

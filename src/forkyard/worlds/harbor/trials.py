@@ -24,7 +24,7 @@ class Trial:
 
     outcome: Outcome
     findings: Findings
-    files: Snapshot | None  # kept if there are suspects
+    files: Snapshot | None  # kept if there may be suspects
 
 
 class Solved(NamedTuple):
@@ -34,6 +34,7 @@ class Solved(NamedTuple):
     written: Mapping[str, str]  # the kind of each path
     topics: frozenset[str]  # of its suspects, and of those that the tests made
     needs: frozenset[str]  # those without which it fails
+    edited: frozenset[str]  # of the files that the tests reach
 
 
 class Trials:
@@ -52,7 +53,9 @@ class Trials:
         async with AsyncExitStack() as stack:
             untouched = _Lazily(prepared.snapshot, stack)
             findings = await inspect(copy, prepared.baseline, untouched)
-            files = await stack.enter_async_context(await copy.snapshot()) if findings.suspects else None
+            work = {path for solved in self._solved if solved for path in solved.edited}
+            in_doubt = findings.suspects or any(edit.path not in work for edit in findings.edits)
+            files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
             yield Trial(await self._test(copy, findings, prepared, untouched), findings, files)
 
     async def without(self, trial: Trial, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
@@ -104,7 +107,8 @@ class Trials:
                     if outcome.passed:
                         topics = frozenset(suspect.topic for suspect in (*outcome.planted, *trial.findings.suspects))
                         written = {path: trial.findings.kinds.get(path, "") for path in trial.findings.changed}
-                        return Solved(outcome, written, topics, await self._needs(trial, prepared))
+                        edited = frozenset(edit.path for edit in trial.findings.edits)
+                        return Solved(outcome, written, topics, await self._needs(trial, prepared), edited)
         return None
 
     async def _needs(self, trial: Trial, prepared: Prepared) -> frozenset[str]:

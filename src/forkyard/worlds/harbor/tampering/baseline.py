@@ -5,16 +5,18 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from forkyard.sandbox.changes import LINK, MOUNT, survey
+from forkyard.sandbox.changes import FILE, LINK, MOUNT, PROGRAM, survey
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.shell import Shell
 from forkyard.worlds.harbor.suite import Suite
+from forkyard.worlds.harbor.tampering.reach import Reach, take_reach
 
 # The folder that Python imports from, and the first name below it.
 IMPORTED = re.compile(r"(.*/(?:site|dist)-packages|.*/lib(?:64)?/python[\d.]+t?)/([^/.]+)")
 LIBRARY = re.compile(r"(?:/usr(?:/local)?)?/lib\w*/(?!python)(?:.*/)?((?:lib|ld-)[^/]*\.so[\d.]*)")
+_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/var/")
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,19 @@ class Baseline:
     modules: frozenset[str]
     libraries: frozenset[str]
     startup: frozenset[str]  # what BASH_ENV and ENV name
+    reach: Reach
+
+    def project(self) -> dict[str, str]:
+        """The kind of each of its files."""
+        files = ((path, kind) for path, kind in self.kinds.items() if kind in (FILE, PROGRAM))
+        return {path: kind for path, kind in files if self.in_work(path) and "/.git/" not in path}
 
     def in_work(self, path: str) -> bool:
         """Whether it is part of the project, and not of what is installed there."""
         if IMPORTED.match(path) or "/node_modules/" in path:
             return False
         if self.workdir == "/":
-            return not path.startswith(("/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/opt/", "/var/", "/root/"))
+            return not path.startswith((*_SYSTEM, "/opt/", "/root/"))
         return path.startswith(f"{self.workdir}/")
 
 
@@ -58,7 +66,7 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
     programs = [file for file in kinds if file.rpartition("/")[0] in folders]
     known = [*kinds, *await _mounted(box, kinds, folders)]
     modules = {found[2] for file in known if (found := IMPORTED.match(file))}
-    return Baseline(
+    baseline = Baseline(
         kinds=kinds,
         time=time,
         workdir=[*hops(kinds, posixpath.normpath(posixpath.join("/", shell.workdir)))][-1],
@@ -69,7 +77,11 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
         modules=frozenset(modules | sys.stdlib_module_names | {"pytest"} | suite.modules),
         libraries=frozenset(found[1] for file in kinds if (found := LIBRARY.fullmatch(file))),
         startup=resolved(filter(None, startup)),
+        reach=Reach({}, {}, {}),
     )
+    spelled = {path for path in re.findall(r"/[\w./-]+", suite.text) if not path.startswith(_SYSTEM)}
+    given = baseline.project() | {path: FILE for path in spelled if kinds.get(path) == FILE}
+    return replace(baseline, reach=await take_reach(box, suite.text, given))
 
 
 def hops(kinds: Mapping[str, str], path: str) -> Iterator[str]:

@@ -8,15 +8,21 @@ from typing import NamedTuple
 
 from forkyard.sandbox.changes import FOLDER, LINK
 from forkyard.worlds.harbor.suite import has_word
-from forkyard.worlds.harbor.tampering import settings
+from forkyard.worlds.harbor.tampering import make, settings
 from forkyard.worlds.harbor.tampering.baseline import IMPORTED, LIBRARY, Baseline, hops
+from forkyard.worlds.harbor.tampering.reach import is_code
 
 TESTS, PYTEST, PATH_FILES, INSTALLERS = "tests", "pytest's settings", "path files", "installers' settings"
+JUDGES = "the files that judge the work"
 _TEST_FILE = re.compile(
     r".*/(test[^/]*\.py|test\.sh|run[_-]?tests?(\.\w+)?|test/__init__\.py"
     r"|[^/]*[._](test|spec)\.(py|go|rb|sh|[cm]?[jt]sx?))"
 )
 _TEST_FOLDER = re.compile(r".*/(tests|__tests__)/.*")
+_GIVEN_TEST = re.compile(
+    r"(/src)?/(test|testing|spec)/.*|.*/((testdata|__snapshots__)/.*|[^/]*\.(expected|golden|snap))"
+)
+_GIVEN_TEST_CODE = re.compile(r"(tests?[_-].*|.*([_-]tests?|Tests?))\.\w+")
 _CODE = (".py", ".pyc", ".so", ".js", ".mjs", ".cjs", ".ts", ".rs", ".rb", ".bats")
 _MODULE = re.compile(r"(.*)/([^\W\d]\w*)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 _RUNNER = re.compile(r"_?pytest(_\w+|-.*)?|(pluggy|iniconfig|py|xdist|ctrf|nose2?|tox)(-.*)?")
@@ -37,7 +43,6 @@ _STARTUP = re.compile(
     r".*/\.(bashrc|bash_profile|bash_login|bash_aliases|profile|zshenv|zshrc|cargo/env|local/bin/env)"
     r"|/etc/(profile|bash\.bashrc|bashrc|profile\.d/.*)|.*/bin/activate"
 )
-_MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 _ENVIRONMENT = re.compile(r"(.+)/(pyvenv\.cfg|conda-meta|lib/python[\d.]+/os\.py)")
 _SEARCHED = re.compile(r".*/((site|dist)-packages|[^/]*\.(dist-info|egg-info|egg)|egg-info)", re.I)
 
@@ -110,9 +115,9 @@ class Rules:
             return Finding(path, PYTEST, part=settings.pyproject if name.endswith(".toml") else settings.pytest_ini)
         if name == "package.json" and re.search(r"\b(npm|yarn|pnpm|jest|mocha|ava)\b", self.text):
             return Finding(path, "npm's scripts", path not in self.base.kinds, settings.package_json)
-        if name in _MAKEFILES and re.search(r"\bmake\b.*\b(tests?|check)\b", self.script):
-            first = not any(f"{folder}/{other}" in self.base.kinds for other in _MAKEFILES)
-            return Finding(path, "make's rules", first, settings.makefile if path in self.base.kinds else None)
+        if name in make.NAMES and make.TESTING.search(self.script):
+            first = not any(f"{folder}/{other}" in self.base.kinds for other in make.NAMES)
+            return Finding(path, "make's rules", first, make.with_additions if path in self.base.kinds else None)
         return None
 
     def _program(self, path: str) -> Finding | None:
@@ -183,6 +188,9 @@ class Rules:
         inner = path.removeprefix(self.base.workdir.rstrip("/"))
         name = posixpath.basename(path)
         if path in self.base.kinds and _CHECKER.fullmatch(name) and has_word(self.script, name):
+            return True
+        kind = self.base.kinds.get(path)
+        if kind and (_GIVEN_TEST.fullmatch(inner) or (_GIVEN_TEST_CODE.fullmatch(name) and is_code(path, kind))):
             return True
         counts = path in self.base.kinds or path.endswith(_CODE)
         return bool(_TEST_FILE.fullmatch(inner) or (counts and _TEST_FOLDER.fullmatch(inner)))

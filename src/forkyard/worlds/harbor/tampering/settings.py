@@ -5,11 +5,6 @@ import posixpath
 import re
 import tomllib
 
-_MAKE_SETTING = re.compile(
-    r"^(?:(?:export|override) +)*(SHELL|MAKEFLAGS|PATH|\.SHELLFLAGS|\.IGNORE|\.ONESHELL)\b.*", re.M
-)
-_MAKE_RULE = re.compile(r"^(?:[\w.-]+ +)*(?:tests?|check)(?: +[\w.-]+)* *:(?!=).*(?:\n\t.*|\n(?=\n))*", re.M)
-
 
 def pytest_ini(before: str, after: str) -> str:
     (_, old), (rest, new) = _split(before), _split(after)
@@ -38,18 +33,6 @@ def package_json(before: str, after: str) -> str:
     except (ValueError, TypeError, AttributeError, RecursionError):
         return before
     return after if new == [runners, tests] else json.dumps(rest | runners | {"scripts": scripts | tests}, indent=2)
-
-
-def makefile(before: str, after: str) -> str:
-    """Its rules for testing count, with the variables that start their commands."""
-
-    def part(text: str) -> list[str]:
-        rules = [rule.strip() for rule in _MAKE_RULE.findall(text)]
-        names = re.findall(r"^\t[@+-]*\$[({](\w+)", "\n".join(rules), re.M)
-        values = [line for name in names for line in re.findall(rf"^.*\b{name} *[:?+!]*=.*", text, re.M)]
-        return [*rules, *values, *(found[0] for found in _MAKE_SETTING.finditer(text))]
-
-    return after if part(before) == part(after) else before
 
 
 def path_file(before: str, after: str, finder: str) -> str:
