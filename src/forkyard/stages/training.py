@@ -60,7 +60,7 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
                     job.folder.mkdir(exist_ok=True)
                     await _train(course, backend, job, stage, samples.get(job.folder.name), progress)
                 if isinstance(stage, Value):
-                    copy_file(job.folder / value.FILE, job.target)
+                    copy_file(job.folder / value.FILE, job.target / value.FILE)
                 else:
                     await _measure(course, backend, f"hf/{job.target}", job.folder)
                 stages.append(await assess(course, job, stage, latest))
