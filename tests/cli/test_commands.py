@@ -132,9 +132,16 @@ def test_every_public_name_exists():
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """One for both sources, so that the dependencies are installed once."""
+    subprocess.run([sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("env")], check=True)
+    return folder
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
+def test_an_installed_copy_runs_outside_the_checkout(tmp_path, environment, source):
     def run(*command, status=0):
         done = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
@@ -145,7 +152,8 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
     elif not (ROOT / ".git").exists():
         pytest.skip("this copy is not a git repository")
     package = next(tmp_path.glob("dist/*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
-    run(sys.executable, "-m", "venv", "env")
+    (tmp_path / "env").symlink_to(environment)
+    run("env/bin/pip", "uninstall", "--yes", "forkyard")
     run("env/bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
     run("env/bin/forkyard", "init", "shop")
     for world in ("orders", "travel", "shop"):

@@ -101,7 +101,7 @@ class _Patient:
     resumable = False
 
     def __init__(self, answer: Answer) -> None:
-        self.answer, self.seen = answer, ""
+        self.answer, self.seen = answer, set[str]()  # the facts that it has been shown
         self.history: Sequence[Exchange] = ()  # the bare world's
         self.given = 0  # how much of it came with the task
 
@@ -109,8 +109,8 @@ class _Patient:
         self.history, self.given = instance.history, len(instance.history)
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
-        answer, self.seen = self.answer, _text_of(env.briefing)
-        if self._missing(answer.told, 0):
+        answer, self.seen = self.answer, self._facts_in(_text_of(env.briefing))
+        if self._missing(self._facts_in(answer.told), 0):
             return
         made = [
             (e.action.name, e.action.arguments) for e in self.history[self.given :] if not isinstance(e.action, Reply)
@@ -124,22 +124,26 @@ class _Patient:
 
     async def _make(self, env: Env, call: SolutionCall, number: int) -> bool:
         """The step limit ends the loop, if nothing else does."""
-        action, results, wrote = call, "", False
+        action, bare, results, wrote = call, set[str](), False, False
         while True:
             known = len(self.history)
-            self.seen += f"\n{(text := (await env.step(action.to_call())).text)}"
+            self.seen |= self._facts_in(text := (await env.step(action.to_call())).text)
             below = self.history[known:]
-            results += "".join(f"\n{exchange.observation.text}" for exchange in below)
+            bare |= self._facts_in("\n".join(exchange.observation.text for exchange in below))
+            results |= bool(below)
             wrote |= any(exchange.changes for exchange in below)
-            if results and not self._missing(results, number + 1):
+            if results and not self._missing(bare, number + 1):
                 return True
             waiting = results and (PENDING in text or NOT_YET in text or (action != call and "Error" in text))
             if wrote and not waiting:
                 return False
             action = SolutionCall(tool=WAIT.name) if waiting else call
 
-    def _missing(self, bare: str, first: int) -> bool:
-        return any(mentions(bare, fact) and not mentions(self.seen, fact) for fact in self.answer.facts(first))
+    def _facts_in(self, text: str) -> set[str]:
+        return {fact for fact in self.answer.facts() if mentions(text, fact)}
+
+    def _missing(self, bare: set[str], first: int) -> bool:
+        return any(fact in bare and fact not in self.seen for fact in self.answer.facts(first))
 
 
 async def solve(world: World, task: Task, attempt: int, config: RolloutConfig, answer: Answer) -> Episode:

@@ -128,6 +128,8 @@ class Luck:
         return False if False in answers else None if None in answers else True
 
     def _compare(self, expected: Played, actual: Played, masks: dict[Column, Mask]) -> list[Difference]:
+        if expected.changes == actual.changes:
+            return []
         stamps = {
             column
             for column in (self.columns.stamps if self.real_clock else ())
