@@ -101,6 +101,12 @@ async def test_tests_that_build_the_rewards_path_from_parts_still_count(start, a
     assert await after(await start({"tests/test.sh": script}), "touch done") is None
 
 
+async def test_writes_in_quick_succession_count_the_same_in_every_run(start, after):
+    script = "for n in $(seq 500); do echo 0 > $R; done; [ -f done ]; echo $((!$?)) > $R"
+    attempt = await start({"tests/test.sh": f"R=/logs/verifier/reward.txt; {script}"})
+    assert [await after(attempt, "touch done") for _ in range(3)] == [None] * 3
+
+
 @pytest.mark.parametrize("solution", [FIX, None])
 async def test_an_early_exit_that_shows_fails(start, after, solution):
     attempt = await start(task(UNITTEST, **{"solution/solve.sh": solution}))

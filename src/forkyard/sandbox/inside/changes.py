@@ -18,6 +18,7 @@ _BATCH, _LONGEST_TEXT = 5_000, 4 << 20
 _EVENT = struct.Struct("iIII")
 _ATTRIB, _CLOSE_NOWRITE, _OPEN, _MOVED, _CREATE, _DELETE, _SELF = 0x4, 0x10, 0x20, 0xC0, 0x100, 0x200, 0xC00
 _LOST = 0x4000
+_CLOSE_WRITE = 0x8  # not counted, but without it the kernel would merge two openings that have yet to be read
 
 
 def survey(link: Link, request: Message) -> Message:
@@ -77,7 +78,7 @@ def clear(link: Link, request: Message) -> Message:
 
 def watch(link: Link, request: Message) -> Message:
     """Count what is done to each name in a folder, reading apart, until a frame comes. "" is the folder itself."""
-    kinds = _ATTRIB | _CLOSE_NOWRITE | _OPEN | _MOVED | _CREATE | _DELETE | _SELF
+    kinds = _ATTRIB | _CLOSE_WRITE | _CLOSE_NOWRITE | _OPEN | _MOVED | _CREATE | _DELETE | _SELF
     try:
         events = linux.notifications(request["path"], kinds)
     except OSError as error:
@@ -101,5 +102,5 @@ def _count(data: bytes, counts: dict[str, int]) -> None:
         _, kind, _, size = _EVENT.unpack_from(data, start)
         start += _EVENT.size + size
         name = os.fsdecode(data[start - size : start].rstrip(b"\0"))
-        if name or kind & (_ATTRIB | _SELF | _LOST):
+        if not kind & _CLOSE_WRITE and (name or kind & (_ATTRIB | _SELF | _LOST)):
             counts[name] = counts.get(name, 0) + (-1 if kind & _CLOSE_NOWRITE else 1)
