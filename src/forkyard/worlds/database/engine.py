@@ -19,7 +19,7 @@ from forkyard.core.errors import AttemptError, BadInput, LimitReached, Permanent
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, Driver, Result, State
-from forkyard.worlds.database.functions import load_tools, project_syntax, takes_db
+from forkyard.worlds.database.functions import load_tools
 from forkyard.worlds.database.inside import chance, connections, surroundings
 from forkyard.worlds.database.module_state import watch
 from forkyard.worlds.database.preload import libraries
@@ -36,7 +36,6 @@ class Engine:
         self.driver, self.now, self.secrets = driver(), now, secret_values(os.environ)
         if address:
             surroundings.enter(address)
-            connections.beside_apsw = tools is not None and any(map(takes_db, project_syntax(tools)))
         before = set(sys.modules)
         try:
             self.tools = load_tools(tools) if tools else {}
@@ -81,7 +80,7 @@ class Engine:
             raise LimitReached(f"the tool {call.name} failed with {cause}") from None
         if isinstance(error, ConnectionError):
             raise Unreachable(f"the tool {call.name} failed with {cause}") from None
-        if self._is_outage(error) or any(map(self.driver.is_outage, chain)):
+        if isinstance(error, AttemptError) or any(map(self.driver.is_outage, chain)):
             raise AttemptError(f"the tool {call.name} failed with {cause}") from None
         crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)
         return Result(self._rejection(f"The tool failed with {redact(cause, os.environ)}"), crash=crash)

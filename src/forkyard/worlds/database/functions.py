@@ -90,11 +90,11 @@ def _is_schema(value: object) -> bool:
     return isinstance(value, dict) and ("type" in value or "anyOf" in value)
 
 
-def project_syntax(path: Path) -> list[ast.AST]:
-    return [node for file in project_files(path, [str(path.parent)]) for node in syntax(file)]
+def uses_db(path: Path) -> bool:
+    return any(_takes_db(node) for file in project_files(path, [str(path.parent)]) for node in syntax(file))
 
 
-def takes_db(node: ast.AST) -> bool:
+def _takes_db(node: ast.AST) -> bool:
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return False
     return bool(re.search(r"\bdb\b(?!:)|\bDatabase\b", ast.unparse(node.args)))
@@ -106,12 +106,12 @@ def mentions_address(path: Path) -> bool:
 
 def opens_own_connection(path: Path) -> bool:
     """Whether tools.py may reach the database other than through `db`. It must be known before the code is run."""
-    files = project_files(path, [str(path.parent)])
-    nodes = project_syntax(path)
     if mentions_address(path):
         return True
+    files = project_files(path, [str(path.parent)])
+    nodes = [node for file in files for node in syntax(file)]
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    without = [function for function in functions if not takes_db(function)]
+    without = [function for function in functions if not _takes_db(function)]
     if len(without) == len(functions):
         return True
     if not any(ast.unparse(mark).endswith("tool") for function in without for mark in function.decorator_list):

@@ -22,7 +22,7 @@ from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend
 from forkyard.worlds.database.engine import Engine
-from forkyard.worlds.database.functions import mentions_address, opens_own_connection
+from forkyard.worlds.database.functions import mentions_address, opens_own_connection, uses_db
 from forkyard.worlds.database.inside.surroundings import Surroundings
 from forkyard.worlds.database.preload import warm_up
 from forkyard.worlds.database.settings import Settings, find_file
@@ -56,6 +56,7 @@ class Host(AsyncExitStack):
             source_files=self.sources.files,
             other_databases=self.sources.others,
             ignores_address=own and code is not None and not mentions_address(code) and not settings.is_postgres,
+            beside_apsw=own and code is not None and uses_db(code),
         )
         self.template = self._template([Engine.__module__])
         self.workers = Workers(self.template, self.engine(None if own else code))

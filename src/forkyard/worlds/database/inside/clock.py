@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
-_UNIX_EPOCH = 210_866_760_000_000  # in milliseconds of Julian days, which is how SQLite keeps time
+UNIX_EPOCH = 210_866_760_000_000  # in milliseconds of Julian days, which is how SQLite keeps time
 _TimeFunction = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))
 _kept: list[object] = []
 
@@ -39,7 +39,7 @@ def pin(now: float, packages: str) -> bool:
 
 def _pin_sqlite(now: float) -> None:
     def current_time(vfs: int, result: ctypes._Pointer[ctypes.c_int64]) -> int:
-        result[0] = _UNIX_EPOCH + round(now * 1000)
+        result[0] = UNIX_EPOCH + round(now * 1000)
         return 0
 
     find = ctypes.CDLL(getattr(import_module("_sqlite3"), "__file__", None)).sqlite3_vfs_find

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from .surroundings import Surroundings
 
 copy = ""  # its address. A worker that all attempts share has none
-beside_apsw = False  # tools that take `db` run in this process too
 _CLONE = re.compile(r"forkyard_[0-9a-f]{12}_\d+")
 _ADDRESS = ("host", "hostaddr", "port", "dbname", "database", "user", "password", "service", "sslmode")
 
@@ -64,7 +63,7 @@ def redirect_sqlite(sqlite3: Any, world: Surroundings) -> None:
         connection = original(database, *arguments, **options)
         connection.create_function("random", 0, chance.sql_random)
         connection.create_function("randomblob", 1, chance.sql_random_blob)
-        if beside_apsw:  # two copies of SQLite in one process cannot share a write-ahead log
+        if world.beside_apsw:  # two copies of SQLite in one process cannot share a write-ahead log
             connection.set_authorizer(
                 lambda action, name, value, *_: sqlite3.SQLITE_IGNORE * (name == "journal_mode" and value is not None)
             )

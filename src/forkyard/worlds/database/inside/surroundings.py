@@ -19,6 +19,7 @@ class Surroundings(NamedTuple):
     source_files: list[str]
     other_databases: list[str]  # PostgreSQL addresses that the user passed on to the code
     ignores_address: bool  # the code never reads DATABASE_URL, so its database is whichever it opens
+    beside_apsw: bool  # tools that take `db` run in an attempt's own process too
 
     def install(self) -> bool:
         """Whether the clock is the world's."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
-_UNIX_EPOCH = 210_866_760_000_000  # in milliseconds of Julian days, which is how SQLite keeps time
+from forkyard.worlds.database.inside.clock import UNIX_EPOCH
 
 
 class Overlay(NamedTuple):
@@ -25,7 +25,7 @@ class Clock(apsw.VFS):
 
     def __init__(self, now: datetime) -> None:
         self.name = f"forkyard-{id(self)}"
-        self.milliseconds = _UNIX_EPOCH + round(now.timestamp() * 1000)
+        self.milliseconds = UNIX_EPOCH + round(now.timestamp() * 1000)
         super().__init__(self.name, "")
 
     def xCurrentTimeInt64(self) -> int:
