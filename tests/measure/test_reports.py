@@ -10,7 +10,7 @@ from forkyard.core.episodes import Check, Difference, Episode, Failure, Verdict
 from forkyard.core.messages import Usage
 from forkyard.core.tasks import Task
 from forkyard.measure.comparison import pairing_of
-from forkyard.models.settings import Price
+from forkyard.models.prices import Price
 from forkyard.runs.manifest import Manifest, TaskEntry
 from forkyard.runs.store import write_run
 from forkyard.sheets import junit, reports

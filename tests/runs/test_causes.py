@@ -18,7 +18,8 @@ from forkyard.agents.builtin import ToolsAgent
 from forkyard.agents.session import FunctionAgent
 from forkyard.core.errors import AttemptError
 from forkyard.core.tasks import Task
-from forkyard.models.settings import ModelSettings, Price
+from forkyard.models.prices import Price
+from forkyard.models.settings import ModelSettings
 from forkyard.runs.config import RolloutConfig
 from forkyard.runs.runner import Runner
 from forkyard.worlds.database.world import DatabaseInstance

@@ -10,7 +10,7 @@ import pytest
 from support import FORKYARD, call, chat, forkyard, solution, write_world
 
 from forkyard import BadInput, ModelSettings, Plan, evaluate, report
-from forkyard.models.settings import Price
+from forkyard.models.prices import Price
 from forkyard.runs.regrade import regrade
 from forkyard.runs.store import read_run, write_run
 

@@ -63,6 +63,9 @@ Key = Annotated[
 Sampling = Annotated[float | None, Option(help="By default, the endpoint's.", rich_help_panel=MODEL)]
 TopK = Annotated[int | None, Option(help="By default, the endpoint's.", rich_help_panel=MODEL)]
 MaxTokens = Annotated[int | None, Option(help="The longest reply.", rich_help_panel=MODEL)]
+Thinking = Annotated[
+    str | None, Option(help="off, on, low, medium or high; by default, the model's own.", rich_help_panel=MODEL)
+]
 ExtraBody = Annotated[
     str, Option(metavar="JSON", help="More fields for each request.", show_default=False, rich_help_panel=MODEL)
 ]
@@ -111,6 +114,7 @@ _PLAYING: dict[str, tuple[Any, object]] = {
     "top_p": (Sampling, None),
     "top_k": (TopK, None),
     "max_tokens": (MaxTokens, None),
+    "thinking": (Thinking, None),
     "extra_body": (ExtraBody, "{}"),
     "call_format": (CallFormat, None),
     "vision": (Vision, None),

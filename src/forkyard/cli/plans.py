@@ -11,13 +11,16 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
 from forkyard.core.schemas import parse_json
 from forkyard.layers.files import read_layers
-from forkyard.models.settings import ModelSettings, Price
+from forkyard.models.prices import Price
+from forkyard.models.settings import ModelSettings
 from forkyard.runs.manifest import Plan
 
 
 def from_options(world: str, given: Mapping[str, Any]) -> Plan:
     sampling = {name: _json(given[name], name) for name in ("extra_body", "vision") if given[name] is not None}
-    sampling |= {name: given[name] for name in ("temperature", "top_p", "top_k", "max_tokens", "call_format")}
+    sampling |= {
+        name: given[name] for name in ("temperature", "top_p", "top_k", "max_tokens", "thinking", "call_format")
+    }
     model, url, key = given["model"], given["base_url"], given["key_env"]
     if given["price"] and not model:
         raise BadInput("--price is for --model. An agent's calls to a model of its own are not seen, so have no price")

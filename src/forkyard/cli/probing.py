@@ -25,7 +25,7 @@ def blame(
 
     from forkyard.cli import output
     from forkyard.measure import blame as blaming
-    from forkyard.models.settings import Price
+    from forkyard.models.prices import Price
     from forkyard.sheets import probing
 
     with output.resumable("the same command"), output.warnings(), output.validating(), output.bars() as bar:

@@ -27,7 +27,7 @@ def report(
     """Show a run's reliability, finished or not."""
     from forkyard.cli import output
     from forkyard.measure import reliability
-    from forkyard.models.settings import Price
+    from forkyard.models.prices import Price
 
     prices: dict[Role, str | None] = {"agent": price, "user": user_price, "judge": judge_price}
     result = reliability.report(run, {role: Price.parse(text) for role, text in prices.items() if text})

@@ -33,7 +33,7 @@ def skills(
     from forkyard.cli import output, plans
     from forkyard.improve.skills import study
     from forkyard.improve.skills.records import Method
-    from forkyard.models.settings import Price
+    from forkyard.models.prices import Price
     from forkyard.sheets import improving
 
     out = out or options.new_folder("skills")

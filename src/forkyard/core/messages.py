@@ -116,15 +116,24 @@ def latest_images(messages: Sequence[Message], keep: int | None) -> Sequence[Mes
 
 
 class Usage(Record):
-    """Token counts. `cached` is the part of `input` that was read from a prompt cache."""
+    """Token counts. `input` includes what was read from a prompt cache or written to it, and `output` the thinking."""
 
     input: int = 0
     output: int = 0
     cached: int = 0
+    cache_written: int = 0
+    # At the listed price, if there is one. It is summed request by request, since a long prompt may have its own rate.
+    dollars: float | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
+        costs = [part.dollars for part in (self, other) if part.input or part.output]
+        known = [cost for cost in costs if cost is not None]
         return Usage(
-            input=self.input + other.input, output=self.output + other.output, cached=self.cached + other.cached
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cached=self.cached + other.cached,
+            cache_written=self.cache_written + other.cache_written,
+            dollars=sum(known) if known and len(known) == len(costs) else None,
         )
 
 

@@ -14,7 +14,7 @@ from forkyard.core.text import shorten
 from forkyard.measure.collapse import Count, Search
 from forkyard.measure.statistics import Interval, drop_interval
 from forkyard.measure.values import AtLimit, Rollouts, open_rollouts
-from forkyard.models.settings import Price
+from forkyard.models.prices import Price
 from forkyard.runs.causes import failure
 from forkyard.runs.replay import Diverged, replies
 from forkyard.runs.schedule import each

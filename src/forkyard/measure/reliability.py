@@ -11,7 +11,7 @@ from forkyard.core.messages import Usage
 from forkyard.core.records import Record
 from forkyard.measure.statistics import Interval, all_of_k, rate_interval
 from forkyard.measure.totals import TOP, Attempt, Retry, Tally, TaskResult, Totals
-from forkyard.models.settings import Price
+from forkyard.models.prices import Price
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.store import read_run
 

@@ -7,31 +7,13 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from forkyard.core.errors import BadInput
-from forkyard.core.messages import Usage
 from forkyard.core.records import Record
+from forkyard.models.prices import Price
 
 CallFormat = Literal["hermes", "qwen-xml", "compact"]
-
-
-class Price(Record):
-    """Dollars for a million tokens."""
-
-    input: float = Field(ge=0, allow_inf_nan=False)
-    output: float = Field(ge=0, allow_inf_nan=False)
-    cached: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            numbers = [float(part.strip(" $")) for part in text.split(",")]
-            return cls(**dict(zip(("input", "output", "cached")[: len(numbers)], numbers, strict=True)))
-        except ValueError:
-            raise BadInput(f"{text!r} is not a price: give INPUT,OUTPUT[,CACHED] in dollars a million tokens") from None
-
-    def of(self, usage: Usage) -> float:
-        cached = self.input if self.cached is None else self.cached
-        return ((usage.input - usage.cached) * self.input + usage.cached * cached + usage.output * self.output) / 1e6
+Thinking = Literal["off", "on", "low", "medium", "high"]
+HOSTED = ("openai", "responses", "anthropic", "gemini", "azure", "bedrock", "openrouter", "ollama")
+BY_TOKENS = ("hf", "vllm", "sglang", "llamacpp")
 
 
 class ModelSettings(Record):
@@ -44,6 +26,7 @@ class ModelSettings(Record):
     top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: int | None = Field(default=None, ge=1)
     max_tokens: int | None = Field(default=None, ge=1)
+    thinking: Thinking | None = None
     call_format: CallFormat | None = None
     vision: dict[str, Any] | None = None  # of a local model: it sees images, and these are for its processor
     extra_body: dict[str, Any] = {}
@@ -52,9 +35,11 @@ class ModelSettings(Record):
     @field_validator("name")
     @classmethod
     def _has_provider(cls, name: str) -> str:
-        if not re.fullmatch(r"(openai|anthropic|hf|vllm|sglang|llamacpp)/.+", name):
+        provider, _, model = name.partition("/")
+        if provider not in (*HOSTED, *BY_TOKENS) or not model:
             raise ValueError(
-                f"{name!r} is not openai/NAME, anthropic/NAME or hf/REPO_OR_FOLDER (or vllm/, sglang/, llamacpp/)"
+                f"{name!r} is not openai/NAME, anthropic/NAME or hf/REPO_OR_FOLDER "
+                f"(the providers are {', '.join(HOSTED + BY_TOKENS)})"
             )
         return name
 
@@ -85,7 +70,7 @@ class ModelSettings(Record):
     @property
     def by_tokens(self) -> bool:
         """Whether the model is spoken to in token ids, through the codec."""
-        return self.provider not in ("openai", "anthropic")
+        return self.provider in BY_TOKENS
 
     @property
     def address(self) -> str | None:
@@ -94,7 +79,10 @@ class ModelSettings(Record):
     @property
     def behaviour(self) -> dict[str, Any]:
         """All that shapes the replies. Two runs are of the same model when this is equal."""
-        return self.model_dump(exclude={"base_url", "key_env", "price"}) | {"extra_body": _public(self.extra_body)}
+        left_out = {"base_url", "key_env", "price"}
+        if self.thinking is None:  # stored answers and runs are found by a hash that has no such key
+            left_out.add("thinking")
+        return self.model_dump(exclude=left_out) | {"extra_body": _public(self.extra_body)}
 
     def beside(self, agent: "ModelSettings | None") -> Self:
         """A user's or judge's model, with the agent's address, key and price where it has none of its own."""

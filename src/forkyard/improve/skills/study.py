@@ -14,7 +14,8 @@ from forkyard.improve.skills.trials import Trials
 from forkyard.improve.splits import FEWEST, divide, held_out_split
 from forkyard.layers.files import write_layers
 from forkyard.models.embeddings import Embedder
-from forkyard.models.settings import ModelSettings, Price
+from forkyard.models.prices import Price
+from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney, open_arena
 from forkyard.runs.evaluation import prepare
 from forkyard.runs.manifest import Manifest, Plan
