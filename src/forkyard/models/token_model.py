@@ -39,7 +39,7 @@ class TokenModel:
         settings, prompt = self.settings, self.codec.prompt(messages, tools)
         if not (self.codec.vision or self.warned) and any(message.images for message in messages):
             self.warned = True
-            log.warning("%s sees no images, so they are left out; see `vision` in docs/models.md", settings.name)
+            log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)
         if (room := self.context - len(prompt.ids)) < 1:
             raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {self.context}")
         request = Request(

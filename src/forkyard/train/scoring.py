@@ -31,7 +31,7 @@ def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings 
 
     async def score(samples: Sequence[TrainingSample]) -> list[list[float]]:
         if not network.vision and any(sample.images for sample in samples):
-            raise BadInput(f"the teacher {settings.name} sees no images; see `vision` in docs/models.md")
+            raise BadInput(f"the teacher {settings.name} sees no images; see `vision` in docs/open-models.md")
         return await asyncio.to_thread(_score, network, samples)
 
     return score
