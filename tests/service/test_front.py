@@ -10,6 +10,8 @@ from forkyard.wire.mcp_client import StdioServer
 SERVER = """
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.shared.exceptions import MCPError
+from mcp.types import CallToolResult, ResourceLink, TextContent
 
 server, verified = MCPServer("shop", instructions="Be kind."), set()
 
@@ -24,12 +26,22 @@ def refund(order: int) -> str:
         raise ToolError("Failed.")
     return "ok"
 
+@server.tool()
+def close(order: int) -> CallToolResult:
+    if order not in verified:
+        raise MCPError(-32602, "Refused.")
+    link = ResourceLink(uri="shop://receipts/7", name="receipt")
+    return CallToolResult(content=[TextContent(text="Closed."), link], structured_content={"paid": 5})
+
 server.run()
 """
 INTERFACE = """
 - interface:
     rules:
       - call: {tool: refund, arguments: {order: "{order}"}}
+        first: [{tool: verify, arguments: {order: "{order}"}}]
+        cases: [{unless: [order was in verify(order)]}]
+      - call: {tool: close, arguments: {order: "{order}"}}
         first: [{tool: verify, arguments: {order: "{order}"}}]
         cases: [{unless: [order was in verify(order)]}]
 """
@@ -42,13 +54,16 @@ async def test_only_an_approved_interface_is_served(tmp_path):
     assert "is not approved" in forkyard(*command, status=2).stderr
     approve(file)
     async with StdioServer([*FORKYARD, *command], tmp_path, os.environ).start() as client:
-        assert [tool.name for tool in await client.tools()] == ["verify", "refund"]
-        assert client._client.instructions.startswith("Be kind.") and "needs verify" in client._client.instructions
+        assert [tool.name for tool in await client.tools()] == ["verify", "refund", "close"]
+        assert client.instructions.startswith("Be kind.") and "needs verify" in client.instructions
         calls = [("refund", 7), ("verify", 7), ("refund", 7), ("verify", 8), ("refund", 8)]
         refused, step, done, _, other = [await client.call(name, {"order": order}, 60) for name, order in calls]
+        early, whole = [await client.call("close", {"order": order}, 60) for order in (9, 7)]
+    assert early.text == "Refused. First call verify(order=9), then close(order=9)."
+    assert whole.text == 'Closed.\n[link to shop://receipts/7: receipt]\n{"paid": 5}'
     assert refused.is_error and refused.parts[0].endswith("Failed. First call verify(order=7), then refund(order=7).")
-    assert step.parts == ["ok\nNow call: refund(order=7)"]
-    assert done == (["ok"], False) and other.parts[0].endswith("Failed.")
+    assert step.text == "ok\nNow call: refund(order=7)"
+    assert (done.text, done.is_error) == ("ok", False) and other.parts[0].endswith("Failed.")
     assert forkyard(*command, input="").stdout == ""
     assert "could not be started" in forkyard(*command[:4], tmp_path / "none", status=2).stderr
     file.write_text(file.read_text().replace("tool: verify", "tool: wipe"))

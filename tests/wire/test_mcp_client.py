@@ -52,7 +52,7 @@ async def test_a_server_in_another_language(make_world):
     world = await make_world(world=f"server: {json.dumps(['node', '-e', script])}")
     async with world.open(world.tasks[0], 0) as instance:
         url, image = (await instance.step(call("url"))).text.split("\n")
-    assert (url[:11], image) == ("sqlite:////", "[image left out]")
+    assert (url[:11], image) == ("sqlite:////", "[image left out: 0 bytes of a/b cannot be shown]")
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,8 @@ class Observation(Record):
     answerable: bool = False  # a reply ended the episode only for want of a user to answer it
     direct: str = ""  # what a tool told the user in the agent's name
     reward: float = 0  # a layer's shaping, which no grader reads
+    # An MCP result's text items alone, where `text` has more. Older stored episodes hold only those.
+    text_items: str | None = Field(default=None, exclude=True)
 
     @property
     def over(self) -> bool:
@@ -58,7 +60,11 @@ class Observation(Record):
 
     def same_as(self, other: "Observation") -> bool:
         """But for the images, in which a cursor may blink."""
-        return self.model_dump(exclude={"images"}) == other.model_dump(exclude={"images"})
+        apart = {"images", "text"}
+        return self.says(other.text) and self.model_dump(exclude=apart) == other.model_dump(exclude=apart)
+
+    def says(self, recorded: str) -> bool:
+        return recorded in (self.text, self.text_items)
 
     def answering(self, action: Action) -> Message:
         """This observation as the message that follows `action`."""

@@ -41,7 +41,7 @@ async def repeat(instance: Instance, exchanges: Sequence[Exchange]) -> int | Non
         text = then.observation.text
         for before, after in renamed.items():
             text = re.sub(rf"(?<!\w){re.escape(str(before))}(?!\w)", str(after).replace("\\", r"\\"), text)
-        if diverged is None and (text, then.observation.rejected) != (observation.text, observation.rejected):
+        if diverged is None and not (observation.says(text) and observation.rejected == then.observation.rejected):
             diverged = index
     return diverged
 

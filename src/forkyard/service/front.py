@@ -1,6 +1,6 @@
 """An approved interface in front of the user's own MCP server, on standard input and output.
 
-Messages pass as they are. Only the server's instructions and the text of its tools' results change.
+Messages pass as they are. Only the server's instructions and the text of its tools' results and errors change.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.tasks import SolutionCall
 from forkyard.layers.interface.layer import Interface
 from forkyard.wire.mcp_client import MAX_MESSAGE
+from forkyard.wire.mcp_results import read_result
 
 log = logging.getLogger("forkyard")
 
@@ -60,22 +61,33 @@ class _Session:
         """What cannot be read or explained goes on unchanged, since the call has been made."""
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if "method" not in (response := json.loads(line)):
-                request, result = self.asked.pop(repr(response["id"])), response["result"]
-                if request["method"] == "tools/call":
-                    await self._reword(request["params"], result)
-                else:
+                request = self.asked.pop(repr(response["id"]))
+                if request["method"] != "tools/call":
+                    result = response["result"]
                     result["instructions"] = f"{result.get('instructions') or ''}\n\n{self.interface.stated}".strip()
+                elif error := response.get("error"):
+                    error["message"] = await self._reword(request["params"], error["message"], True)
+                else:
+                    await self._explain(request["params"], response["result"])
                 return json.dumps(response).encode() + b"\n"
         return line
 
-    async def _reword(self, given: dict[str, Any], result: dict[str, Any]) -> None:
+    async def _explain(self, given: dict[str, Any], result: dict[str, Any]) -> None:
+        """The interface reads the whole result, as it did in the world. Only the result's text items change."""
+        answer, items = read_result(result), result.get("content") or []
+        new = await self._reword(given, answer.text, answer.is_error)
+        if new == answer.text:
+            return
+        texts = [item for item in items if item["type"] == "text"]
+        if texts and new.startswith(answer.text):
+            texts[-1]["text"] += new.removeprefix(answer.text)
+        else:
+            result["content"] = [{"type": "text", "text": new}, *(item for item in items if item["type"] != "text")]
+
+    async def _reword(self, given: dict[str, Any], text: str, rejected: bool) -> str:
         call = SolutionCall(tool=given["name"], arguments=given.get("arguments") or {})
-        parts = [part for part in result["content"] if part["type"] == "text"]
-        text = "\n".join(part["text"] for part in parts)
         try:
-            new = await self.interface.reword("", call, text, bool(result.get("isError")), self.state)
+            return await self.interface.reword("", call, text, rejected, self.state)
         except ForkyardError as error:
             log.warning("a result went on unchanged: %s", error)
-            return
-        if new != text:
-            result["content"] = [{"type": "text", "text": new}, *(p for p in result["content"] if p not in parts)]
+            return text

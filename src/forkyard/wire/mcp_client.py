@@ -1,13 +1,12 @@
 """Calling the tools of an MCP server, through the official SDK."""
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import anyio
 import mcp_types
@@ -19,15 +18,11 @@ from forkyard.core.errors import AttemptError, LimitReached
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, redact, shorten
 from forkyard.sandbox.guard import process_group
+from forkyard.wire.mcp_results import Answer, read_error, read_result
 
 Value = TypeVar("Value")
 MAX_MESSAGE = 64 << 20  # bytes
 _LOG_TAIL = 2000
-
-
-class Answer(NamedTuple):
-    parts: list[str]  # the text of each content item
-    is_error: bool
 
 
 @dataclass
@@ -78,6 +73,11 @@ class Connection:
         self._owner.cancel()
         await asyncio.wait([self._owner])
 
+    @property
+    def instructions(self) -> str:
+        """What the server wants a model to know about its tools."""
+        return encodable(self._client.instructions or "").strip()
+
     async def tools(self) -> list[ToolSpec]:
         async def every_page() -> list[ToolSpec]:
             tools, cursor = [], None
@@ -98,14 +98,15 @@ class Connection:
                 result = await self._client.call_tool(name, arguments)
             except ConnectionClosedError:
                 raise
-            except MCPError as error:  # the server is well, and refuses these arguments
-                return Answer([encodable(error.message)], True)
-            parts = [_text(item) for item in result.content]
-            if not parts and result.structured_content is not None:
-                parts = [json.dumps(result.structured_content, ensure_ascii=False)]
-            return Answer([encodable(part) for part in parts], result.is_error)
+            except MCPError as error:
+                return read_error(error.code, error.message)
+            return read_result(result.model_dump(by_alias=True))
 
-        return await self._watch(send, timeout, f"running {name}")
+        answer = await self._watch(send, timeout, f"running {name}")
+        if answer.crash is None:
+            return answer
+        logged = f"{self._log.decode(errors='replace').strip()}\n{answer.crash}".strip()
+        return answer._replace(crash=redact(logged, {**os.environ, **self._environment}))
 
     async def _watch(self, work: Callable[[], Awaitable[Value]], timeout: float, doing: str) -> Value:
         job, broken = asyncio.ensure_future(work()), asyncio.create_task(self._broken.wait())
@@ -205,8 +206,3 @@ async def _write(process: asyncio.subprocess.Process, unsent: Any) -> None:
         async for item in unsent:
             process.stdin.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
             await process.stdin.drain()
-
-
-def _text(item: Any) -> str:
-    text = getattr(item, "text", None) or getattr(getattr(item, "resource", None), "text", None)
-    return str(text) if text is not None else "" if item.type == "text" else f"[{item.type} left out]"

@@ -48,6 +48,11 @@ class Copy(AsyncExitStack):
         """Whether a process of its own may hold state beside the rows."""
         return self._worker is not None or self._shared is not None
 
+    @property
+    def instructions(self) -> str:
+        """Those of its server, once that has started."""
+        return self._shown(self._connection.instructions) if self._connection else ""
+
     async def state(self, in_use: bool = False) -> State:
         if self._state is None:
             backend = self.host.backend
@@ -155,11 +160,16 @@ class Copy(AsyncExitStack):
         server = await self._serving()
         await self._reseed(seed)
         answer = await server.call(call.name, call.arguments, self.host.settings.tool_timeout)
-        text = "\n".join(answer.parts)
+        text, items = self._shown(answer.text), self._shown("\n".join(answer.parts))
+        observation = Observation(
+            text=text, text_items=None if items == text else items, images=answer.images, rejected=answer.is_error
+        )
+        return Result(observation, await self._changes(call.arguments), answer.crash and self._shown(answer.crash))
+
+    def _shown(self, text: str) -> str:
         if len(text) > MAX_OUTPUT:  # its writes cannot be taken back, so it is cut and not rejected
             text = f"{text[:MAX_OUTPUT]}\n[{len(text) - MAX_OUTPUT:,} more characters were left out]"
-        observation = Observation(text=hide_addresses(hide(text, self.host.secrets)), rejected=answer.is_error)
-        return Result(observation, await self._changes(call.arguments))
+        return hide_addresses(hide(text, self.host.secrets))
 
     async def _reseed(self, seed: str) -> None:
         if self._shared:

@@ -43,7 +43,8 @@ async def open_folder(folder: Path, options: Mapping[str, str]) -> AsyncIterator
     async with open_host(folder, settings) as host:
         async with Copy(host, host.backend.base) as copy:
             tools, sources = await copy.describe()
-        world = DatabaseWorld(host, folder, tools)
+            about_tools = copy.instructions
+        world = DatabaseWorld(host, folder, tools, about_tools)
         world.hashes |= sources
         try:
             yield world
@@ -62,14 +63,16 @@ class Start(NamedTuple):
 class DatabaseWorld:
     traits = Traits()
 
-    def __init__(self, host: Host, folder: Path, tools: Sequence[ToolSpec]) -> None:
+    def __init__(self, host: Host, folder: Path, tools: Sequence[ToolSpec], about_tools: str = "") -> None:
+        """`about_tools` is a server's own instructions, which follow the policy."""
         self.host, settings, base = host, host.settings, host.backend
         policy = find_file(folder, "policy.md")
         instructions = read_text(policy).strip() if policy else ""
         examples = tuple(message for example in settings.examples for message in example.messages(tools))
         if examples and not instructions:
             raise BadInput(f"{folder}: `examples` in world.yaml follow the instructions, and there is no policy.md")
-        self.briefing = Briefing(task="", instructions=instructions, tools=tuple(tools), query="", examples=examples)
+        briefed = f"{instructions}\n\n{about_tools}".strip()
+        self.briefing = Briefing(task="", instructions=briefed, tools=tuple(tools), query="", examples=examples)
         self.tasks = read_tasks(folder, tools)
         self.columns = Columns(base.tables, settings)
         self.problems = [*self.columns.problems, *task_problems(self.tasks, tools, base.tables)]
