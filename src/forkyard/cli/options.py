@@ -77,7 +77,7 @@ CallFormat = Annotated[
     str | None, Option(help="For hf/: hermes, qwen-xml or compact; by default detected.", rich_help_panel=MODEL)
 ]
 
-_PRICE = "Dollars a million tokens: INPUT,OUTPUT or INPUT,OUTPUT,CACHED."
+_PRICE = "Dollars a million tokens, in place of the list price: INPUT,OUTPUT, then cache reads and cache writes."
 AgentPrice = Annotated[str | None, Option(metavar="IN,OUT", help=_PRICE, rich_help_panel=MODEL)]
 OtherPrice = Annotated[str | None, Option(metavar="IN,OUT", help="As --price.", rich_help_panel=OTHERS)]
 OtherModel = Annotated[str | None, Option(metavar="MODEL", help="By default, --model.", rich_help_panel=OTHERS)]

@@ -20,7 +20,7 @@ def evaluate(
     k: Annotated[int, Option("-k", "--attempts", min=1, help="Attempts at each task.")] = 1,
     executor: Annotated[Literal["local", "ray"], Option(help="ray: on the cluster at RAY_ADDRESS.")] = "local",
     min_pass: options.MinPass = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be played; call and write nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its likely cost; call no model.")] = False,
     json: options.Json = False,
     markdown: options.Markdown = None,
     junit: options.Junit = None,
@@ -39,9 +39,10 @@ def evaluate(
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     if dry_run:
         with output.warnings():
-            manifest = asyncio.run(evaluation.dry_run(plan, out))
+            manifest, estimate = asyncio.run(evaluation.dry_run(plan, out))
         fields = {"planned": len(manifest.tasks) * k, **manifest.model_dump(mode="json")}
-        output.show(fields, reports.plan(manifest), json, markdown)
+        fields["estimate"] = estimate.model_dump(mode="json")
+        output.show(fields, reports.plan(manifest, estimate), json, markdown)
         return
     with output.resumable(f"--out {out}"), output.warnings(), output.progress_bar() as progress:
         asyncio.run(evaluation.evaluate(plan, out, progress))

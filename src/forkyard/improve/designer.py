@@ -14,11 +14,12 @@ from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
+from forkyard.models.costs import can_be_limited, cost_of, may_be_left_out
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.arena import Arena, OutOfMoney
 from forkyard.runs.export import altered
-from forkyard.runs.purse import Purse
+from forkyard.runs.purse import Purse, no_price
 
 _HEAD, _TAIL = 6, 14  # steps of a long episode
 
@@ -26,8 +27,8 @@ _HEAD, _TAIL = 6, 14  # steps of a long episode
 class Designer:
     def __init__(self, settings: ModelSettings, models: Models, folder: Path, purse: Purse) -> None:
         self.settings, self.purse = settings, purse
-        if self.purse.limit is not None and not self.settings.price:
-            raise BadInput(f"--max-cost needs a price for {settings.name}: give --designer-price")
+        if self.purse.limit is not None and not can_be_limited(settings.stored()):
+            raise no_price(settings.name, "--designer-price")
         self.model, self.folder = models.open(settings), folder
         for file in self.folder.glob("*.json"):
             self._pay(Usage(**_stored(file)["usage"]))
@@ -50,7 +51,11 @@ class Designer:
         return str(_stored(file)["reply"])
 
     def _pay(self, usage: Usage) -> None:
-        self.purse.spent += self.settings.price.of(usage) if self.settings.price else 0
+        settings = self.settings.stored()
+        cost = cost_of(settings, usage)
+        self.purse.spent += cost or 0
+        if cost is None and not may_be_left_out(settings):
+            self.purse.whole = False
 
 
 def _stored(file: Path) -> Any:

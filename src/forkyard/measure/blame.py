@@ -83,7 +83,7 @@ async def blame(
         forks.ended()
         await each(jobs, one, max(1, plan.concurrency // rollouts))
     episodes = tuple(found[task.id, attempt] for task, attempt in jobs)
-    cost = forks.purse.spent if forks.plan.cost({}) is not None else None
+    cost = forks.purse.cost(forks.plan)
     complete = all(episode.complete for episode in episodes)
     return Blame(run=str(folder), episodes=episodes, rollouts=forks.played, cost=cost, complete=complete)
 

@@ -2,17 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 
-from forkyard.core.episodes import Ending, Role
+from forkyard.core.episodes import Ending, Episode, Role
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Usage
 from forkyard.core.records import Record
 from forkyard.measure.statistics import Interval, all_of_k, rate_interval
 from forkyard.measure.totals import TOP, Attempt, Retry, Tally, TaskResult, Totals
+from forkyard.models.costs import cost_of, total_cost
 from forkyard.models.prices import Price
-from forkyard.runs.manifest import Manifest
+from forkyard.runs.manifest import Manifest, Plan
 from forkyard.runs.store import read_run
 
 
@@ -77,9 +79,30 @@ class Report(Record):
     truncated: int
     ended_by: dict[Ending, int]
     tokens: dict[Role, Usage]
-    cost: float | None
+    costs: dict[Role, float | None]  # None for a model that has no price, or did not report its tokens
+    list_priced: tuple[Role, ...]  # those whose cost is at the listed price, as none was given
+    cost: float | None  # without models on the user's own machines that have no price
     cost_per_always: float | None
     tasks: tuple[TaskResult, ...]
+
+
+class _Bill:
+    """Each role's cost, summed episode by episode, since only some episodes of a run may hold their own."""
+
+    def __init__(self, plan: Plan, prices: Mapping[Role, Price], begun: datetime) -> None:
+        given = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
+        self.models = {
+            role: settings.model_copy(update={"price": settings.beside(given.get("agent")).price})
+            for role, settings in given.items()
+        }
+        self.begun = begun
+        self.costs: dict[Role, float | None] = {}
+
+    def add(self, episode: Episode) -> None:
+        for role, usage in episode.usage.items():
+            so_far = self.costs.get(role, 0)
+            cost = cost_of(self.models[role], usage, self.begun) if role in self.models else None
+            self.costs[role] = None if so_far is None or cost is None else so_far + cost
 
 
 def report(run: str | Path, prices: Mapping[Role, Price] | None = None) -> Report:
@@ -91,17 +114,19 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
     seen, retried = Totals(), 0
     with read_run(run) as store:
         manifest, baselines = store.manifest, store.baselines()
+        bill = _Bill(manifest.plan, prices, datetime.fromtimestamp(store.begun, UTC))
         for episode in store.episodes():
             seen.add(episode)
+            bill.add(episode)
         for episode in store.abandoned():
             seen.pay(episode)
+            bill.add(episode)
             retried += 1
         retries = tuple(map(Retry.of, store.retried()))
     plan, k = manifest.plan, manifest.plan.k
     if "agent" in prices and not plan.model:
         raise BadInput(f"{run} was played with no --model, so the agent has no tokens to put a price on")
-    priced = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
-    cost = plan.with_models({role: s.beside(priced.get("agent")) for role, s in priced.items()}).cost(seen.tokens)
+    cost = total_cost(bill.models, bill.costs)
     tasks = [seen.result(entry.id, entry.tags, k) for entry in manifest.tasks]
     whole, planned = group(tasks), len(tasks) * k
     passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
@@ -154,6 +179,8 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         truncated=seen.counts["truncated"],
         ended_by=dict(seen.endings.most_common()),
         tokens=seen.tokens,
+        costs=bill.costs,
+        list_priced=tuple(role for role, own in bill.costs.items() if own is not None and not bill.models[role].price),
         cost=cost,
         cost_per_always=cost / whole.always if cost is not None and whole.always else None,
         tasks=tuple(tasks),

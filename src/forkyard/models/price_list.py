@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from forkyard.core.messages import Usage
+from forkyard.models.prices import Price
 from forkyard.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -32,12 +33,25 @@ def listed_cost(settings: ModelSettings, usage: Usage) -> float | None:
     if model is None or not (usage.input or usage.output):
         return None
     rates = model.get_prices(datetime.now(UTC))
-    plain = _rate(rates.input_mtok, usage.input) or 0
-    cost = usage.input * plain + usage.output * (_rate(rates.output_mtok, usage.input) or 0)
-    for tokens, listed in [(usage.cached, rates.cache_read_mtok), (usage.cache_written, rates.cache_write_mtok)]:
-        if (rate := _rate(listed, usage.input)) is not None:
-            cost += tokens * (rate - plain)
-    return cost / 1e6 + (_rate(rates.requests_kcount, usage.input) or 0) / 1000
+    fee = _rate(rates.requests_kcount, usage.input) or 0
+    return _price(rates, usage.input).of(usage) + fee / 1000
+
+
+def listed_price(name: str, address: str | None, when: datetime | None = None) -> Price | None:
+    """The rates for a prompt of ordinary length, by default today's."""
+    model = _find(name, address)
+    return _price(model.get_prices(when or datetime.now(UTC)), prompt=0) if model else None
+
+
+def _price(rates: Any, prompt: int) -> Price:
+    plain = _rate(rates.input_mtok, prompt) or 0
+    written = _rate(rates.cache_write_mtok, prompt)
+    return Price(
+        input=plain,
+        output=_rate(rates.output_mtok, prompt) or 0,
+        cached=_rate(rates.cache_read_mtok, prompt),
+        cache_written=plain if written is None else written,
+    )
 
 
 def _rate(rate: Any, prompt: int) -> float | None:

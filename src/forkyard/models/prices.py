@@ -8,22 +8,29 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import Usage
 from forkyard.core.records import Record
 
+_WRITE_MARKUP = 1.25  # what Anthropic and OpenAI charge for the cache writes that they count
+
 
 class Price(Record):
     """Dollars for a million tokens."""
 
     input: float = Field(ge=0, allow_inf_nan=False)
     output: float = Field(ge=0, allow_inf_nan=False)
-    cached: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    cached: float | None = Field(default=None, ge=0, allow_inf_nan=False)  # read from a prompt cache
+    cache_written: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
     @classmethod
     def parse(cls, text: str) -> Self:
         try:
             numbers = [float(part.strip(" $")) for part in text.split(",")]
-            return cls(**dict(zip(("input", "output", "cached")[: len(numbers)], numbers, strict=True)))
+            return cls(**dict(zip(list(cls.model_fields)[: len(numbers)], numbers, strict=True)))
         except ValueError:
-            raise BadInput(f"{text!r} is not a price: give INPUT,OUTPUT[,CACHED] in dollars a million tokens") from None
+            form = "INPUT,OUTPUT[,CACHED[,CACHE_WRITE]]"
+            raise BadInput(f"{text!r} is not a price: give {form} in dollars a million tokens") from None
 
     def of(self, usage: Usage) -> float:
         cached = self.input if self.cached is None else self.cached
-        return ((usage.input - usage.cached) * self.input + usage.cached * cached + usage.output * self.output) / 1e6
+        written = self.input * _WRITE_MARKUP if self.cache_written is None else self.cache_written
+        plain = max(0, usage.input - usage.cached - usage.cache_written)
+        prompt = plain * self.input + usage.cached * cached + usage.cache_written * written
+        return (prompt + usage.output * self.output) / 1e6

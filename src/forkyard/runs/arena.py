@@ -34,8 +34,8 @@ class Arena:
 
     @property
     def cost(self) -> float | None:
-        """So far. None where nothing has a price."""
-        return self.purse.spent if self.purse.spent or self.plan.cost({}) is not None else None
+        """So far. None where a price is missing."""
+        return self.purse.cost(self.plan)
 
     @asynccontextmanager
     async def open(self, name: str, progress: Progress = lambda *_: None, **changes: Any) -> AsyncIterator[Run]:

@@ -23,8 +23,9 @@ from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models, lacking
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.config import RolloutConfig, open_config
+from forkyard.runs.estimate import Estimate, estimate
 from forkyard.runs.manifest import Manifest, Plan, TaskEntry
-from forkyard.runs.purse import Purse
+from forkyard.runs.purse import Purse, refuse_unpriced
 from forkyard.runs.runner import Runner
 from forkyard.runs.schedule import each
 from forkyard.runs.store import FILE, Store, read_run, write_run
@@ -96,12 +97,12 @@ async def open_run(
             log.warning("stopped at the cost limit of $%g; the same --out goes on from here", plan.max_cost)
 
 
-async def dry_run(plan: Plan, out: Path) -> Manifest:
-    """Check all that can be checked without calling a model or writing anything."""
+async def dry_run(plan: Plan, out: Path) -> tuple[Manifest, Estimate]:
+    """Check all that can be checked without calling a model or writing anything, and estimate the cost."""
     async with open_world(plan.world, plan.options) as world:
-        manifest = prepare(plan, world)[3]
-    _refuse_changes(manifest, out, weights_known=False)
-    return manifest
+        plan, tasks, agent, manifest = prepare(plan, world)
+        _refuse_changes(manifest, out, weights_known=False)
+        return manifest, await estimate(plan, world, tasks, agent, out)
 
 
 def playable(world: World, split: str | None, ids: Sequence[str]) -> list[Task]:
@@ -129,8 +130,7 @@ def prepare(plan: Plan, world: World) -> tuple[Plan, list[Task], Agent, Manifest
     plan = plan.model_copy(update={"layers": tuple(map(checked, plan.layers))})
     refuse_unknown_tasks(plan.layers, world)
     plan = plan.with_models(_models(plan, tasks))
-    if plan.max_cost is not None and (unpriced := [s.name for s in plan.models.values() if not s.price]):
-        raise BadInput(f"--max-cost needs a price for {unpriced[0]}: give --price, --user-price or --judge-price")
+    refuse_unpriced(plan)
     stored = plan.with_models({role: settings.stored() for role, settings in plan.models.items()})
     used = [
         *(role for role in plan.models if role != "agent"),

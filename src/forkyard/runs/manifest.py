@@ -10,6 +10,7 @@ from forkyard.core.messages import Usage
 from forkyard.core.records import Record, digest
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.models.costs import cost_of, price_of, total_cost
 from forkyard.models.settings import ModelSettings
 
 MAX_SECONDS = 3600.0
@@ -54,12 +55,21 @@ class Plan(Record):
         fields = {"model": models.get("agent"), "user_model": models.get("user"), "judge_model": models.get("judge")}
         return self.model_copy(update=fields)
 
+    @property
+    def stored_models(self) -> dict[Role, ModelSettings]:
+        return {role: settings.stored() for role, settings in self.models.items()}
+
+    @property
+    def priced(self) -> bool:
+        """Whether an episode's cost can be known."""
+        models = self.stored_models
+        return total_cost(models, {role: 0 if price_of(one) else None for role, one in models.items()}) is not None
+
     def cost(self, usage: Mapping[Role, Usage]) -> float | None:
-        """Dollars, or None unless every model that was used has a price and reported its tokens."""
-        prices = {role: settings.price for role, settings in self.models.items() if settings.price}
-        if not prices or usage.keys() - prices.keys() or Usage() in usage.values():
-            return None
-        return sum(prices[role].of(tokens) for role, tokens in usage.items())
+        """Dollars, or None if a hosted model that was used has no price or did not report its tokens."""
+        models = self.stored_models
+        costs = {role: cost_of(models[role], tokens) if role in models else None for role, tokens in usage.items()}
+        return total_cost(models, costs)
 
 
 class TaskEntry(Record):

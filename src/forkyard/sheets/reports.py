@@ -7,6 +7,7 @@ from forkyard.core.text import shorten
 from forkyard.measure.comparison import Comparison, Pairing, Shift
 from forkyard.measure.reliability import Report
 from forkyard.measure.totals import Retry, Tally
+from forkyard.runs.estimate import Estimate
 from forkyard.runs.manifest import Manifest
 from forkyard.runs.regrade import Change
 from forkyard.sheets.blocks import (
@@ -41,12 +42,19 @@ def _retries(retries: Sequence[Retry], run: str) -> list[Block]:
     return section("Retries", ["Tries", "Cause", "Task/attempt"], rows, None)
 
 
-def plan(manifest: Manifest) -> list[Block]:
+def plan(manifest: Manifest, estimate: Estimate) -> list[Block]:
     chosen, tasks = manifest.plan, len(manifest.tasks)
     rows = [["World", chosen.world], ["Agent", chosen.agent], ["Tasks", some([task.id for task in manifest.tasks])]]
     rows += [["Layers", some([name for layer in chosen.layers for name in layer])]] if chosen.layers else []
     rows += [[f"Model ({role})", f"{s.name} {s.base_url or ''}"] for role, s in chosen.models.items()]
-    return [Heading(f"Dry run: {count(tasks * chosen.k, 'attempt')} at {count(tasks, 'task')}"), Table(["", ""], rows)]
+    if estimate.attempts < tasks * chosen.k:
+        rows.append(["Left to play", count(estimate.attempts, "attempt")])
+    for role, (low, high) in estimate.tokens.items():
+        rows.append([f"Tokens ({role})", f"{low.input:,} to {high.input:,} in, {low.output:,} to {high.output:,} out"])
+    if estimate.dollars:
+        rows.append(["Estimated cost", " to ".join(map(dollars, estimate.dollars))])
+    heading = Heading(f"Dry run: {count(tasks * chosen.k, 'attempt')} at {count(tasks, 'task')}")
+    return [heading, Table(["", ""], rows), *estimate.notes]
 
 
 def title(agent: str, model: str | None, world: str) -> str:
@@ -131,10 +139,22 @@ def _summary(result: Report) -> Iterator[list[str]]:
         yield ["Left out by the proxy", ", ".join(result.left_out)]
     yield ["Ended by", ", ".join(f"{who} {number}" for who, number in result.ended_by.items()) or "n/a"]
     for role, usage in result.tokens.items():
-        yield [f"Tokens ({role})", f"{usage.input:,} in ({usage.cached:,} cached), {usage.output:,} out"]
-    if result.cost is not None:
-        yield ["Cost", f"{dollars(result.cost)}; {dollars(result.cost_per_always)} for each always-passing task"]
+        written = f", {usage.cache_written:,} written to the cache" if usage.cache_written else ""
+        yield [f"Tokens ({role})", f"{usage.input:,} in ({usage.cached:,} cached{written}), {usage.output:,} out"]
+    yield from _costs(result)
     yield ["Run", result.run]
+
+
+def _costs(result: Report) -> Iterator[list[str]]:
+    known = {role: cost for role, cost in result.costs.items() if cost is not None}
+    if result.cost is not None:
+        total = dollars(result.cost) + (" at list prices" if result.list_priced else "")
+        if "python:" in result.agent and "agent" not in result.costs:
+            total += ", without the agent's own calls"
+        yield ["Cost", f"{total}; {dollars(result.cost_per_always)} for each always-passing task"]
+    if known and len(result.costs) > 1:
+        parts = [f"{role} {dollars(known[role]) if role in known else 'not priced'}" for role in result.costs]
+        yield ["Cost by role", ", ".join(parts)]
 
 
 def _doubts(result: Report) -> Iterator[list[str]]:
