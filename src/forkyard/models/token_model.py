@@ -12,6 +12,8 @@ from forkyard.models.settings import ModelSettings
 
 log = logging.getLogger("forkyard")
 DEFAULT_MAX_TOKENS = 1024
+THINKING_MAX_TOKENS = 32768
+TEMPLATE_VARIABLES = "chat_template_kwargs"  # the key in `extra_body`, as vLLM and SGLang name it
 
 
 class Request(NamedTuple):
@@ -42,9 +44,10 @@ class TokenModel:
             log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)
         if (room := self.context - len(prompt.ids)) < 1:
             raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {self.context}")
+        default = THINKING_MAX_TOKENS if self.codec.template.thinks else DEFAULT_MAX_TOKENS
         request = Request(
             prompt=prompt.ids,
-            max_tokens=min(settings.max_tokens or DEFAULT_MAX_TOKENS, room),
+            max_tokens=min(settings.max_tokens or default, room),
             temperature=1.0 if settings.temperature is None else settings.temperature,
             top_p=settings.top_p or 1.0,
             top_k=settings.top_k,
