@@ -1,5 +1,6 @@
 """Each family's published chat template, as TRL ships it, on a small tokenizer that has its control tokens."""
 
+import os
 import re
 from functools import cache
 from importlib.util import find_spec
@@ -31,12 +32,14 @@ ARGUMENTS = {"id": 7, "why": "007"}
 
 HERMES = '<tool_call>\n{"name": "cancel", "arguments": {"id": 7, "why": "007"}}\n</tool_call><|im_end|>'
 XML = "<tool_call>\n<function=cancel>\n<parameter=id>\n7\n</parameter>\n<parameter=why>\n007\n</parameter>\n</function>"
-GLM = "<tool_call>cancel\n<arg_key>id</arg_key>\n<arg_value>7</arg_value>\n<arg_key>why</arg_key>\n<arg_value>007</arg_value>"
+GLM = "<tool_call>cancel\n<arg_key>id</arg_key>\n<arg_value>7</arg_value>"
+GLM += "\n<arg_key>why</arg_key>\n<arg_value>007</arg_value>"
 GEMMA = '<|tool_call>call:cancel{id:7,why:<|"|>007<|"|>}<tool_call|><|tool_response>'
 ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
 JSON = '{"id": 7, "why": "007"}'
 DSML = (
-    '<｜DSML｜ calls>\n<｜DSML｜ invoke name="cancel">\n<｜DSML｜ parameter name="id" string="false">7</｜DSML｜ parameter>\n'
+    '<｜DSML｜ calls>\n<｜DSML｜ invoke name="cancel">\n'
+    '<｜DSML｜ parameter name="id" string="false">7</｜DSML｜ parameter>\n'
     '<｜DSML｜ parameter name="why" string="true">007</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>'
 )
 # A template, its format, and what its model writes: a call, and then an answer. All that think, think "Hm."
@@ -166,6 +169,40 @@ def test_two_turns_with_a_call_go_through_granite_s_own_tokenizer_and_back():
     assert not codec.template.thinks
 
 
+@pytest.mark.skipif(
+    "FORKYARD_CHAT_TEMPLATES" not in os.environ,
+    reason="TRL lacks these templates; set FORKYARD_CHAT_TEMPLATES to models/templates in llama.cpp's source",
+)
+@pytest.mark.parametrize(
+    ("file", "calling", "result"),
+    [
+        (
+            "mistralai-Mistral-Nemo-Instruct-2407",
+            f'[TOOL_CALLS][{{"name": "cancel", "arguments": {JSON}, "id": "abcdefghi"}}]</s>',
+            '[TOOL_RESULTS]{"content": Cancelled., "call_id": "abcdefghi"}[/TOOL_RESULTS]',
+        ),
+        (
+            "Mistral-Small-3.2-24B-Instruct-2506",
+            f"[TOOL_CALLS]cancel[CALL_ID]abcdefghi[ARGS]{JSON}</s>",
+            "[TOOL_RESULTS]abcdefghi[TOOL_CONTENT]Cancelled.[/TOOL_RESULTS]",
+        ),
+        (
+            "ibm-granite-granite-3.3-2B-Instruct",
+            f'<|tool_call|>[{{"name": "cancel", "arguments": {JSON}}}]<|end_of_text|>',
+            "<|start_of_role|>tool<|end_of_role|>Cancelled.<|end_of_text|>",
+        ),
+    ],
+)
+def test_older_members_of_a_family_go_through_their_templates_and_back(file, calling, result):
+    codec = Codec(tokenizer_for(Path(os.environ["FORKYARD_CHAT_TEMPLATES"], f"{file}.jinja").read_text()))
+    reply = say(codec, OPENING, calling)
+    assert meaning(reply) == ("", "", [("cancel", ARGUMENTS, False)])
+    messages = [*OPENING, reply, Message(role="tool", content="Cancelled.", tool_call_id=reply.tool_calls[0].id)]
+    assert shown(codec, messages) == shown(codec, without_ids(messages))
+    assert shown(codec, messages).startswith(published(codec, OPENING) + calling) and result in shown(codec, messages)
+    check_round_trip(codec)
+
+
 @pytest.mark.parametrize("file", FAMILIES)
 def test_a_call_that_is_cut_off_is_malformed_and_the_model_hears_why(file):
     codec, calling = codec_of(file), FAMILIES[file][1]
@@ -188,7 +225,7 @@ def awkward_history(text):
     ]
 
 
-@pytest.mark.parametrize("file", [*FAMILIES, "gemma", "gemma3", "mistral_v3", "phi4_mini"])
+@pytest.mark.parametrize("file", [*FAMILIES, "gemma", "gemma3", "mistral_v3", "phi4_mini", "deepseekv3"])
 def test_any_history_reaches_the_model_whole_and_its_text_stays_text(file):
     codec = codec_of(file)
     odd = awkward_history(" ".join(codec.tokenizer.convert_ids_to_tokens(sorted(codec.special))))
@@ -271,18 +308,18 @@ def test_the_compact_listing_gives_types_only_to_a_tool_that_is_not_flat():
 @pytest.mark.parametrize(
     ("file", "thinking", "variables", "room"),
     [
-        ("qwen3", None, {}, 32768),
+        ("qwen3", None, {}, 16384),
         ("qwen3", "off", {"enable_thinking": False}, 1024),
-        ("qwen3_thinking_2507", None, {}, 32768),
-        ("qwen3_5_nothink", "on", {"enable_thinking": True}, 32768),
-        ("qwen3_8", "low", {"reasoning_effort": "low"}, 32768),
+        ("qwen3_thinking_2507", None, {}, 16384),
+        ("qwen3_5_nothink", "on", {"enable_thinking": True}, 16384),
+        ("qwen3_8", "low", {"reasoning_effort": "low"}, 16384),
         ("glm4moe", "off", {"enable_thinking": False}, 1024),
-        ("gptoss", "high", {"reasoning_effort": "high"}, 32768),
-        ("gptoss", "on", {}, 32768),
+        ("gptoss", "high", {"reasoning_effort": "high"}, 16384),
+        ("gptoss", "on", {}, 16384),
         ("gemma4_v10", None, {}, 1024),
-        ("gemma4_v10", "on", {"enable_thinking": True}, 32768),
+        ("gemma4_v10", "on", {"enable_thinking": True}, 16384),
         ("mistral_medium_3_5", "off", {"reasoning_effort": "none"}, 1024),
-        ("mistral_medium_3_5", "on", {"reasoning_effort": "high"}, 32768),
+        ("mistral_medium_3_5", "on", {"reasoning_effort": "high"}, 16384),
         ("llama3_1", None, {}, 1024),
     ],
 )

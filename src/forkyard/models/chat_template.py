@@ -44,9 +44,9 @@ class ChatTemplate:
         self.thinking_off = "off" in switches and greeting == self.attempt([HELLO], **switches["off"])
         can_think = switches or re.search(r"(?i)think>|\[THINK\]|<\|channel|◁think▷|_THINKING", self._source)
         self.thinks = bool(can_think) and not self.thinking_off
-        system, reply = {"role": "system", "content": MARK}, {"role": "assistant", "content": "Hello."}
+        system, reply = {"role": "system", "content": MARK}, {"role": "assistant", "content": "Welcome."}
         self.takes_system = MARK in self.attempt([system, HELLO, reply])
-        self.takes_late_system = MARK in self.attempt([HELLO, reply, system, HELLO])
+        self.takes_late_system = MARK in self.attempt([HELLO, reply, system, HELLO]).partition("Welcome.")[2]
 
     def render(self, turns: Sequence[Turn], tools: Sequence[Any] = (), ask: bool = True, **variables: Any) -> str:
         """With `ask`, the text ends where the model's next reply begins."""

@@ -5,7 +5,6 @@ previous prompt, the sampled ids, and the new observations.
 """
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -192,9 +191,10 @@ class Codec:
         function = {"name": _PROBE.name, "arguments": _PROBE_CALL.arguments}
         calls = [{"id": "a" * 9, "type": "function", "function": function}]
         whole = self.template.attempt([HELLO, {"role": "assistant", "content": "", "tool_calls": calls}], ask=False)
-        shared = len(os.path.commonprefix([whole, self.template.render([HELLO])]))
         if MARK not in whole:
             return ""
+        asked = self.template.render([HELLO])
+        shared = next((n for n, pair in enumerate(zip(whole, asked, strict=False)) if pair[0] != pair[1]), len(asked))
         # The two may part in the middle of a tag, where the prompt opens reasoning and the reply a call.
         return whole[shared - 2 if "<" in whole[shared - 2 : shared] else shared :]
 

@@ -12,7 +12,7 @@ from forkyard.models.settings import ModelSettings
 
 log = logging.getLogger("forkyard")
 DEFAULT_MAX_TOKENS = 1024
-THINKING_MAX_TOKENS = 32768
+THINKING_MAX_TOKENS = 16384
 TEMPLATE_VARIABLES = "chat_template_kwargs"  # the key in `extra_body`, as vLLM and SGLang name it
 
 
@@ -33,6 +33,7 @@ class TokenModel:
     sample: Callable[[Request], Awaitable[Sample]]
     settings: ModelSettings
     context: int  # the longest sequence, its last reply included
+    served_context: Callable[[], Awaitable[int | None]] | None = None  # a server's word, which counts instead
     warned: bool = False
 
     async def complete(
@@ -42,8 +43,9 @@ class TokenModel:
         if not (self.codec.vision or self.warned) and any(message.images for message in messages):
             self.warned = True
             log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)
-        if (room := self.context - len(prompt.ids)) < 1:
-            raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {self.context}")
+        context = (await self.served_context() if self.served_context else None) or self.context
+        if (room := context - len(prompt.ids)) < 1:
+            raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {context}")
         default = THINKING_MAX_TOKENS if self.codec.template.thinks else DEFAULT_MAX_TOKENS
         request = Request(
             prompt=prompt.ids,
