@@ -15,7 +15,6 @@ from forkyard.models.codec import Sample
 from forkyard.models.endpoint import Endpoint
 from forkyard.models.token_model import TEMPLATE_VARIABLES, Request
 
-
 _NO_PENALTIES = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 
 
