@@ -3,7 +3,7 @@
 world: harbor:my-swe-tasks
 model: {name: hf/Qwen/Qwen3.5-35B-A3B, max_tokens: 8192}
 agent: tools
-judge_model: {name: anthropic/my-judge-model, key_env: ANTHROPIC_API_KEY, temperature: 0.6}
+judge_model: {name: anthropic/my-judge-model, key_env: ANTHROPIC_API_KEY}
 max_steps: 200
 max_sequence: 65536
 concurrency: 512

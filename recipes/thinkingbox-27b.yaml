@@ -9,7 +9,7 @@ model:
   top_k: 20
   top_p: 0.95
   max_tokens: 8192
-user_model: {name: openai/my-user-model, key_env: OPENAI_API_KEY, temperature: 0.3}
+user_model: {name: openai/my-user-model, key_env: OPENAI_API_KEY}
 judge_model: {name: openai/my-judge-model, key_env: OPENAI_API_KEY}
 seed: 42
 max_steps: 200

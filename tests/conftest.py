@@ -20,13 +20,16 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AZURE_", "AWS_", "OPENROUTER_", "OLLAMA_")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks torch and transformers
 
 
 @pytest.fixture(autouse=True)
 def no_real_endpoints(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "FORKYARD_RUNTIME"))]:
+    for name in [name for name in os.environ if name.startswith((*_PROVIDERS, "FORKYARD_RUNTIME"))]:
         monkeypatch.delenv(name)
 
 

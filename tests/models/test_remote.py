@@ -16,7 +16,7 @@ from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models
 
 HELLO = [Message(role="user", content="Hello.")]
-TOOLS = [ToolSpec(name="find", parameters={"type": "object"})]
+TOOLS = [ToolSpec(name="find", parameters={"type": "object", "properties": {}})]
 
 
 class FakeTime:
@@ -120,7 +120,7 @@ async def test_other_spellings_of_retry_after(endpoint, connect, clock, header):
         (error(500), 2, AttemptError, 3),
         (error(500), 0, AttemptError, 1),
         (error(429, retry_after=1), 0, AttemptError, 1),
-        (error(429), 1, AttemptError, 2),
+        (error(408), 1, AttemptError, 2),
         (error(429, retry_after=86400), 2, PermanentError, 1),
         (error(401), 2, PermanentError, 1),
         (error(400, "This model's maximum context length is 8 tokens"), 2, ContextOverflow, 1),
@@ -150,10 +150,11 @@ def test_a_missing_key_is_named_before_any_call():
         Models(0).open(ModelSettings(name="openai/m"))
 
 
-async def test_preflight_names_a_parser_mismatch():
-    assert await preflight(Scripted(call("ping", word="hello"))) is None
-    assert "parser mismatch" in await preflight(Scripted('```json\n{"name": "ping", "arguments": {}}\n```'))
-    assert "down" in await preflight(Scripted(AttemptError("down")))
+async def test_preflight_stops_on_a_parser_mismatch_and_only_warns_of_a_passing_failure():
+    assert await preflight(Scripted(call("ping", word="hello"), "Done."), "agent") is None
+    with pytest.raises(PermanentError, match="parser mismatch"):
+        await preflight(Scripted('```json\n{"name": "ping", "arguments": {}}\n```', "Done."), "agent")
+    assert "down" in await preflight(Scripted(AttemptError("down")), "judge")
 
 
 def test_a_key_in_the_extra_body_is_sent_and_not_stored(endpoint, tmp_path):

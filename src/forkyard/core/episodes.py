@@ -13,7 +13,7 @@ Cell = int | float | str | None
 Row = dict[str, Cell]
 Role = Literal["agent", "user", "judge"]
 Outcome = Literal["pass", "fail", "error"]
-Ending = Literal["agent", "user", "world", "max_steps", "max_turns", "context", "crash", "time", "hang"]
+Ending = Literal["agent", "user", "world", "max_steps", "max_turns", "context", "crash", "time", "hang", "refusal"]
 
 
 class Briefing(Record):
@@ -195,6 +195,7 @@ class Episode(Record):
     error: Failure | None = None
     crash: str | None = None  # the traceback of an agent that raised
     usage: dict[Role, Usage] = {}
+    refusal: str | None = None  # the provider's name for the refusal that ended it
     truncated: int = 0  # replies that hit the limit on output tokens
     seconds: float = 0
     agent: str | None = None  # which of a mixture played it

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from forkyard.core.records import Record
+from forkyard.core.records import Record, digest
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import encodable, shorten
 
@@ -75,6 +75,33 @@ class Tokens(Record):
     tempered: bool = True  # the log-probabilities are those after the temperature; none has seen top-k or top-p
 
 
+class ProviderPart(Record):
+    kind: Literal["thinking", "text", "call"]
+    text: str | None = None  # None for text that is the message's whole content
+    id: str | None = None
+    call_id: str | None = None
+    signature: str | None = None
+    details: dict[str, Any] | None = None
+
+
+class PromptSize(Record):
+    words: int
+    images: int
+    tokens: int  # as the server counted them
+
+
+class ProviderReply(Record):
+    """A reply's parts in their order, with all that the provider sent for its own use and wants back."""
+
+    provider: str
+    model: str | None = None
+    id: str | None = None
+    details: dict[str, Any] | None = None
+    parts: tuple[ProviderPart, ...]
+    read_as: str = ""  # the message's fingerprint, which shows whether it was edited since
+    prompt: PromptSize | None = None
+
+
 class Message(Record):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
@@ -83,9 +110,14 @@ class Message(Record):
     rejected: bool = False
     images: tuple[str, ...] = ()  # addresses, most often data: ones
     reasoning: str = ""
-    signed: tuple[dict[str, Any], ...] = ()  # reasoning blocks that the provider wants back unchanged
+    signed: tuple[dict[str, Any], ...] = ()  # Anthropic's thinking blocks, in runs stored with no `provider_reply`
+    provider_reply: ProviderReply | None = None
     tokens: Tokens | None = None
     examples: tuple["Message", ...] = ()  # of a system message: turns for a model that has no tool calls of its own
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.content, [call.id for call in self.tool_calls]])
 
     def to_chat(self) -> dict[str, Any]:
         """The message in Chat Completions form."""
@@ -141,3 +173,4 @@ class Completion(Record):
     message: Message
     usage: Usage = Usage()
     truncated: bool = False  # the reply hit the limit on output tokens
+    refusal: str | None = None  # the provider's name for it, if the model or a filter refused to answer

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic_core import from_json
 
 Schema = Mapping[str, Any]
 MAX_DEPTH = 64
+_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
 
 
 def parse_json(text: str) -> Any:
@@ -27,15 +29,25 @@ def check_plain(value: object, depth: int = 0) -> None:
             check_plain(item, depth + 1)
 
 
-def branches(schema: Any, root: Schema) -> list[Schema]:
-    """The alternatives that a schema allows, with references into `root` followed."""
+def resolve(reference: str, root: Schema) -> Any:
+    """What a `$ref` points to within `root`, or None."""
+    found: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(found, list):
+            found = {str(index): item for index, item in enumerate(found)}
+        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, Mapping) else None
+    return found if reference.startswith("#") else None
+
+
+def branches(schema: Any, root: Schema, seen: frozenset[str] = frozenset()) -> list[Schema]:
+    """A schema and the parts that it is made of, with references into `root` followed."""
     if not isinstance(schema, Mapping):
         return []
-    if "$ref" in schema:
-        return branches(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return [branch for option in options for branch in branches(option, root)]
-    return [schema]
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key) or ()]
+    if "$ref" in schema and schema["$ref"] not in seen:
+        parts.append(resolve(schema["$ref"], root))
+        seen |= {schema["$ref"]}
+    return [schema, *(branch for part in parts for branch in branches(part, root, seen))]
 
 
 def member(schema: Any, key: str | int, root: Schema) -> Schema:
@@ -45,15 +57,22 @@ def member(schema: Any, key: str | int, root: Schema) -> Schema:
         if isinstance(key, str):
             found.append(branch.get("properties", {}).get(key, branch.get("additionalProperties")))
         else:
-            fixed = branch.get("prefixItems", [])
+            fixed = branch["items"] if isinstance(branch.get("items"), list) else branch.get("prefixItems", [])
             found.append(fixed[key] if key < len(fixed) else branch.get("items"))
     return {"anyOf": found}
 
 
 def types(schema: Any, root: Schema) -> set[str]:
     """The JSON types that a schema allows; empty when it does not say."""
-    named = [branch.get("type", []) for branch in branches(schema, root)]
-    return {name for names in named for name in ([names] if isinstance(names, str) else names)}
+    allowed: set[str] = set()
+    for branch in branches(schema, root):
+        if named := branch.get("type"):
+            allowed.update([named] if isinstance(named, str) else named)
+        else:
+            values = [branch["const"]] if "const" in branch else branch.get("enum", ())
+            allowed.update(_TYPES.get(type(value), "string") for value in values)
+            allowed.update(["object"] if "properties" in branch else ["array"] if "items" in branch else [])
+    return allowed
 
 
 def cast(text: str, allowed: set[str]) -> Any:

@@ -34,8 +34,12 @@ class Designer:
             self._pay(Usage(**_stored(file)["usage"]))
 
     @classmethod
-    def at(cls, arena: Arena, settings: ModelSettings) -> "Designer":
-        return cls(settings.beside(arena.plan.model), arena.models, arena.folder / "designer", arena.purse)
+    async def at(cls, arena: Arena, settings: ModelSettings) -> "Designer":
+        """A designer that cannot answer is found out here, before any rollout is paid for."""
+        designer = cls(settings.beside(arena.plan.model), arena.models, arena.folder / "designer", arena.purse)
+        if not designer.folder.exists():
+            await arena.models.preflight(designer.settings, designer.model, "designer")
+        return designer
 
     async def ask(self, messages: Sequence[Message]) -> str:
         asked = [message.to_chat() for message in messages]

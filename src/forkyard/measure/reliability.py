@@ -78,6 +78,7 @@ class Report(Record):
     diverged: tuple[Attempt, ...]  # graded on a replay in which the world did not answer as it had
     truncated: int
     ended_by: dict[Ending, int]
+    refusals: dict[str, int]  # by the provider's name for each
     tokens: dict[Role, Usage]
     costs: dict[Role, float | None]  # None for a model that has no price, or did not report its tokens
     list_priced: tuple[Role, ...]  # those whose cost is at the listed price, as none was given
@@ -178,6 +179,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         diverged=tuple(seen.diverged),
         truncated=seen.counts["truncated"],
         ended_by=dict(seen.endings.most_common()),
+        refusals=dict(seen.refusals.most_common()),
         tokens=seen.tokens,
         costs=bill.costs,
         list_priced=tuple(role for role, own in bill.costs.items() if own is not None and not bill.models[role].price),

@@ -94,6 +94,7 @@ class Totals:
         self.notes: dict[tuple[str, str], str] = {}
         self.counts: Counter[str] = Counter()
         self.endings: Counter[Ending] = Counter()
+        self.refusals: Counter[str] = Counter()
         self.differences: Counter[tuple[str, str, tuple[str, ...]]] = Counter()
         self.checks, self.errors, self.crashes = _Tallies(), _Tallies(), _Tallies()
         self.tokens: dict[Role, Usage] = {}
@@ -131,6 +132,7 @@ class Totals:
             self.cheats[task].update(verdict.cheats)
         if verdict and episode.ended_by:
             self.endings[episode.ended_by] += 1
+            self.refusals.update([episode.refusal] if episode.refusal else [])
             below = [one for step in episode.steps for one in step.below if isinstance(one.action, ToolCall)]
             self.counts.update(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
             self.counts.update(unchecked=verdict.unchecked)

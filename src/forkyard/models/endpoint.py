@@ -1,29 +1,25 @@
-"""Calling a remote endpoint: what its failures mean, and when to try again."""
+"""Calling a remote endpoint: its key, and when to wait, try again or give up."""
 
 import asyncio
-import math
+import logging
 import os
 import random
-import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from forkyard.core.errors import AttemptError, BadInput, ContextOverflow, PermanentError
 from forkyard.core.text import hide, redact, shorten
+from forkyard.models.failures import describe, is_overflow, is_permanent, retry_after
 from forkyard.models.settings import ModelSettings
 
+log = logging.getLogger("forkyard")
 Answer = TypeVar("Answer")
 REQUEST_TIMEOUT = 600
 MAX_WAIT = 600  # seconds that one request may spend obeying Retry-After
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|maximum (model|context) length|prompt is too long|too many (input )?tokens"
-    r"|input is too long|request_too_large|exceeds? .{0,30}(context|maximum number of tokens)",
-    re.IGNORECASE,
-)
+MAX_OUTAGE = 180  # seconds for which a request waits for an endpoint that is busy or down
+_BUSY = (429, 503, 529)
 
 
 class Gate:
@@ -36,6 +32,9 @@ class Gate:
     ) -> None:
         self.clock, self.sleep = clock, sleep
         self.opens = 0.0
+        self.answers = 0
+        self.given_up = False  # on an outage, so that each later request does not wait as long again
+        self.warned = False
 
     def hold(self, seconds: float) -> None:
         self.opens = max(self.opens, self.clock() + seconds)
@@ -50,12 +49,7 @@ class Endpoint:
 
     def __init__(self, settings: ModelSettings, gate: Gate, retries: int) -> None:
         self.settings, self.gate, self.retries = settings, gate, retries
-        variable = settings.key_env or f"{settings.provider.upper()}_API_KEY"
-        self.key = os.environ.get(variable, "").strip()
-        if not self.key and (settings.key_env or not settings.address):
-            raise BadInput(f"{settings.name} needs a key in {variable}, or --base-url for a server that takes none")
-        if not (self.key.isascii() and self.key.isprintable()):
-            raise BadInput(f"the key in {variable} has characters that a header cannot carry")
+        self.key = _key_of(settings)
         address = urlsplit(settings.address or "")
         self.query = dict(parse_qsl(address.query))
         self.url = address._replace(query="").geturl() or None
@@ -63,7 +57,7 @@ class Endpoint:
         self.secrets = [secret for secret in secrets if len(secret) >= 6]
 
     def client_options(self) -> dict[str, Any]:
-        """What both SDKs' clients take. Their own retries are off, since they would not share a wait."""
+        """What OpenAI's and Anthropic's clients take. Their own retries are off, since they would not share a wait."""
         return {
             "api_key": self.key or "none",
             "base_url": self.url,
@@ -73,64 +67,89 @@ class Endpoint:
         }
 
     async def call(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
-        """A wait that the endpoint asks for is not a failure, so it does not use up a retry."""
-        failures, started = 0, self.gate.clock()
+        """Waiting for the endpoint is no failure of this request, so it does not use up a retry."""
+        gate, tries = self.gate, _Tries(self.gate, self.retries)
         while True:
-            await self.gate.enter()
+            await gate.enter()
             try:
-                return await send()
-            except ContextOverflow:
-                raise
+                answer = await send()
+            except (ContextOverflow, PermanentError) as error:
+                raise type(error)(self._cause(str(error))) from None
             except Exception as error:  # a malformed body raises anything, from anywhere in the SDK
-                status, cause = getattr(error, "status_code", None), self._describe(error)
-                if status and is_overflow(status, cause):
-                    raise ContextOverflow(cause) from None
-                if status and is_permanent(status, cause):
-                    raise PermanentError(cause) from None
-                wait = _retry_after(error.response.headers) if status and hasattr(error, "response") else None
-            if wait and self.gate.clock() - started + wait > MAX_WAIT:
-                raise PermanentError(f"{cause} (Retry-After asks for more than {MAX_WAIT} seconds in all)")
-            if wait:
-                self.gate.hold(wait)
-            if not (wait and status == 429 and self.retries):
-                failures += 1
-                if failures > self.retries:
-                    raise AttemptError(cause)
-            backoff = min(0.25 * 2**failures, 30)
-            if status == 429 and not wait:
-                self.gate.hold(4 * backoff)
-            elif not wait:
-                await self.gate.sleep(random.uniform(backoff / 2, backoff))
+                failure = error
+            else:
+                gate.answers, gate.given_up = gate.answers + 1, False
+                return answer
+            text = f"{describe(failure)} {'' if hasattr(failure, 'status_code') else failure.__cause__ or ''}".strip()
+            await tries.wait_after(failure, text, self._cause(text))
 
-    def _describe(self, error: Exception) -> str:
+    def _cause(self, text: str) -> str:
         where = self.settings.stored().base_url
-        detail = f"{error} {error.__cause__ or ''}".strip()
-        cause = f"{self.settings.name}{f' at {where}' if where else ''}: {type(error).__name__}: {detail}"
+        cause = f"{self.settings.name}{f' at {where}' if where else ''}: {text}"
         return shorten(redact(hide(cause, self.secrets), os.environ), 600)
 
 
-def is_overflow(status: int, message: str) -> bool:
-    return status == 413 or (status in (400, 422, 500) and bool(_OVERFLOW.search(message)))
+class _Tries:
+    """One request's failures so far."""
+
+    def __init__(self, gate: Gate, retries: int) -> None:
+        self.gate, self.retries = gate, retries
+        self.count = self.own = 0  # all, and those that an outage does not explain
+        self.began: float | None = None
+        self.answers = gate.answers
+
+    async def wait_after(self, error: Exception, text: str, cause: str) -> None:
+        """Returns when the request may be sent again, or raises."""
+        gate, status = self.gate, getattr(error, "status_code", None)
+        if status and is_overflow(status, text):
+            raise ContextOverflow(cause)
+        if status and is_permanent(status, text):
+            raise PermanentError(cause)
+        self.began = gate.clock() if self.began is None else self.began
+        self.count += 1
+        waited, asked = gate.clock() - self.began, retry_after(error)
+        if asked and waited + asked > MAX_WAIT:
+            raise PermanentError(f"{cause} (Retry-After asks for more than {MAX_WAIT} seconds in all)")
+        if not self._in_an_outage(error, status):
+            self.own += 1
+            if self.own > self.retries:
+                unknown_address = _is_unreachable(error) and not gate.answers
+                raise PermanentError(cause) if unknown_address or status == 413 else AttemptError(cause)
+        elif waited > MAX_OUTAGE and not (asked and status == 429):
+            gate.given_up = True
+            raise PermanentError(f"{cause} (still so after {waited:.0f} seconds)")
+        elif waited > 10 and not gate.warned:
+            gate.warned = True
+            log.warning("waiting for %s", cause)
+        self.answers, backoff = gate.answers, min(0.25 * 2**self.count, 15)
+        if asked or status == 429:
+            gate.hold(asked or 2 * backoff)
+        else:
+            await gate.sleep(random.uniform(backoff / 2, backoff))
+
+    def _in_an_outage(self, error: Exception, status: int | None) -> bool:
+        if not self.retries or self.gate.given_up:
+            return False
+        if status in _BUSY:
+            return True
+        # An address that never answered is more likely wrong, and an error that others do not get is this request's.
+        down = status in (500, 502, 504) or (status or 0) >= 520 or _is_unreachable(error)
+        return down and self.gate.answers > 0 and (status != 500 or self.gate.answers == self.answers)
 
 
-def is_permanent(status: int, message: str) -> bool:
-    return (status < 500 and status not in (408, 409, 429)) or "insufficient_quota" in message
+def _is_unreachable(error: Exception) -> bool:
+    """By name, since each client has its own class. A timeout has had its wait already."""
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    return "ConnectionError" in names and "Timeout" not in names
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
-    readers: list[Callable[[], float]] = [
-        lambda: float(headers.get("retry-after-ms", "")) / 1000,
-        lambda: float(value),
-        lambda: parsedate_to_datetime(value).timestamp() - time.time(),
-    ]
-    for read in readers:
-        with suppress(ValueError):
-            seconds = read()
-            return max(seconds, 0.05) if math.isfinite(seconds) and seconds > 0 else None
-    return None
-
-
-def wire_name(name: str) -> str:
-    """A name that a provider accepts back in the history, whatever the model called the tool."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+def _key_of(settings: ModelSettings) -> str:
+    variables = [settings.key_env] if settings.key_env else settings.key_variables
+    variable = next((name for name in variables if os.environ.get(name, "").strip()), variables[0])
+    key = os.environ.get(variable, "").strip()
+    keyless = settings.provider in ("ollama", "bedrock") or (settings.address and settings.provider != "azure")
+    if not key and (settings.key_env or not keyless):
+        raise BadInput(f"{settings.name} needs a key in {variable}, or --base-url for a server that takes none")
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"the key in {variable} has characters that a header cannot carry")
+    return key

@@ -1,5 +1,6 @@
 """Opening the models of a run. A provider's library is imported only when it is used."""
 
+import logging
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
@@ -9,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Model
 from forkyard.models.endpoint import Endpoint, Gate
+from forkyard.models.preflight import preflight
 from forkyard.models.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from forkyard.models.anthropic import AnthropicModel
     from forkyard.models.local import Weights
-    from forkyard.models.openai import OpenAIModel
     from forkyard.models.token_servers import TokenServer
 
+log = logging.getLogger("forkyard")
 _EXTRAS = {
     "local": ("torch", "transformers", "jinja2"),
     "train": ("torch", "transformers", "jinja2", "peft", "accelerate"),
+    "bedrock": ("boto3",),
     "verl": ("verl",),
     "ray": ("ray",),
 }
@@ -37,7 +39,7 @@ class Models(AsyncExitStack):
     def __init__(self, retries: int) -> None:
         super().__init__()
         self.retries = retries
-        self.tried = False  # by a preflight call
+        self.tried: set[tuple[str, bool]] = set()  # by a preflight
         self.gates: dict[tuple[str, str | None], Gate] = defaultdict(Gate)
         self.weights: dict[str, Weights] = {}
 
@@ -52,17 +54,21 @@ class Models(AsyncExitStack):
             return self.weights[settings.name].model(settings)
         if settings.by_tokens:
             return self._served_model(settings)
-        model: OpenAIModel | AnthropicModel
-        if settings.provider == "openai":
-            from forkyard.models import openai
+        _refuse_unread(settings)
+        if settings.provider == "bedrock" and (extra := lacking("bedrock")):
+            raise BadInput(f"{settings.name} needs {extra}")
+        from forkyard.models.hosted.model import HostedModel
 
-            model = openai.OpenAIModel(self._endpoint(settings))
-        else:
-            from forkyard.models import anthropic
+        return HostedModel(self._endpoint(settings), self)
 
-            model = anthropic.AnthropicModel(self._endpoint(settings))
-        self.push_async_callback(model.close)
-        return model
+    async def preflight(self, settings: ModelSettings, model: Model, role: str) -> None:
+        """Once for each hosted model and kind of use. Raises PermanentError for what would fail every attempt."""
+        key = settings.model_dump_json(exclude={"price"}), role == "agent"
+        if settings.by_tokens or key in self.tried:
+            return
+        self.tried.add(key)
+        if warning := await preflight(model, role):
+            log.warning("preflight: %s", warning)
 
     def serve(self, network: Any) -> "Weights":
         from forkyard.models.local import Weights
@@ -72,7 +78,7 @@ class Models(AsyncExitStack):
         return weights
 
     def _endpoint(self, settings: ModelSettings) -> Endpoint:
-        return Endpoint(settings, self.gates[settings.provider, settings.address], self.retries)
+        return Endpoint(settings, self.gates[settings.vendor, settings.address], self.retries)
 
     def token_server(self, settings: ModelSettings) -> "TokenServer":
         from forkyard.models.token_servers import TokenServer
@@ -88,8 +94,16 @@ class Models(AsyncExitStack):
         from forkyard.models.pretrained import context_of, load, load_codec
         from forkyard.models.token_model import TokenModel
 
-        server, context = self.token_server(settings), context_of(load(AutoConfig, settings.name))
-        return TokenModel(load_codec(settings), server.sample, settings, context, server.context)
+        sample = self.token_server(settings).sample
+        return TokenModel(load_codec(settings), sample, settings, context_of(load(AutoConfig, settings.name)))
+
+
+def _refuse_unread(settings: ModelSettings) -> None:
+    if settings.call_format or settings.vision is not None:
+        option = "--call-format" if settings.call_format else "--vision"
+        raise BadInput(f"{option} is for a model that runs on token ids, and {settings.name} would not read it")
+    if settings.provider == "bedrock" and settings.key_env:
+        raise BadInput(f"{settings.name} takes AWS's own credentials or AWS_BEARER_TOKEN_BEDROCK, and no --key-env")
 
 
 def local_files(name: str) -> Path | None:

@@ -10,12 +10,15 @@ from pydantic import Field, field_validator
 from forkyard.core.records import Record
 from forkyard.models.prices import Price
 
-CallFormat = Literal[
-    "hermes", "qwen-xml", "glm", "harmony", "llama", "mistral", "gemma", "granite", "deepseek", "olmo", "compact"
-]
+CallFormat = Literal["hermes", "qwen-xml", "compact"]
 Thinking = Literal["off", "on", "low", "medium", "high"]
 HOSTED = ("openai", "responses", "anthropic", "gemini", "azure", "bedrock", "openrouter", "ollama")
 BY_TOKENS = ("hf", "vllm", "sglang", "llamacpp")
+_KEY_VARIABLES = {
+    "gemini": ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+    "azure": ["AZURE_OPENAI_API_KEY"],
+    "bedrock": ["AWS_BEARER_TOKEN_BEDROCK"],
+}
 
 
 class ModelSettings(Record):
@@ -76,7 +79,17 @@ class ModelSettings(Record):
 
     @property
     def address(self) -> str | None:
-        return self.base_url or os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
+        variable = "AZURE_OPENAI_ENDPOINT" if self.provider == "azure" else f"{self.vendor.upper()}_BASE_URL"
+        return self.base_url or os.environ.get(variable) or None
+
+    @property
+    def vendor(self) -> str:
+        """Whose variables hold the key and the address."""
+        return "openai" if self.provider == "responses" else self.provider
+
+    @property
+    def key_variables(self) -> list[str]:
+        return _KEY_VARIABLES.get(self.provider, [f"{self.vendor.upper()}_API_KEY"])
 
     @property
     def behaviour(self) -> dict[str, Any]:
@@ -88,7 +101,7 @@ class ModelSettings(Record):
 
     def beside(self, agent: "ModelSettings | None") -> Self:
         """A user's or judge's model, with the agent's address, key and price where it has none of its own."""
-        if agent is None or agent.provider != self.provider:
+        if agent is None or agent.vendor != self.vendor:
             return self
         price = self.price or (agent.price if agent.name == self.name else None)
         shared = {"base_url": self.base_url or agent.base_url, "key_env": self.key_env or agent.key_env, "price": price}

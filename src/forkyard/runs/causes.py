@@ -12,7 +12,7 @@ from forkyard.agents.requests import HTTP_CLIENTS
 from forkyard.core.episodes import Failure
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError, LayerError, PermanentError
 from forkyard.core.text import redact, shorten
-from forkyard.models.endpoint import is_overflow, is_permanent
+from forkyard.models.failures import describe, is_overflow, is_permanent
 
 # A class's name counts only where a network client defines it: the agent's own code has timeouts too.
 _CLIENTS = HTTP_CLIENTS | {"requests", "urllib", "botocore", "google", "azure", "litellm", "websockets"}
@@ -26,7 +26,7 @@ def outside_cause(error: BaseException, acted: bool) -> AttemptError | ContextOv
         if isinstance(link, AttemptError | ContextOverflow):
             return link
         names = [kind.__name__ for kind in type(link).__mro__ if kind.__module__.partition(".")[0] in _CLIENTS]
-        text = f"the agent stopped with {type(link).__name__}: {shorten(redact(str(link), os.environ), 600)}"
+        text = f"the agent stopped with {type(link).__name__}: {shorten(redact(describe(link), os.environ), 600)}"
         response = getattr(link, "response", None)
         status = getattr(link, "status_code", None) or getattr(response, "status_code", None)
         if isinstance(status := status or getattr(link, "code", None), int) and 400 <= status < 600:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,6 @@ from forkyard.core.protocols import Agent, Model, World
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import listed
 from forkyard.layers.files import Spec, checked
-from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models, lacking
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.config import RolloutConfig, open_config
@@ -80,21 +79,25 @@ async def open_run(
     manifest = manifest.model_copy(update={"revisions": manifest.revisions | revisions})
     async with AsyncExitStack() as stack:
         config = await stack.enter_async_context(open_config(plan, agent, opened))
+        if not (out / FILE).exists():  # a setting that is refused must not be stored as the run's
+            await _preflight(plan, agent, models, opened)
         store = stack.enter_context(write_run(out))
         _refuse_changes(manifest, out, weights_known=True)
         store.set_manifest(manifest)
         run = Run(world, plan, config, store, tasks, progress, purse or Purse(plan.max_cost))
         if not purse and plan.max_cost is not None:
             run.purse.count(plan, store)
-        # A local model's calls are parsed here, by a format that its own template shows.
-        remote = plan.model and not plan.model.by_tokens and getattr(agent, "needs_model", False)
-        if remote and not models.tried and next(run.jobs(), None):
-            models.tried = True
-            if warning := await preflight(opened["agent"]):
-                log.warning("preflight: %s", warning)
+        if next(run.jobs(), None):
+            await _preflight(plan, agent, models, opened)
         yield run
         if run.over_budget:
             log.warning("stopped at the cost limit of $%g; the same --out goes on from here", plan.max_cost)
+
+
+async def _preflight(plan: Plan, agent: Agent, models: Models, opened: Mapping[Role, Model]) -> None:
+    for role, settings in plan.models.items():
+        if role != "agent" or getattr(agent, "needs_model", False):
+            await models.preflight(settings, opened[role], role)
 
 
 async def dry_run(plan: Plan, out: Path) -> tuple[Manifest, Estimate]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forkyard.core.episodes import Ending, Episode, Exchange, Role, Step
+from forkyard.core.errors import AttemptError
 from forkyard.core.messages import Completion, Message, ToolSpec, Usage
 from forkyard.core.protocols import Model
 from forkyard.core.records import derive
@@ -30,6 +31,7 @@ class Log:
     truncated: int = 0
     ended_by: Ending | None = None
     crash: str | None = None
+    refusal: str | None = None
     transcript: Transcript | None = None  # a harness's, which stands in for `messages`
     unrecorded: bool = False
 
@@ -54,6 +56,7 @@ class Log:
             user_said=self.user_said,
             ended_by=self.ended_by,
             crash=self.crash,
+            refusal=self.refusal,
             usage=self.usage,
             truncated=self.truncated,
             unrecorded=self.unrecorded,
@@ -73,6 +76,8 @@ class Metered:
         self.seed = derive(self.seed, self.role)
         completion = await self.model.complete(messages, tools, self.seed if seed is None else seed)
         self.usage[self.role] = self.usage.get(self.role, Usage()) + completion.usage
+        if completion.refusal and self.role != "agent":
+            raise AttemptError(f"the {self.role}'s model refused to answer: {completion.refusal}")
         return completion
 
 

@@ -119,10 +119,23 @@ class EpisodeRecorder:
                 raise PermanentError("the agent called its model, but the run has no --model")
             with self._clock.waiting():
                 self._clock.starting = False
-                return await self._models["agent"].complete(latest_images(messages, self.log.keep_images), tools, seed)
+                shown = latest_images(messages, self.log.keep_images)
+                completion = await self._models["agent"].complete(shown, tools, seed)
         except AttemptError as error:
             self._failure = error
             raise
+        except ContextOverflow as error:
+            self._fail_if_never_ran(error)
+            raise
+        if completion.refusal:
+            self.log.messages += [completion.message] if completion.message.content else []
+            self.log.ended_by, self.log.refusal = "refusal", completion.refusal
+            raise EpisodeOver
+        return completion
+
+    def _fail_if_never_ran(self, overflow: ContextOverflow) -> None:
+        if not self.log.steps and "agent" not in self.log.usage:
+            self._failure = PermanentError(f"the model never ran, since the first request does not fit: {overflow}")
 
     def _stand_by(self, completion: Completion, asked: Sequence[Message]) -> None:
         self._reply = None if self.log.transcript else standing_after(completion.message, asked, self.log.messages)
@@ -237,6 +250,7 @@ class EpisodeRecorder:
             cause = outside_cause(error, acted=bool(self.log.steps))
             if isinstance(cause, ContextOverflow):
                 ending = "context"
+                self._fail_if_never_ran(cause)
             elif not self.log.ended_by and (cause or self._failure):
                 self._failure = self._failure or cause
             elif not self.log.ended_by:

@@ -138,6 +138,8 @@ def _summary(result: Report) -> Iterator[list[str]]:
     if result.left_out:
         yield ["Left out by the proxy", ", ".join(result.left_out)]
     yield ["Ended by", ", ".join(f"{who} {number}" for who, number in result.ended_by.items()) or "n/a"]
+    if result.refusals:
+        yield ["Refusals", ", ".join(f"{name} {number}" for name, number in result.refusals.items())]
     for role, usage in result.tokens.items():
         written = f", {usage.cache_written:,} written to the cache" if usage.cache_written else ""
         yield [f"Tokens ({role})", f"{usage.input:,} in ({usage.cached:,} cached{written}), {usage.output:,} out"]

@@ -53,7 +53,7 @@ async def align(
         for changes in others:
             prepare(arena.plan.model_copy(update=changes), arena.world)
         gate, bench = await Gate.of(arena.world, [*learning, *aside]), Bench(arena, progress)
-        rounds = _Rounds(bench, gate, learning, aside, effort, Designer.at(arena, designer) if designer else None)
+        rounds = _Rounds(bench, gate, learning, aside, effort, await Designer.at(arena, designer) if designer else None)
         result = Alignment(set_aside=tuple(task.id for task in aside))
         try:
             result = result.model_copy(update={"stopped": await rounds.run()})

@@ -49,7 +49,7 @@ async def reshape(
         if held := [task.id for task in arena.tasks if for_evaluation(task)]:
             raise BadInput(f"reshaped tasks are for training, and {held[0]} is an evaluation task")
         result = _begin(arena, aim, designer)
-        asked = Designer.at(arena, designer) if designer else None
+        asked = await Designer.at(arena, designer) if designer else None
         done = {task.id: task for task in result.tasks}
         wanted = [task for task in arena.tasks if task.id not in done or done[task.id].digest != task.digest]
 

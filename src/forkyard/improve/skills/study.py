@@ -77,7 +77,7 @@ async def _study(
     if not teaching:
         stopped = f"{FEWEST} training tasks must be set aside and another must teach, and there are only {len(aside)}"
         return Study(stopped=stopped)
-    designer = Designer.at(arena, settings)
+    designer = await Designer.at(arena, settings)
     tests = held_out_split(arena.world)
     try:
         async with Embedder(trials.method.embedder) as embedder:

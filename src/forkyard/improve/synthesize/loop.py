@@ -33,7 +33,7 @@ async def synthesize(
         await added.adopt(arena.world, [])
         held = HeldOut(filter(for_evaluation, arena.world.tasks))
         plain = (task for task in arena.tasks if not (held.why(task) or task.user or getattr(task, "setup", None)))
-        asked, told = Designer.at(arena, designer), await _describe(arena.world)
+        asked, told = await Designer.at(arena, designer), await _describe(arena.world)
         workshop = Workshop(arena, asked, order, told, [t for t in plain if t.solution is not None])
 
         async def build(idea: str) -> None:

@@ -42,6 +42,7 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
             custom = {"name": call.name, "input": str(call.arguments.get("input", ""))}
             message["tool_calls"][number] = {"id": call.id, "type": "custom", "custom": custom}
     reason = "length" if completion.truncated else "tool_calls" if "tool_calls" in message else "stop"
+    reason = "content_filter" if completion.refusal else reason
     tokens: Json = {
         "prompt_tokens": usage.input,
         "completion_tokens": usage.output,

@@ -45,16 +45,22 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
     if message.content or not message.tool_calls:
         blocks.append({"type": "text", "text": message.content})
     blocks += [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in message.tool_calls]
-    fresh = usage.input - usage.cached
+    reason = "max_tokens" if completion.truncated else "tool_use" if message.tool_calls else "end_turn"
+    tokens = {
+        "input_tokens": usage.input - usage.cached - usage.cache_written,
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": usage.cache_written,
+        "output_tokens": usage.output,
+    }
     return {
         "id": f"msg_{id}",
         "type": "message",
         "role": "assistant",
         "model": asked.body.get("model", ""),
         "content": blocks,
-        "stop_reason": "max_tokens" if completion.truncated else "tool_use" if message.tool_calls else "end_turn",
+        "stop_reason": "refusal" if completion.refusal else reason,
         "stop_sequence": None,
-        "usage": {"input_tokens": fresh, "cache_read_input_tokens": usage.cached, "output_tokens": usage.output},
+        "usage": tokens,
     }
 
 

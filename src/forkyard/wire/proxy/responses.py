@@ -89,7 +89,7 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
         "output_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
     }
-    details = {"cached_tokens": usage.cached, "cache_write_tokens": 0}
+    details = {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_written}
     return {
         "id": f"resp_{id}",
         "object": "response",

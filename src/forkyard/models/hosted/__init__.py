@@ -1,0 +1,1 @@
+"""Hosted models, through Pydantic AI's model layer."""

@@ -1,0 +1,209 @@
+"""Pydantic AI's model for each provider. A provider's SDK is imported only when it is used."""
+
+import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model as LibraryModel
+
+from forkyard.core.errors import BadInput
+from forkyard.models.endpoint import REQUEST_TIMEOUT, Endpoint
+from forkyard.models.settings import ModelSettings
+
+CLAUDE_MAX_TOKENS = 32_000  # the API has no default, and thinking counts towards it
+# The library drops sampling settings that it expects a model to refuse, and the run would then misstate them.
+# They are sent as given, so that the provider decides.
+_AS_GIVEN: Any = {
+    "anthropic_disallows_sampling_settings": False,
+    "anthropic_disallows_temperature_with_top_p": False,
+    "anthropic_restricts_sampling_with_thinking": False,
+    "bedrock_disallows_sampling_settings": False,
+}
+
+
+@dataclass
+class Connection:
+    model: LibraryModel
+    options: dict[str, Any]  # the library's settings for each request
+    rich_results: bool = False  # a tool's result may hold images and be marked as an error
+    caches_on_request: bool = False
+
+
+def connect(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    """`stack` closes the client."""
+    settings = endpoint.settings
+    try:
+        connection = _CONNECTORS[_api_of(settings)](endpoint, stack)
+    except UserError as error:
+        raise BadInput(f"{settings.name}: {error}") from None
+    if settings.max_tokens:
+        connection.options["max_tokens"] = settings.max_tokens
+    if settings.thinking:
+        profile = connection.model.profile
+        if settings.thinking == "off" and profile.get("thinking_always_enabled"):
+            raise BadInput(f"{settings.name} cannot stop thinking; give --thinking low, or leave it out")
+        if not (profile.get("supports_thinking") or profile.get("thinking_always_enabled")):
+            raise BadInput(f"{settings.name} has no known switch for thinking; set the provider's own in --extra-body")
+        connection.options["thinking"] = {"off": False, "on": True}.get(settings.thinking, settings.thinking)
+    return connection
+
+
+def _api_of(settings: ModelSettings) -> str:
+    if settings.provider != "openai":
+        return settings.provider
+    host = urlsplit(settings.address or "https://api.openai.com").hostname or ""
+    if host == "api.openai.com" or host.endswith(".api.openai.com"):
+        return "responses"
+    return "openrouter" if host == "openrouter.ai" else "compatible"
+
+
+def _sampling(settings: ModelSettings) -> dict[str, Any]:
+    return settings.model_dump(include={"temperature", "top_p", "top_k"}, exclude_none=True)
+
+
+def _in_the_body(settings: ModelSettings) -> dict[str, Any]:
+    """The library passes these on without a look at them."""
+    body = _sampling(settings) | settings.extra_body
+    return {"extra_body": body} if body else {}
+
+
+def _openai_client(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) -> Any:
+    from openai import AsyncOpenAI
+
+    client = AsyncOpenAI(**endpoint.client_options() | changes)
+    stack.push_async_callback(client.close)
+    return client
+
+
+def _compatible(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from forkyard.models.hosted.compatible import CompatibleModel
+
+    model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack))
+    return Connection(model, _in_the_body(endpoint.settings))
+
+
+def _ollama(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from forkyard.models.hosted.compatible import CompatibleModel
+
+    root = (endpoint.url or "http://localhost:11434").rstrip("/").removesuffix("/v1")
+    model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack, base_url=f"{root}/v1"))
+    return Connection(model, _in_the_body(endpoint.settings))
+
+
+def _openrouter(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from pydantic_ai.models.openrouter import OpenRouterModel
+    from pydantic_ai.providers.openrouter import OpenRouterProvider
+
+    client = _openai_client(endpoint, stack, base_url=endpoint.url or "https://openrouter.ai/api/v1")
+    model = OpenRouterModel(endpoint.settings.model, provider=OpenRouterProvider(openai_client=client))
+    return Connection(model, _in_the_body(endpoint.settings), caches_on_request=True)
+
+
+def _responses(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return _on_responses(endpoint, OpenAIProvider(openai_client=_openai_client(endpoint, stack)))
+
+
+def _azure(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from pydantic_ai.providers.azure import AzureProvider
+
+    if not endpoint.url:
+        raise BadInput(f"{endpoint.settings.name} needs its resource's address, in --base-url or AZURE_OPENAI_ENDPOINT")
+    root = endpoint.url.rstrip("/").removesuffix("/v1").partition("/openai/")[0].removesuffix("/openai")
+    client = _openai_client(endpoint, stack, base_url=f"{root}/openai/v1", default_headers={"api-key": endpoint.key})
+    return _on_responses(endpoint, AzureProvider(openai_client=client))
+
+
+def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.profiles import ModelProfile
+
+    # The name may be a deployment's or an open model's, which the library does not know to reason.
+    model = OpenAIResponsesModel(
+        endpoint.settings.model, provider=provider, profile=ModelProfile(supports_thinking=True)
+    )
+    options = _in_the_body(endpoint.settings) | {"openai_send_reasoning_ids": True}
+    if model.profile.get("openai_supports_encrypted_reasoning_content"):
+        options["openai_store"] = False  # the run holds the reasoning, so a fork works after the provider forgets
+    return Connection(model, options)
+
+
+def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from anthropic import AsyncAnthropic
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    # The SDK adds /v1 itself, but people are used to giving it.
+    root = endpoint.url and endpoint.url.rstrip("/").removesuffix("/v1")
+    client_options: dict[str, Any] = endpoint.client_options() | {"base_url": root}
+    client = AsyncAnthropic(**client_options)
+    stack.push_async_callback(client.close)
+    model = AnthropicModel(
+        endpoint.settings.model, provider=AnthropicProvider(anthropic_client=client), profile=_AS_GIVEN
+    )
+    options = _in_the_body(endpoint.settings) | {"max_tokens": CLAUDE_MAX_TOKENS, "timeout": REQUEST_TIMEOUT}
+    if options.get("extra_body", {}).keys() & {"temperature", "top_p", "top_k"}:
+        options["extra_headers"] = {"anthropic-version": "2023-06-01"}  # later versions take none of these
+    if model.profile.get("anthropic_rejects_max_tokens_beyond_context_window"):
+        del options["max_tokens"]  # the library's own limit leaves such a model its context
+    return Connection(model, options, rich_results=True, caches_on_request=True)
+
+
+def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    from httpx2 import AsyncClient
+    from pydantic_ai.models.google import GoogleModel, GoogleModelSettings
+    from pydantic_ai.providers.google import GoogleProvider
+
+    settings = endpoint.settings
+    known = sorted(name for name in GoogleModelSettings.__annotations__ if name.startswith("google_"))
+    options = {f"google_{name}": value for name, value in settings.extra_body.items()}
+    if unread := [name.removeprefix("google_") for name in options if name not in known]:
+        takes = ", ".join(name.removeprefix("google_") for name in known)
+        raise BadInput(f"{settings.name} does not read {unread[0]!r} in --extra-body; it takes {takes}")
+    client = AsyncClient(timeout=REQUEST_TIMEOUT, params=endpoint.query)
+    stack.push_async_callback(client.aclose)
+    root = endpoint.url and endpoint.url.rstrip("/").removesuffix("/v1beta")
+    provider = GoogleProvider(api_key=endpoint.key or "none", base_url=root, http_client=client)
+    options |= _sampling(settings) | {"max_retries": 0}
+    return Connection(GoogleModel(settings.model, provider=provider), options, rich_results=True)
+
+
+def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    settings = endpoint.settings
+    config = Config(retries={"total_max_attempts": 1}, read_timeout=REQUEST_TIMEOUT, max_pool_connections=64)
+    try:
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+        client = session.client("bedrock-runtime", endpoint_url=endpoint.url, config=config)
+    except BotoCoreError as error:
+        raise BadInput(f"{settings.name}: {error} AWS_REGION and AWS_PROFILE set the region and the account") from None
+    stack.callback(client.close)
+    model = BedrockConverseModel(settings.model, provider=BedrockProvider(bedrock_client=client), profile=_AS_GIVEN)
+    if settings.top_k and not cast(dict[str, Any], model.profile).get("bedrock_top_k_variant"):
+        raise BadInput(f"{settings.name} has no known field for --top-k; give the model's own in --extra-body")
+    options = _sampling(settings)
+    if settings.extra_body:
+        options["bedrock_additional_model_requests_fields"] = settings.extra_body
+    return Connection(model, options, rich_results=True, caches_on_request=True)
+
+
+_CONNECTORS: dict[str, Callable[[Endpoint, AsyncExitStack], Connection]] = {
+    "compatible": _compatible,
+    "ollama": _ollama,
+    "openrouter": _openrouter,
+    "responses": _responses,
+    "azure": _azure,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+    "bedrock": _bedrock,
+}
