@@ -16,6 +16,7 @@ import torch
 
 from forkyard.core.errors import AttemptError
 from forkyard.models.codec import Sample
+from forkyard.models.packed_weights import pack_weights
 from forkyard.models.padded import PaddedBatch
 from forkyard.models.token_model import Request
 from forkyard.models.token_tree import Branch, TokenTree, reads_trees
@@ -50,6 +51,7 @@ class Batcher:
 
     def forget(self) -> None:
         """Drop what was computed with the weights as they were. No request may be under way."""
+        pack_weights(self.model)
         self.reader = TokenTree(self.model) if reads_trees(self.model) else PaddedBatch(self.model)
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 A forward pass is a single row of new tokens from many branches, in which each attends only to its ancestors.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +13,11 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from forkyard.models.tree_attention import CPU, GPU, IMPLEMENTATION, KeyValues, Tip, TreePass, joined
+
 CACHE_BYTES = 1 << 30
 _LOGITS = 512  # tokens whose logits are kept, so that a request a few steps behind another computes nothing
-_CHUNK = 1024  # new tokens of one request in a pass
-_AREA = 1 << 19  # new tokens times visible ones, past which a pass takes no more requests
+_RECENT = 1024  # branches that are remembered
 
 
 @dataclass(eq=False)
@@ -25,6 +26,11 @@ class Branch:
     path: list[int] = field(default_factory=list)  # the slots of the ids that have been read
     computed: int = 0  # how many of them were first read for this branch
     images: Sequence[str] = ()
+    runs: list[range] = field(default_factory=list)  # the path again, as runs of slots that lie side by side
+
+    def extend(self, slots: range) -> None:
+        self.path += slots
+        self.runs = joined(self.runs, slots)
 
 
 def reads_trees(model: Any) -> bool:
@@ -33,7 +39,7 @@ def reads_trees(model: Any) -> bool:
         return False
     config = model.config
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=config).layers)
-    return plain and config._attn_implementation == "sdpa" and not getattr(config, "alibi", False)
+    return plain and config._attn_implementation in ("sdpa", IMPLEMENTATION) and model.is_backend_compatible()
 
 
 def image_inputs(model: Any, branch: Branch) -> dict[str, torch.Tensor]:
@@ -62,21 +68,20 @@ def tree_inputs(model: Any, tips: Sequence[tuple[Branch, int]], visible: Sequenc
 
 class TokenTree:
     def __init__(self, model: Any) -> None:
-        self.model = model
+        model.set_attn_implementation(IMPLEMENTATION)
+        self.model, self.tuning = model, CPU if model.device.type == "cpu" else GPU
+        self.stored = KeyValues()
         self.slots: dict[tuple[int, int], int] = {}  # by the parent's slot and the token
-        self.free: list[int] = []
+        self.room: dict[int, int] = {}  # how many slots after this one are kept free for its branch to grow into
         self.logits: OrderedDict[int, torch.Tensor] = OrderedDict()
-        self.recent: deque[list[int]] = deque(maxlen=1024)
+        self.recent: OrderedDict[Branch, None] = OrderedDict()
         self.limit = 0
-        self.cache = DynamicCache(config=model.config)
-        self.layers = [_Layer() for _ in self.cache.layers]
-        self.cache.layers = list(self.layers)
 
     def next_logits(self, branches: Sequence[Branch]) -> dict[Branch, torch.Tensor]:
         """For those of the branches that one pass, or none, brings to their last token."""
         for branch in branches:
-            if not branch.path:
-                self.recent.append(branch.path)
+            self.recent[branch] = None
+            self.recent.move_to_end(branch)
             self._follow(branch)
         if not (ready := self._ready(branches)):
             self._read(branches)
@@ -91,76 +96,102 @@ class TokenTree:
         for token in branch.ids[len(branch.path) :]:
             if (slot := self.slots.get((branch.path[-1] if branch.path else -1, token))) is None:
                 return
-            branch.path.append(slot)
+            branch.extend(range(slot, slot + 1))
 
     def _read(self, branches: Sequence[Branch]) -> None:
-        tips: list[tuple[Branch, int]] = []
+        """One pass: a token for every branch that is replying, and a part of the prompts that are waiting."""
+        tips: list[Tip] = []
         rows: dict[int, int] = {}  # by slot
-        visible: set[int] = set()
-        for branch in sorted(branches, key=lambda branch: len(branch.path) - len(branch.ids)):
+        ids: list[int] = []
+        positions: list[int] = []
+        for branch in branches:
             self._follow(branch)
-            path, new = branch.path, branch.ids[len(branch.path) :][:_CHUNK]
-            unseen = set(path) - visible
-            if not new and path[-1] in rows:
+            unread = len(branch.ids) - len(branch.path)
+            if unread > 1 and len(rows) - len(tips) >= self.tuning.prompts:
                 continue
-            if tips and (len(rows) + len(new)) * (len(visible) + len(unseen) + len(new)) > _AREA:
+            if unread:
+                past, slots = branch.runs, self._grow(branch, min(unread, self.tuning.chunk))
+            elif branch.path[-1] not in rows:  # a known token is read again for its logits
+                past, slots = [*branch.runs[:-1], branch.runs[-1][:-1]], branch.runs[-1][-1:]
+            else:
                 continue
-            for token in new:
-                slot = self.free.pop() if self.free else len(self.slots)
-                self.slots[path[-1] if path else -1, token] = slot
-                path.append(slot)
-            branch.computed += len(new)
-            tips.append((branch, count := len(new) or 1))  # a known token is read again for its logits
-            rows |= {slot: row for row, slot in enumerate(path[-count:], len(rows))}
-            visible.update(path)
+            tips.append(Tip(range(len(rows), len(rows) + len(slots)), slots, past))
+            rows.update(zip(slots, tips[-1].rows, strict=True))
+            depth = len(branch.path)
+            ids += branch.ids[depth - len(slots) : depth]
+            positions += range(depth - len(slots), depth)
         wanted = list({b.path[-1] for b in branches if len(b.path) == len(b.ids)} & rows.keys())
-        device, columns = self.model.device, sorted(visible)
-        written, read = torch.tensor(list(rows), device=device), torch.tensor(columns, device=device)
-        for layer in self.layers:
-            layer.written, layer.read, layer.size = written, read, columns[-1] + 1
-        keep = torch.tensor([rows[slot] for slot in wanted], dtype=torch.long, device=device)
-        inputs = tree_inputs(self.model, tips, columns)
-        logits = self.model(**inputs, cache=self.cache, use_cache=True, logits_to_keep=keep).logits[0]
-        self.logits.update(zip(wanted, logits, strict=True))
+        device = self.model.device
+        output = self.model(
+            input_ids=torch.tensor([ids], device=device),
+            position_ids=torch.tensor([positions], device=device),
+            attention_mask=torch.empty(1, 1, len(ids), 0, device=device),  # so that the model makes none
+            tree_pass=TreePass(self.stored, tips, self.tuning, device),
+            use_cache=False,
+            logits_to_keep=torch.tensor([rows[slot] for slot in wanted], dtype=torch.long, device=device),
+        )
+        self.logits.update(zip(wanted, output.logits[0], strict=True))
+
+    def _grow(self, branch: Branch, count: int) -> range:
+        """Slots for the branch's next tokens, straight after its last if there is room."""
+        parent = branch.path[-1] if branch.path else -1
+        branch.computed += count
+        start, room = parent + 1, self.room.pop(parent, 0)
+        if room < count:
+            if start + room != self.stored.size:
+                start = self.stored.size
+            room = count + _spare(branch)
+            self.stored.size = start + room
+        slots = range(start, start + count)
+        self.room[slots[-1]] = room - count
+        for slot, token in zip(slots, branch.ids[len(branch.path) :], strict=False):
+            self.slots[parent, token] = slot
+            parent = slot
+        branch.extend(slots)
+        return slots
 
     def _trim(self, branches: Sequence[Branch]) -> None:
-        """Keep the live branches, and the latest finished ones that fit in half of the budget."""
         while len(self.logits) > _LOGITS:
             self.logits.popitem(last=False)
-        budget = CACHE_BYTES // sum(buffer[:, :, 0].nbytes for layer in self.layers for buffer in layer.buffers)
-        if len(self.slots) <= max(budget, self.limit):
-            return
-        paths = [branch.path for branch in branches]
-        kept = set().union(*paths)
-        while self.recent and len(kept) < budget / 2:
-            paths.append(self.recent.pop())
-            kept.update(paths[-1])
-        self.recent.clear()
-        self.recent.extend(reversed(paths))
-        self.free += [slot for slot in self.slots.values() if slot not in kept]
-        self.slots = {key: slot for key, slot in self.slots.items() if slot in kept}
-        self.logits = OrderedDict((slot, logits) for slot, logits in self.logits.items() if slot in kept)
-        self.limit = len(kept) * 5 // 4  # live branches may outgrow the budget
+        while len(self.recent) > _RECENT:
+            self.recent.popitem(last=False)
+        budget = CACHE_BYTES // self.stored.slot_bytes()
+        if self.stored.size > max(budget, self.limit):
+            self._compact(branches, budget // 2)
+            self.limit = self.stored.size + max(budget, self.stored.size) // 4  # live branches may outgrow the budget
+
+    def _compact(self, live: Sequence[Branch], finished_slots: int) -> None:
+        """Keep the live branches, and the latest finished ones that fit. Each one's own slots are put side by side."""
+        places, size = np.full(self.stored.size, -1), 0
+        kept: list[Branch] = []
+        self.room = {}
+        for branch in dict.fromkeys([*live, *reversed(self.recent)]):
+            path = np.array(branch.path, dtype=np.int64)
+            own, alive = path[places[path] < 0], len(kept) < len(live)
+            if not alive:
+                if finished_slots <= 0:
+                    break
+                finished_slots -= len(own)
+            places[own] = np.arange(size, size + len(own))
+            size += len(own)
+            if alive and len(own):
+                self.room[size - 1] = _spare(branch)
+                size += _spare(branch)
+            branch.path, branch.runs = places[path].tolist(), _runs(places[path])
+            kept.append(branch)
+        old, device = np.flatnonzero(places >= 0), self.model.device
+        self.stored.move(torch.from_numpy(old).to(device), torch.from_numpy(places[old]).to(device), size)
+        new = {-1: -1} | dict(zip(old.tolist(), places[old].tolist(), strict=True))
+        self.slots = {(new[parent], token): new[slot] for (parent, token), slot in self.slots.items() if slot in new}
+        self.logits = OrderedDict((new[slot], logits) for slot, logits in self.logits.items() if slot in new)
+        self.recent = OrderedDict.fromkeys(reversed(kept))
 
 
-class _Layer(DynamicLayer):
-    """Keys and values by slot. A pass writes its new ones, and gets those that any of its tokens may see."""
+def _spare(branch: Branch) -> int:
+    """A branch that has been long is likely to go on."""
+    return min(max(branch.computed, 64), 512)
 
-    written: torch.Tensor
-    read: torch.Tensor
-    size: int
 
-    def __init__(self) -> None:
-        DynamicLayer.__init__(self)
-        self.buffers: list[torch.Tensor] = []
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        self.buffers = self.buffers or [key_states[:, :, :0], value_states[:, :, :0]]
-        if (short := self.size - self.buffers[0].shape[2]) > 0:
-            self.buffers = [torch.nn.functional.pad(b, (0, 0, 0, short + self.size // 4 + 256)) for b in self.buffers]
-        keys, values = self.buffers
-        keys.index_copy_(2, self.written, key_states)
-        values.index_copy_(2, self.written, value_states)
-        return keys.index_select(2, self.read), values.index_select(2, self.read)
+def _runs(slots: np.ndarray) -> list[range]:
+    breaks = np.flatnonzero(np.diff(slots) != 1) + 1
+    return [range(run[0], run[-1] + 1) for run in np.split(slots, breaks) if len(run)]
