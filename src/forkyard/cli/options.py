@@ -46,7 +46,7 @@ Agent = Annotated[
     str, Option(help="tools, solution, idle, python:MODULE:NAME, or a harness: codex, pi, ..., FILE.yaml.")
 ]
 Layers = Annotated[list[Path] | None, Option(metavar="FILE", help="A layer file; repeatable, innermost first.")]
-Concurrency = Annotated[int, Option(min=1, help="Attempts in play at once.")]
+Concurrency = Annotated[int | None, Option(min=1, help="Attempts in play at once: 16, or 64 with an hf/ model.")]
 Retries = Annotated[int, Option(min=0, help="Further tries after an error; 0 means none at any level.")]
 MaxSteps = Annotated[int, Option(min=1, help="Replies that the agent may make in an attempt.")]
 MaxSeconds = Annotated[
@@ -101,7 +101,7 @@ _PLAYING: dict[str, tuple[Any, object]] = {
     "split": (Split, None),
     "task": (Tasks, None),
     "option": (WorldOptions, None),
-    "concurrency": (Concurrency, 16),
+    "concurrency": (Concurrency, None),
     "retries": (Retries, 2),
     "max_steps": (MaxSteps, 50),
     "max_seconds": (MaxSeconds, 3600),

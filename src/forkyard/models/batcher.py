@@ -22,6 +22,8 @@ from forkyard.models.token_model import Request
 from forkyard.models.token_tree import Branch, TokenTree, reads_trees
 
 MAX_BATCH = 128
+_CPU_ROWS = 8  # of logits that are drawn from at once; more would not stay in the processor's cache
+_STRETCH = 256  # tokens of the vocabulary
 
 
 @dataclass
@@ -79,10 +81,12 @@ class Batcher:
     def _decode(self, active: dict[Branch, _Job]) -> None:
         """One more token for each branch that a pass makes ready. Those that have finished are removed."""
         ready, alike = self.reader.next_logits(list(active)), defaultdict[object, list[Branch]](list)
-        for branch, row in ready.items():  # a CPU is faster with a row at a time, which stays in its cache
+        for branch in ready:
             request = active[branch].request
-            alike[(request.temperature, request.top_k, request.top_p) if row.is_cuda else branch].append(branch)
-        for branches in alike.values():
+            alike[request.temperature, request.top_k, request.top_p].append(branch)
+        rows = _CPU_ROWS if self.model.device.type == "cpu" else MAX_BATCH
+        parts = [group[start : start + rows] for group in alike.values() for start in range(0, len(group), rows)]
+        for branches in parts:
             jobs, logits = [active[branch] for branch in branches], torch.stack([ready[branch] for branch in branches])
             drawn = _draw(logits, jobs[0].request, [job.generator for job in jobs])
             for branch, job, (token, logprob) in zip(branches, jobs, drawn, strict=True):
@@ -121,12 +125,39 @@ def _draw(logits: torch.Tensor, request: Request, generators: Sequence[torch.Gen
     if request.temperature == 0:
         tokens = logprobs.argmax(1, keepdim=True)
     else:
-        weights, vocabulary = logprobs.exp(), logprobs.shape[1]
-        if request.top_k or request.top_p < 1:
-            ranked, order = weights.topk(min(request.top_k or vocabulary, vocabulary))
-            kept = ranked.cumsum(1) - ranked < request.top_p * ranked.sum(1, keepdim=True)
-            weights = torch.zeros_like(weights).scatter_(1, order, ranked * kept)
-        cumulative = weights.cumsum(1, dtype=torch.float64)
         shares = torch.stack([torch.rand(1, generator=generator, dtype=torch.float64) for generator in generators])
-        tokens = torch.searchsorted(cumulative, shares.to(logits.device) * cumulative[:, -1:], right=True)
+        tokens = _token_at(shares.to(logits.device), _likeliest(logprobs.exp(), request))
     return list(zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True))
+
+
+def _likeliest(weights: torch.Tensor, request: Request) -> torch.Tensor:
+    """The probabilities, with zero for the tokens that top-k and top-p leave out."""
+    vocabulary = weights.shape[1]
+    if request.top_k:
+        ranked, order = weights.topk(min(request.top_k, vocabulary))
+        total = ranked.sum(1, keepdim=True)
+    elif request.top_p < 1:  # the tokens below this floor are together too rare to be kept, so they need no sorting
+        ranked, order = weights.topk(int((weights >= (1 - request.top_p) / vocabulary / 2).sum(1).max()))
+        total = weights.sum(1, keepdim=True)
+    else:
+        return weights
+    kept = ranked.cumsum(1) - ranked < request.top_p * total
+    return torch.zeros_like(weights).scatter_(1, order, ranked * kept)
+
+
+def _token_at(shares: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Where each row's running sum passes its share of the total: first the stretch of tokens, and then the token."""
+    if missing := -weights.shape[1] % _STRETCH:
+        weights = torch.nn.functional.pad(weights, (0, missing))
+    stretches = weights.unflatten(1, (-1, _STRETCH))
+    stretch, rest = _place_at(shares, stretches.sum(2))
+    place, _ = _place_at(rest, stretches.take_along_dim(stretch[:, :, None], 1)[:, 0])
+    return stretch * _STRETCH + place
+
+
+def _place_at(shares: torch.Tensor, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The place in each row at which its share falls, and how far into that place's weight, from 0 to below 1."""
+    ends = weights.cumsum(1, dtype=torch.float64)
+    points = shares * ends[:, -1:]
+    places = torch.searchsorted(ends, points, right=True)
+    return places, (1 - (ends.gather(1, places) - points) / weights.gather(1, places)).clamp(0, 1 - 1e-12)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("forkyard")
 _EXTRAS = {
-    "local": ("torch", "transformers", "jinja2"),
+    "local": ("torch", "transformers", "jinja2", "psutil"),
     "train": ("torch", "transformers", "jinja2", "peft", "accelerate"),
     "bedrock": ("boto3",),
     "verl": ("verl",),

@@ -6,9 +6,11 @@ A forward pass is a single row of new tokens from many branches, in which each a
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
@@ -40,6 +42,12 @@ def reads_trees(model: Any) -> bool:
     config = model.config
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=config).layers)
     return plain and config._attn_implementation in ("sdpa", IMPLEMENTATION) and model.is_backend_compatible()
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many ids both start with."""
+    unequal = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(unequal, min(len(first), len(second)))
 
 
 def image_inputs(model: Any, branch: Branch) -> dict[str, torch.Tensor]:
@@ -75,10 +83,12 @@ class TokenTree:
         self.room: dict[int, int] = {}  # how many slots after this one are kept free for its branch to grow into
         self.logits: OrderedDict[int, torch.Tensor] = OrderedDict()
         self.recent: OrderedDict[Branch, None] = OrderedDict()
-        self.limit = 0
+        self.limit = 0  # slots, past which finished branches are dropped
+        self.capacity = 0  # tokens of live branches; it is known after the first pass
 
     def next_logits(self, branches: Sequence[Branch]) -> dict[Branch, torch.Tensor]:
         """For those of the branches that one pass, or none, brings to their last token."""
+        branches = self._admitted(branches)
         for branch in branches:
             self.recent[branch] = None
             self.recent.move_to_end(branch)
@@ -88,6 +98,20 @@ class TokenTree:
             ready = self._ready(branches)
             self._trim(branches)
         return ready
+
+    def _admitted(self, branches: Sequence[Branch]) -> Sequence[Branch]:
+        """Those that have started, and others in their order of arrival while there is memory for them."""
+        started = [branch for branch in branches if branch.path]
+        if len(started) == len(branches) or self._fit(branches):
+            return branches
+        one_more = [*started, next(branch for branch in branches if not branch.path)]
+        return one_more if not started or self._fit(one_more) else started
+
+    def _fit(self, branches: Sequence[Branch]) -> bool:
+        if (tokens := sum(len(branch.ids) for branch in branches)) <= self.capacity:
+            return True
+        neighbours = pairwise(sorted(branch.ids for branch in branches))
+        return tokens - sum(common_length(*pair) for pair in neighbours) <= self.capacity
 
     def _ready(self, branches: Sequence[Branch]) -> dict[Branch, torch.Tensor]:
         return {b: self.logits[b.path[-1]] for b in branches if len(b.path) == len(b.ids) and b.path[-1] in self.logits}
@@ -155,6 +179,7 @@ class TokenTree:
             self.logits.popitem(last=False)
         while len(self.recent) > _RECENT:
             self.recent.popitem(last=False)
+        self.capacity = self.capacity or _free_bytes(self.model.device) // 2 // self.stored.slot_bytes()
         budget = CACHE_BYTES // self.stored.slot_bytes()
         if self.stored.size > max(budget, self.limit):
             self._compact(branches, budget // 2)
@@ -185,6 +210,13 @@ class TokenTree:
         self.slots = {(new[parent], token): new[slot] for (parent, token), slot in self.slots.items() if slot in new}
         self.logits = OrderedDict((new[slot], logits) for slot, logits in self.logits.items() if slot in new)
         self.recent = OrderedDict.fromkeys(reversed(kept))
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cpu":
+        return int(psutil.virtual_memory().available)
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def _spare(branch: Branch) -> int:

@@ -208,7 +208,13 @@ def _masked(group: dict[Tip, list[range]], device: torch.device) -> _Block:
 
 
 def _attention(
-    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, tree_pass: TreePass | None = None, **options: Any
+    module: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    tree_pass: TreePass | None = None,
+    **options: Any,
 ) -> tuple[torch.Tensor, None]:
     if tree_pass is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from forkyard.core.episodes import Role
 from forkyard.core.messages import Usage
@@ -36,11 +36,20 @@ class Plan(Record):
     seed: int = 0
     max_steps: int = Field(default=50, ge=1)
     max_seconds: float = Field(default=MAX_SECONDS, gt=0, allow_inf_nan=False)  # of the agent's own time
-    concurrency: int = Field(default=16, ge=1, le=10_000)
+    concurrency: int = Field(default=None, validate_default=True, ge=1, le=10_000)
     retries: int = Field(default=2, ge=0)
     max_cost: float | None = Field(default=None, ge=0)
     group: int = Field(default=1, ge=1)  # this many attempts in a row have the same agent of a mixture
     executor: Literal["local", "ray"] = "local"
+
+    @field_validator("concurrency", mode="before")
+    @classmethod
+    def _usual_concurrency(cls, given: object, info: ValidationInfo) -> object:
+        """A local model's speed comes from the size of its batches."""
+        if given is not None:
+            return given
+        model = info.data.get("model")
+        return 64 if model and model.provider == "hf" else 16
 
     @property
     def models(self) -> dict[Role, ModelSettings]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from forkyard.models.token_tree import Branch, image_inputs, reads_trees, tree_inputs
+from forkyard.models.token_tree import Branch, common_length, image_inputs, reads_trees, tree_inputs
 from forkyard.train.samples import TrainingSample
 
 # Attention within a pack is dense, so its cost grows with the square of the size.
@@ -62,7 +62,7 @@ def packs(samples: Sequence[TrainingSample], network: Any) -> Iterator[Pack]:
     """In sorted order, a sample shares most with the one before it."""
     pack, trees = Pack(), reads_trees(network)
     for sample in sorted(samples, key=lambda sample: sample.ids):
-        shared = _common(sample.ids, pack.tips[-1][0].ids) if pack.tips else 0
+        shared = common_length(sample.ids, pack.tips[-1][0].ids) if pack.tips else 0
         limit = LARGEST if shared >= sample.targets[0] else COMFORTABLE
         if pack.samples and (not trees or pack.size + len(sample.ids) - shared > limit):
             yield pack
@@ -70,8 +70,3 @@ def packs(samples: Sequence[TrainingSample], network: Any) -> Iterator[Pack]:
         pack.add(sample, shared)
     if pack.samples:
         yield pack
-
-
-def _common(first: Sequence[int], second: Sequence[int]) -> int:
-    unequal = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(unequal, min(len(first), len(second)))
