@@ -62,6 +62,19 @@ async def test_openai_with_no_address_is_asked_through_responses(serve, run, mon
     assert (service.refused, service.forgotten, episode.outcome, hosts) == ([], [], "pass", {"api.openai.com"})
 
 
+@pytest.mark.parametrize("name", ["anthropic", "gemini"])
+async def test_a_model_whose_name_says_nothing_gets_its_reasoning_back(serve, run, name):
+    service = serve(name)
+    episode = await run(service.settings(name=f"{name}/my-deployment"))
+    assert (service.refused, service.forgotten, episode.outcome) == ([], [], "pass")
+
+
+@pytest.mark.parametrize("max_tokens", [None])
+async def test_a_reasoning_model_takes_tools_on_chat_completions_with_thinking_off(serve, run, max_tokens):
+    episode = await run(serve("responses").settings(name="openai/gpt-5.6", thinking="off", max_tokens=max_tokens))
+    assert (episode.cause, episode.outcome) == ("", "pass")
+
+
 @pytest.mark.parametrize("name", ["mistral", "deepseek", "gemini-chat", "openai-chat", "responses", "gemini"])
 async def test_an_output_limit_arrives_under_a_name_that_the_service_takes(serve, run, name):
     service = serve(name)

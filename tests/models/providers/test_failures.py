@@ -47,6 +47,9 @@ BAD_CALLS = [
     ("gemini", Said(stop="MALFORMED_FUNCTION_CALL")),
     ("bedrock", Said(stop="malformed_tool_use")),
 ]
+OVERLOADED_EVENT = (
+    b'event: error\ndata: {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}\n\n'
+)
 OVER_THE_MINUTE = Refused(
     "Request too large for model `m` on tokens per minute (TPM): Limit 8000, Requested 9000, please reduce your "
     "message size and try again.",
@@ -67,6 +70,20 @@ def raising(refused):
 async def test_an_unfinished_reply_is_asked_for_again(serve, run, name, reply):
     (service := serve(name)).at_step(2, reply)
     episode = await run(service.settings())
+    assert (episode.cause, episode.outcome, len(service.played)) == ("", "pass", 4)
+
+
+@pytest.mark.parametrize("last_event", [b"", OVERLOADED_EVENT], ids=["silently", "with an error"])
+async def test_a_stream_that_breaks_off_is_asked_for_again(serve, run, last_event):
+    def break_off(request):
+        status, body, headers = service.answer(request)
+        if len(service.played) == 2:
+            body = body[: body.rindex(b"event: content_block_stop")] + last_event
+        return status, body, headers
+
+    (service := serve("anthropic")).respond = break_off
+    service.at_step(2, Said(HALF))
+    episode = await run(service.settings(max_tokens=64_000))  # the SDK streams whatever may take this long
     assert (episode.cause, episode.outcome, len(service.played)) == ("", "pass", 4)
 
 

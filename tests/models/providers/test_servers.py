@@ -25,7 +25,6 @@ def chat(ask):
 
 def responses(ask):
     request = {"model": "m", "input": [{"role": "user", "content": QUERY}], "store": False}
-    request["include"] = ["reasoning.encrypted_content"]
     request["tools"] = [{"type": "function", "name": "find", "parameters": SCHEMA}]
     output = ask(request)["output"]
     results = [{"type": "function_call_output", "call_id": call["call_id"], "output": "order 1"} for call in output[2:]]

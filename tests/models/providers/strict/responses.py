@@ -83,8 +83,7 @@ class Responses(Wire):
         output = [item | {"status": "completed"} for item in output]
         if said.thinks:
             thought = {"type": "reasoning", "id": f"rs_{number}", "summary": []}
-            if "reasoning.encrypted_content" in (request.get("include") or []):
-                thought["encrypted_content"] = sign(thought["id"])
+            thought["encrypted_content"] = sign(thought["id"])
             self.issued |= {item[key]: thought["id"] for item in output for key in ("id", "call_id") if key in item}
             self.issued[thought["id"]] = "stored" if request.get("store", True) else None
             output.insert(0, thought)
