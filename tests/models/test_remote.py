@@ -84,7 +84,7 @@ async def test_anthropic_messages_both_ways(endpoint, connect):
     results = [Message(role="tool", content="r", tool_call_id=id, rejected=id == "y") for id in "xy"]
     await model.complete([*opening, completion.message, *results, Message(role="assistant"), *HELLO], TOOLS)
     sent = endpoint.requests[1]
-    assert (sent["path"], sent["system"], sent["temperature"]) == ("/v1/messages", "Rules.", 0.5)
+    assert (sent["path"], sent["system"][0]["text"], sent["temperature"]) == ("/v1/messages", "Rules.", 0.5)
     assert sent["messages"][1]["content"] == [thinking, *uses]
     assert [(block["tool_use_id"], block["is_error"]) for block in sent["messages"][2]["content"]] == [
         ("x", False),
@@ -179,3 +179,10 @@ async def test_reasoning_is_not_a_replys_content(endpoint, connect, provider, pa
     body = message | {"choices": [{"message": message}], "usage": {"input_tokens": 1, "output_tokens": 1}}
     endpoint.respond = lambda _: (200, body, {})
     assert (await connect(provider).complete(HELLO)).message.content == "Hi"
+
+
+async def test_a_model_that_refuses_images_gets_the_text_with_one_warning(endpoint, connect, caplog):
+    endpoint.respond = lambda r: error(400, "m is not a multimodal model") if "image_url" in str(r) else "Hi."
+    model, shown = connect(), [Message(role="user", content="Look.", images=("data:image/png;base64,AAAA",))]
+    assert [(await model.complete(shown)).message.content for _ in range(2)] == ["Hi.", "Hi."]
+    assert (len(endpoint.requests), caplog.text.count("sees no images")) == (3, 1)

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
 import errno
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -75,6 +76,7 @@ def _run() -> None:
     from forkyard.core.errors import BadInput, CheckFailed, ForkyardError
 
     streams.protect()
+    gc.set_threshold(20_000)  # at Python's 700, collecting takes a fifth of the time to import an SDK
     try:
         app(prog_name="forkyard")
     except ForkyardError as error:

@@ -6,11 +6,12 @@ Servers disagree on what a history may hold. Each is sent the plain form, until 
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from openai import AsyncOpenAI
-from openai.types.chat import ChatCompletionMessageFunctionToolCall
+from openai import AsyncOpenAI, Omit
+from openai.types.chat import ChatCompletion
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -66,6 +67,7 @@ class CompatibleModel(OpenAIChatModel):
         profile = OpenAIModelProfile(supports_thinking=True, openai_chat_supports_max_completion_tokens=own)
         provider = OpenAICompatibleProvider("compatible", openai_client=client, profile=lambda name: profile)
         super().__init__(name, provider=provider)
+        client.chat.completions.create = partial(_post, client)  # type: ignore[method-assign,assignment]
         self.repairs: list[Callable[[Chat], None]] = []
 
     async def request(self, *arguments: Any, **options: Any) -> ModelResponse:
@@ -98,7 +100,8 @@ class CompatibleModel(OpenAIChatModel):
         message = response.choices[0].message
         if isinstance(message.content, list):
             message.content = "".join(part.get("text", "") for part in message.content if _is_speech(part))
-        message.tool_calls = [_as_function_call(call) for call in message.tool_calls or ()]
+        for call in message.tool_calls or ():
+            _complete_call(call)
         return response
 
     def _process_provider_details(self, response: Any) -> dict[str, Any]:
@@ -121,12 +124,17 @@ class CompatibleModel(OpenAIChatModel):
         )
 
 
+async def _post(client: AsyncOpenAI, timeout: Any, extra_headers: Any, extra_body: Any, **fields: Any) -> Any:
+    """The SDK's `create` checks the whole history against its types on every turn, which costs more than the rest."""
+    body = {name: value for name, value in fields.items() if not isinstance(value, Omit)} | (extra_body or {})
+    return await client.post("/chat/completions", body=body, cast_to=ChatCompletion, options={"headers": extra_headers})
+
+
 def _is_speech(part: dict[str, Any]) -> bool:
     return part.get("type", "text") in ("text", "output_text") and not part.get("thought")
 
 
-def _as_function_call(call: Any) -> ChatCompletionMessageFunctionToolCall:
+def _complete_call(call: Any) -> None:
     arguments = call.function.arguments or ""
     call.function.arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
     call.function.name = call.function.name or ""
-    return call  # type: ignore[no-any-return]

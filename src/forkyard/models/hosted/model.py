@@ -21,7 +21,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
 from forkyard.core.errors import ContextOverflow, PermanentError
-from forkyard.core.messages import Completion, Message, ToolSpec, Usage
+from forkyard.core.messages import Completion, Message, ToolSpec, Usage, latest_images
 from forkyard.models.endpoint import Endpoint
 from forkyard.models.failures import describe, is_rate_limit
 from forkyard.models.hosted import cuts
@@ -35,6 +35,11 @@ log = logging.getLogger("forkyard")
 _TOOLS = TypeAdapter(Sequence[ToolSpec])
 # Groq, Ollama and llama.cpp answer with an error when the model writes a call that they cannot parse.
 _BAD_CALL = re.compile(r"tool_use_failed|error parsing tool call|Failed to parse tool call")
+_TEXT_ONLY = re.compile(
+    r"(?i)not a multimodal model|unknown variant \W*image_url|image_url is only supported|content must be a string"
+    r"|(not|n't|no endpoints found that) support (the )?(image (input|content)|images|vision)"
+    r"|image input is not supported"
+)
 _STALE_THINKING = "bound to a different conversation"
 # The library has then mended the request, and its advice is for those who can stop editing the history.
 warnings.filterwarnings("ignore", message=".* rejected a replayed thinking block")
@@ -48,7 +53,7 @@ def _offered(tools: bytes) -> OfferedTools:
 class HostedModel:
     def __init__(self, endpoint: Endpoint, stack: AsyncExitStack) -> None:
         self.endpoint, self.connection = endpoint, connect(endpoint, stack)
-        self.warned_of_cuts = False
+        self.sees_images, self.warned_of_cuts = True, False
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
@@ -75,6 +80,7 @@ class HostedModel:
         self, messages: Sequence[Message], offered: OfferedTools, with_thinking: bool = True
     ) -> ModelResponse:
         options: Any = self.connection.options
+        messages = messages if self.sees_images else latest_images(messages, 0)
         # Writing to a cache costs extra, and a lone question, such as the judge's, is never read from it.
         if self.connection.caches_on_request and (offered.definitions or any(m.role == "assistant" for m in messages)):
             options = options | {"cache": True}
@@ -89,6 +95,11 @@ class HostedModel:
         except ModelAPIError as error:
             if with_thinking and _STALE_THINKING in describe(error):  # the agent has edited what came before
                 return await self._request(messages, offered, with_thinking=False)
+            if any(message.images for message in messages) and _TEXT_ONLY.search(describe(error)):
+                if self.sees_images:
+                    log.warning("%s sees no images, so they are left out", self.endpoint.settings.name)
+                self.sees_images = False
+                return await self._request(messages, offered, with_thinking)
             raise
 
     def _unless_cut(
