@@ -119,6 +119,7 @@ class Endpoint(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.respond = [], lambda request: "Hello."
+        self.pages = {}  # what a GET of each path gives
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -139,6 +140,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(key, str(value))
         self.end_headers()
         self.wfile.write(data)
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self.send_response(404 if page is None else 200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(page).encode())
 
     def log_message(self, *arguments):
         pass

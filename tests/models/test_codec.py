@@ -1,6 +1,3 @@
-from importlib.util import find_spec
-from pathlib import Path
-
 import pytest
 import tiny
 from hypothesis import given
@@ -92,27 +89,6 @@ def test_worked_examples_are_shown_only_in_the_compact_syntax():
 def test_a_format_whose_tools_the_template_would_drop_is_refused():
     with pytest.raises(BadInput, match="drops tools"):
         Codec(tiny.tokenizer("compact"), "hermes")
-
-
-@pytest.mark.parametrize(
-    ("file", "name"),
-    [("qwen2_5", "hermes"), ("qwen3", "hermes"), ("qwen3_coder", "qwen-xml"), ("qwen3_5_think", "qwen-xml")],
-)
-def test_published_templates_write_calls_and_results_as_the_codec_does(file, name):
-    folder = Path(find_spec("trl").origin).with_name("chat_templates")
-    template = (
-        Path(folder, f"{file}.jinja").read_text().replace("<|im_start|>", "<|start|>").replace("<|im_end|>", "<|end|>")
-    )
-    codec = Codec(tiny.tokenizer(template))
-    assert codec.format is FORMATS[name]
-    thought = "Hm.\n</think>\n\n" if codec.thinks_first else "<think>\nHm.\n</think>\n\n" * (file == "qwen3")
-    reply = answer(codec, OPENING, thought + codec.format.write(call("cancel", why="late"), TOOLS))[2]
-    messages = [*OPENING, reply, Message(role="tool", content="Cancelled.")]
-    chat = [message.to_chat() | {"content": message.content} for message in messages]
-    chat[2]["tool_calls"][0]["function"]["arguments"] = {"why": "late"}
-    tools = [tool.to_chat() for tool in TOOLS]
-    theirs = codec.tokenizer.apply_chat_template(chat, tools=tools, tokenize=False, add_generation_prompt=True)
-    assert codec.tokenizer.decode(codec.prompt(messages, TOOLS).ids) == theirs
 
 
 def test_earlier_reasoning_that_spells_a_control_token_stays_text():

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,17 +41,20 @@ arguments = st.fixed_dictionaries(
 @given(st.sampled_from(["", "Let me look."]), st.lists(arguments, max_size=3))
 def test_a_format_reads_what_it_writes(name, words, calls):
     calls = [ToolCall(name="act", arguments=given) for given in calls]
-    written = "\n".join([words, *(FORMATS[name].write(one, TOOLS) for one in calls)])
-    assert FORMATS[name].read(written, TOOLS) == (words, calls)
+    format = FORMATS[name]
+    written = format.join("Hm.", words, format.write_all(calls, TOOLS) if calls else "", opened=False)
+    reasoning, rest = format.split(written)
+    assert (reasoning, *format.read(rest, TOOLS)) == ("Hm.", words, calls)
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@given(
-    st.lists(st.sampled_from([*tricky, "act(", "<function=act>", "<parameter=n>", "</function>", "{", "\0", "1e999"]))
-)
-def test_no_text_makes_a_format_raise(name, pieces):
-    words, calls = FORMATS[name].read("".join(pieces), TOOLS)
-    assert "<tool_call>" not in words or name == "compact"
+@given(st.data())
+def test_no_text_makes_a_format_raise(name, data):
+    format = FORMATS[name]
+    own = re.findall(r"<[^<>]*>|\[\w+\]|\w+|.", format.write_all([call("act", n=1, text="a")], TOOLS))
+    pieces = data.draw(st.lists(st.sampled_from([*tricky, *own, "act(", "{", "\0", "1e999"])))
+    words, calls = format.read(format.split("".join(pieces))[1], TOOLS)
+    assert "<tool_call>" not in words or name not in ("hermes", "qwen-xml", "glm", "granite")
     assert all(one.malformed is None or not one.arguments for one in calls)
 
 
@@ -61,6 +66,18 @@ def test_no_text_makes_a_format_raise(name, pieces):
         ("hermes", '<tool_call>{"name": "act", "argu'),
         ("hermes", '<tool_call>{"name": "act", "arguments": [1]}</tool_call>'),
         ("qwen-xml", "<tool_call><function=act><parameter=n>1</function></tool_call>"),
+        ("glm", "<tool_call>act<arg_key>n</arg_key><arg_value>1</arg_value>"),
+        (
+            "glm",
+            "<tool_call>act<arg_key>text</arg_key><arg_value>a<arg_key>n</arg_key><arg_value>1</arg_value></tool_call>",
+        ),
+        ("harmony", "<|channel|>commentary to=functions.act"),
+        ("llama", '{"name": "act", "parameters": {"n": 1}'),
+        ("mistral", "[TOOL_CALLS]act"),
+        ("mistral", '[TOOL_CALLS][{"name": "act", "arguments": {"n": 1}]'),
+        ("gemma", "<|tool_call>call:act{text:bare}<tool_call|>"),
+        ("granite", '<|tool_call|>[{"name": "act", "arguments": {"n": 1}]'),
+        ("olmo", "<function_calls>act</function_calls>"),
         ("compact", 'act("unclosed'),
         ("compact", "act(__import__('os').getcwd())"),
     ],
@@ -83,3 +100,7 @@ def test_compact_calls_take_what_small_models_write():
     read = FORMATS["compact"].read
     assert read("act(Ada, 7, flag=True)", TOOLS) == ("", [call("act", text="Ada", n=7, flag=True)])
     assert read("Sorry (really), no.", TOOLS) == ("Sorry (really), no.", [])
+
+
+def test_an_answer_in_json_is_not_a_llama_call():
+    assert FORMATS["llama"].read('{"name": "Ada", "age": 36}', TOOLS) == ('{"name": "Ada", "age": 36}', [])

@@ -9,6 +9,7 @@ import torch
 from support import eventually
 
 from forkyard import AttemptError, Message, ModelSettings
+from forkyard.core.errors import ContextOverflow, PermanentError
 from forkyard.models.local import load_network
 from forkyard.models.registry import Models
 from forkyard.train.samples import to_samples
@@ -17,21 +18,21 @@ IDS, LOGPROBS = [70, 71, 1], [-0.5, -0.25, -0.125]
 ASKED = [Message(role="user", content="Name a colour.")]
 
 
-def vllm(made):
+def vllm(made, read=None):
     choice = {"finish_reason": "stop", "text": "?", "token_ids": IDS, "logprobs": {"token_logprobs": LOGPROBS}}
-    return {"choices": [choice], "usage": {"completion_tokens": made}}
+    return {"choices": [choice], "usage": {"completion_tokens": made, "prompt_tokens": read}}
 
 
-def sglang(made):
+def sglang(made, read=None):
     scored = [[logprob, id, None] for logprob, id in zip(LOGPROBS, IDS, strict=True)]
-    return {
-        "meta_info": {"finish_reason": {"type": "stop"}, "output_token_logprobs": scored, "completion_tokens": made}
-    }
+    counts = {"completion_tokens": made, "prompt_tokens": read}
+    return {"meta_info": {"finish_reason": {"type": "stop"}, "output_token_logprobs": scored, **counts}}
 
 
-def llamacpp(made):
+def llamacpp(made, read=None):
     scored = [{"id": id, "logprob": logprob} for logprob, id in zip(LOGPROBS, IDS, strict=True)]
-    return {"tokens": IDS, "completion_probabilities": scored, "tokens_predicted": made, "stop_type": "eos"}
+    counts = {"tokens_predicted": made, "tokens_evaluated": read}
+    return {"tokens": IDS, "completion_probabilities": scored, "stop_type": "eos", **counts}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,59 @@ async def test_ids_go_in_and_come_out_untouched(tmp_path, endpoint, answer, rout
             endpoint.respond = lambda request, body=body: (200, body, {})
             with pytest.raises(AttemptError, match=cause):
                 await model.complete(ASKED)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A model whose own files say that it holds 2,048 tokens, and whose template has a switch."""
+    tiny.save_model(folder := tmp_path_factory.mktemp("served"))
+    tiny.tokenizer("{{ 'Think.' if enable_thinking }}" + tiny.TEMPLATES["compact"]).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("length", [100, 5000])
+@pytest.mark.parametrize(
+    ("answer", "route", "page"),
+    [
+        (vllm, "/v1/models", lambda n: {"data": [{"max_model_len": n}]}),
+        (sglang, "/server_info", lambda n: {"max_req_input_len": n}),
+        (sglang, "/v1/models", lambda n: {"data": [{"max_model_len": n}]}),
+        (llamacpp, "/props", lambda n: {"default_generation_settings": {"n_ctx": n}}),
+    ],
+)
+async def test_the_context_is_the_server_s_and_a_cut_prompt_is_an_error(folder, endpoint, answer, route, page, length):
+    endpoint.pages[route], endpoint.respond = page(length), lambda request: (200, answer(3), {})
+    async with Models(0) as models:
+        model = models.open(ModelSettings(name=f"{answer.__name__}/{folder}", base_url=endpoint.url))
+        usage = (await model.complete([Message(role="user", content="x" * (length - 50))])).usage
+        sent = endpoint.requests[0] | endpoint.requests[0].get("sampling_params", {})
+        assert (sent.get("max_tokens") or sent.get("max_new_tokens") or sent["n_predict"]) == length - usage.input
+        with pytest.raises(ContextOverflow, match=f"holds {length}"):
+            await model.complete([Message(role="user", content="x" * length)])
+        endpoint.respond = lambda request: (200, answer(3, read=5), {})
+        with pytest.raises(PermanentError, match="read only 5 of"):
+            await model.complete(ASKED)
+
+
+@pytest.mark.parametrize(("answer", "seed"), [(vllm, "seed"), (sglang, "sampling_seed")])
+async def test_penalties_and_the_seed_are_sent_and_template_variables_are_not(folder, endpoint, answer, seed):
+    endpoint.respond = lambda request: (200, answer(3), {})
+    extra = {"chat_template_kwargs": {"enable_thinking": True}, "sampling_params": {"min_new_tokens": 2}}
+    async with Models(0) as models:
+        model = models.open(ModelSettings(name=f"{answer.__name__}/{folder}", base_url=endpoint.url, extra_body=extra))
+        reply = (await model.complete(ASKED, seed=7)).message
+    sent = endpoint.requests[0] | endpoint.requests[0]["sampling_params"]
+    assert [sent[key] for key in (seed, "presence_penalty", "frequency_penalty", "min_new_tokens")] == [7, 0, 0, 2]
+    assert "chat_template_kwargs" not in sent
+    assert model.codec.tokenizer.decode(reply.tokens.prompt).startswith("Think.")
+
+
+async def test_a_reply_ends_at_its_first_stop_token(folder, endpoint):
+    body = llamacpp(3) | {"tokens": [70, 1, 71]}
+    endpoint.respond = lambda request: (200, body, {})
+    async with Models(0) as models:
+        done = await models.open(ModelSettings(name=f"llamacpp/{folder}", base_url=endpoint.url)).complete(ASKED)
+    assert (done.message.tokens.sampled, done.truncated) == ((70, 1), False)
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ class TokenServer:
     async def generate(self, request_id, *, prompt_ids, sampling_params):
         self.calls += 1
         if self.calls % 29 == 0:
-            return TokenOutput(token_ids=[], stop_reason="aborted")
+            return TokenOutput(token_ids=[], stop_reason="abort" if self.calls % 2 else "aborted")
         ids, logprobs = [], []
         while len(ids) < sampling_params["max_tokens"] and not set(ids[-1:]) & set(sampling_params["stop_token_ids"]):
             row = self.logprobs(prompt_ids + ids)[-1]

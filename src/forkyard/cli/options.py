@@ -74,7 +74,11 @@ Vision = Annotated[
     Option(metavar="JSON", help="For hf/: show it images, with these processor settings.", rich_help_panel=MODEL),
 ]
 CallFormat = Annotated[
-    str | None, Option(help="For hf/: hermes, qwen-xml or compact; by default detected.", rich_help_panel=MODEL)
+    str | None,
+    Option(
+        help="For open models: how calls are spelt, such as hermes or compact; by default detected.",
+        rich_help_panel=MODEL,
+    ),
 ]
 
 _PRICE = "Dollars a million tokens, in place of the list price: INPUT,OUTPUT, then cache reads and cache writes."

@@ -17,7 +17,7 @@ from forkyard.runs.manifest import Plan
 
 
 def from_options(world: str, given: Mapping[str, Any]) -> Plan:
-    sampling = {name: _json(given[name], name) for name in ("extra_body", "vision") if given[name] is not None}
+    sampling = {name: json_option(given[name], name) for name in ("extra_body", "vision") if given[name] is not None}
     sampling |= {
         name: given[name] for name in ("temperature", "top_p", "top_k", "max_tokens", "thinking", "call_format")
     }
@@ -47,7 +47,7 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
         )
 
 
-def _json(text: str, name: str) -> Any:
+def json_option(text: str, name: str) -> Any:
     try:
         return parse_json(text)
     except ValueError as error:

@@ -101,6 +101,8 @@ def proxy(
     temperature: options.Sampling = None,
     top_p: options.Sampling = None,
     max_tokens: options.MaxTokens = None,
+    thinking: options.Thinking = None,
+    extra_body: options.ExtraBody = "{}",
     call_format: options.CallFormat = None,
 ) -> None:
     """Record a harness that you start yourself: Chat Completions, Responses and Messages in front of any model."""
@@ -117,6 +119,7 @@ def proxy(
 
     with output.validating():
         sampling = {"temperature": temperature, "top_p": top_p, "max_tokens": max_tokens, "call_format": call_format}
+        sampling |= {"thinking": thinking, "extra_body": plans.json_option(extra_body, "extra_body")}
         if (settings := plans.settings(model, base_url, key_env, None, **sampling)) is None:
             raise BadParameter("it is empty", param_hint="--model")
     with output.warnings():

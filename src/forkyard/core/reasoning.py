@@ -21,6 +21,9 @@ _MARKS = [
 _QUOTED = (
     r"`(?:<[^`\s]+>|\[/?THINK\])`",
     r"<parameter=(?:(?!</?parameter)[\s\S])*+</parameter>",
+    r"<arg_value>(?:(?!</?arg_value>)[\s\S])*+</arg_value>",
+    r"<｜DSML｜ ?parameter(?:(?!｜DSML｜)[\s\S])*+",
+    r'[:,\[]<\|"\|>(?:(?!<\|"\|>)[\s\S])*+<\|"\|>',
     r"""[:(,=\[]\s*+"(?:[^"\\\n]|\\.)*+"(?=\s*[,)}\]])""",
 )
 _OPENING = "|".join(f"({opening})" for opening, _ in _MARKS)

@@ -6,21 +6,25 @@ previous prompt, the sampled ids, and the new observations.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forkyard import prompts
 from forkyard.core.errors import BadInput
-from forkyard.core.messages import Message, Tokens, ToolSpec, latest_images
-from forkyard.core.reasoning import left_open, split_reasoning
+from forkyard.core.messages import Message, Tokens, ToolCall, ToolSpec, latest_images
+from forkyard.core.reasoning import left_open
 from forkyard.core.records import digest
-from forkyard.models.formats import FORMATS, Compact
-from forkyard.models.settings import CallFormat
+from forkyard.models.chat_template import HELLO, MARK, ChatTemplate
+from forkyard.models.formats import FORMATS
+from forkyard.models.formats.base import Format
+from forkyard.models.formats.compact import Compact
+from forkyard.models.history import CUT, History, any_of
+from forkyard.models.settings import CallFormat, Thinking
 from forkyard.models.vision import Vision
 
-_CUT = "\U0010fffd"  # put inside text that spells a control token; the pieces around it are encoded apart
-_MARK = "forkyard-end-of-reply"
-_PROBE = ToolSpec(name="forkyard_probe", parameters={"type": "object", "properties": {}})
+_PROBE = ToolSpec(name="forkyard_probe", parameters={"type": "object", "properties": {"mark": {"type": "string"}}})
+_PROBE_CALL = ToolCall(name=_PROBE.name, arguments={"mark": MARK})
+_HELLO = Message(role="user", content=HELLO["content"])
 
 
 class Prompt(NamedTuple):
@@ -40,56 +44,71 @@ class Sample(NamedTuple):
 
 
 class Codec:
-    def __init__(self, tokenizer: Any, call_format: CallFormat | None = None, vision: Vision | None = None) -> None:
-        if not tokenizer.chat_template:
-            raise BadInput(f"{tokenizer.name_or_path} has no chat template; use an instruction-tuned model")
+    def __init__(
+        self,
+        tokenizer: Any,
+        call_format: CallFormat | None = None,
+        vision: Vision | None = None,
+        thinking: Thinking | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> None:
         self.tokenizer, self.vision = tokenizer, vision
-        added = tokenizer.added_tokens_decoder
-        self.special = {id for id, token in added.items() if token.special}
-        framing = {id for id in self.special if not re.search("think|tool_call", added[id].content)}
-        self._silent = {id for id in framing if not re.search("(?i)think|thought|reason|channel", added[id].content)}
-        self._control = _any_of(token.content for token in added.values())
-        self._framing = _any_of(added[id].content for id in framing)
-        probe = self._render([{"role": "user", "content": "Hello."}], [_PROBE])
-        self._opened = left_open(probe)
-        self.thinks_first = self._opened.strip() == "<think>"
-        native: CallFormat = "qwen-xml" if "<function=" in probe else "hermes" if "<tool_call>" in probe else "compact"
-        self.format = FORMATS[call_format or native]
-        if not isinstance(self.format, Compact) and _PROBE.name not in probe:
+        self.template = ChatTemplate(tokenizer, thinking, variables or {}, in_parts=vision is not None)
+        added = {id: token.content for id, token in tokenizer.added_tokens_decoder.items()}
+        self.special = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self.thinks_first = bool(left_open(self.template.render([HELLO])))
+
+        # The family says how a reply is laid out and ended, even if calls are asked for in another format.
+        listing, example = self.template.attempt([HELLO], [_PROBE.to_chat()]), self._example_call()
+        self.family = _family(listing, example) if _PROBE.name in listing else FORMATS["compact"]
+        self.format = FORMATS[call_format] if call_format else self.family
+        if self.format is not FORMATS["compact"] and _PROBE.name not in listing:
             raise BadInput(f"the chat template of {tokenizer.name_or_path} drops tools; use --call-format compact")
+
+        framing = {id for id in self.special if not re.search("think|tool_call", added[id])}
+        marks = (*self.family.marks, *self.format.marks)
+        self._silent = {
+            id
+            for id in framing
+            if added[id] not in marks and not re.search("(?i)think|thought|reason|channel", added[id])
+        }
+        self._history = History(
+            self.template,
+            self.format,
+            writes_calls=bool(example) and self.format is self.family and self.format is not FORMATS["compact"],
+            control=any_of(added.values()),
+            framing=any_of(added[id] for id in framing),
+            sees=vision is not None,
+        )
+
         # The token that closes a reply need not be the tokenizer's own end of text.
-        closing = self._bridge([Message(role="user", content="Hello.")])[:1]
-        self.stops = {tokenizer.eos_token_id, *closing} & self.special
-        self._end = [id for id in (*closing, tokenizer.eos_token_id) if id in self.stops][:1]
+        closing = self._bridge(Message(role="assistant"), [_HELLO])[:1]
+        ends = [id for id in (*closing, tokenizer.eos_token_id) if id in self.special]
+        ends += [id for stop in self.family.stops for id in added if added[id] == stop]
+        ends = [id for id in ends if added[id] not in self.family.pauses]
+        self.stops, self._end = set(ends), ends[:1]
         self.unreadable = {vision.id} if vision else set()  # in a reply, it would stand for an image that is not there
         self.stops |= self.unreadable
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Prompt:
-        last = max((n for n, message in enumerate(messages) if message.role == "assistant"), default=-1)
-        tokens = messages[last].tokens if last >= 0 else None
-        if tokens and last < len(messages) - 1 and tokens.context == _context(messages[: last + 1], tools):
-            earlier = sequence(messages[: last + 1])
-            if earlier is not None and earlier[-1] not in self.unreadable:
-                bridge = self._bridge(messages[last + 1 :])
-                closed = earlier[-1] in self.stops and bridge[0] in self.stops
-                return Prompt([*earlier, *bridge[closed:]], len(earlier), self._images(messages))
+        if continued := self._continued(messages, tools):
+            return continued
         listed = tools
-        if isinstance(self.format, Compact) and tools:
+        if type(self.format) is Compact and tools:
             listing = prompts.render("compact", tools="\n".join(map(self.format.describe, tools)))
             shown = [turn for message in messages for turn in (message, *message.examples)]
             messages, listed = [Message(role="system", content=listing), *shown], ()
-        return Prompt(
-            self._encode(self._render(self._chat(messages, tools), listed), messages), 0, self._images(messages)
-        )
+        text = self.template.render(self._history.turns(messages, tools), self._history.tools(listed))
+        return Prompt(self._encode(text, messages), 0, self._images(messages))
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], prompt: Prompt, sample: Sample) -> Message:
         """What the model said, carrying the ids that it said it with."""
-        ids = sample.ids[:-1] if sample.ids and sample.ids[-1] in self.stops else sample.ids
-        text = self.tokenizer.decode([id for id in ids if id not in self._silent], clean_up_tokenization_spaces=False)
-        reasoning, text = split_reasoning(self._opened + text)
-        content, calls = self.format.read(text, tools)
-        calls = [call.model_copy(update={"id": f"call_{len(messages)}_{n}"}) for n, call in enumerate(calls)]
-        message = Message(role="assistant", content=content, tool_calls=tuple(calls), reasoning=reasoning)
+        message = self._read(sample.ids, tools, self._opened(prompt))
+        calls = []
+        for place, call in enumerate(message.tool_calls):
+            own = f"_{call.id}" if re.fullmatch("[A-Za-z0-9]{9}", call.id) else ""
+            calls.append(call.model_copy(update={"id": f"call_{len(messages)}_{place}{own}"}))
+        message = message.model_copy(update={"tool_calls": tuple(calls)})
         return self._with_tokens(message, messages, tools, prompt, sample)
 
     def transcribe(
@@ -99,23 +118,85 @@ class Codec:
         done: list[Message] = []
         for message in messages:
             if message.role == "assistant":
-                ids = self.spell(message, tools)
-                sample = Sample(ids, [0.0] * len(ids))
                 asked = latest_images(done, keep_images)
-                message = self._with_tokens(message, asked, tools, self.prompt(asked, tools), sample)
+                prompt = self.prompt(asked, tools)
+                ids = self.spell(message, tools, prompt)
+                message = self._with_tokens(message, asked, tools, prompt, Sample(ids, [0.0] * len(ids)))
             done.append(message)
         return done
 
-    def spell(self, message: Message, tools: Sequence[ToolSpec]) -> list[int]:
-        """A reply's ids, to the token that ends it."""
-        text = self._said(message, tools)
-        if message.reasoning or self.thinks_first:
-            text = "<think>\n" * (not self.thinks_first) + f"{message.reasoning}\n</think>\n\n{text}"
-        return self._encode(_as_text(self._framing, text)) + self._end
+    def spell(self, message: Message, tools: Sequence[ToolSpec], prompt: Prompt | None = None) -> list[int]:
+        """A reply's ids after `prompt`, to the token that ends it. They are the template's, unless it loses a part."""
+        if self.template.thinking_off:
+            message = message.model_copy(update={"reasoning": ""})
+        if self._history.writes_calls:
+            asked = self.template.render([HELLO])
+            whole = self.template.attempt([HELLO, self._history.reply(message, tools)], ask=False)
+            ids = self._encode(whole.removeprefix(asked))
+            ids = ids[: self._first_stop(ids)] + self._ending(message)
+            if whole.startswith(asked) and meaning(self._read(ids, tools, self._opened(prompt))) == meaning(message):
+                return ids
+        return self.spell_plainly(message, tools, prompt)
 
-    def _said(self, message: Message, tools: Sequence[ToolSpec]) -> str:
-        calls = [self.format.write(call, tools) for call in message.tool_calls]
-        return "\n".join(filter(None, [message.content, *calls]))
+    def spell_plainly(self, message: Message, tools: Sequence[ToolSpec], prompt: Prompt | None = None) -> list[int]:
+        """A reply's ids as the format writes it, without the template's spacing and empty reasoning."""
+        reasoning, words, calls = self._history.parts(message, tools)
+        if self.format is not self.family:
+            words, calls = "\n".join(filter(None, [words, calls])), ""
+        text = self.family.join(reasoning, words, calls, bool(self._opened(prompt)))
+        return self._encode(text) + self._ending(message)
+
+    def _continued(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Prompt | None:
+        """The ids so far and those of the new messages, or None if the conversation must be rendered afresh."""
+        last = max((n for n, message in enumerate(messages) if message.role == "assistant"), default=-1)
+        if not 0 <= last < len(messages) - 1:
+            return None
+        reply = messages[last]
+        if not reply.tokens or reply.tokens.context != _context(messages[: last + 1], tools):
+            return None
+        earlier = sequence(messages[: last + 1])
+        if earlier is None or earlier[-1] in self.unreadable:
+            return None
+        if self.format.strict and self.format.one_call and len(reply.tool_calls) > 1:
+            return None
+        bridge = self._bridge(reply, messages[last + 1 :])
+        if not bridge or (self.family.ends_differ and earlier[-1] in self.stops and earlier[-1] != bridge[0]):
+            return None
+        closed = earlier[-1] in self.stops and bridge[0] in self.stops
+        return Prompt([*earlier, *bridge[closed:]], len(earlier), self._images(messages))
+
+    def _read(self, ids: Sequence[int], tools: Sequence[ToolSpec], opened: str) -> Message:
+        ids = ids[:-1] if ids and ids[-1] in self.stops else ids
+        reasoning, text = self.family.split(opened + self._decode([id for id in ids if id not in self._silent]))
+        content, calls = self.format.read(text, tools)
+        if self.family.strict and self.format is not self.family:  # it may call as it was trained to
+            content, native = self.family.read(content, tools)
+            calls += native
+        return Message(role="assistant", content=content, tool_calls=tuple(calls), reasoning=reasoning)
+
+    def _opened(self, prompt: Prompt | None) -> str:
+        """The mark with which a prompt opens the reply's reasoning, if it does."""
+        return left_open(self._decode(prompt.ids[-32:]) if prompt else self.template.render([HELLO]))
+
+    def _ending(self, reply: Message) -> list[int]:
+        if reply.tool_calls and self.format.ends_differ:
+            return self._bridge(reply, [Message(role="tool", content="Done.")])[:1]
+        return self._end
+
+    def _first_stop(self, ids: Sequence[int]) -> int:
+        return next((place for place, id in enumerate(ids) if id in self.stops), len(ids))
+
+    def _example_call(self) -> str:
+        """A call as the template writes it, or nothing if it writes none."""
+        function = {"name": _PROBE.name, "arguments": _PROBE_CALL.arguments}
+        calls = [{"id": "a" * 9, "type": "function", "function": function}]
+        whole = self.template.attempt([HELLO, {"role": "assistant", "content": "", "tool_calls": calls}], ask=False)
+        if MARK not in whole:
+            return ""
+        asked = self.template.render([HELLO])
+        shared = next((n for n, pair in enumerate(zip(whole, asked, strict=False)) if pair[0] != pair[1]), len(asked))
+        # The two may part in the middle of a tag, where the prompt opens reasoning and the reply a call.
+        return whole[shared - 2 if "<" in whole[shared - 2 : shared] else shared :]
 
     def _with_tokens(
         self, message: Message, messages: Sequence[Message], tools: Sequence[ToolSpec], prompt: Prompt, sample: Sample
@@ -137,52 +218,51 @@ class Codec:
         )
         return message.model_copy(update={"tokens": tokens})
 
-    def _bridge(self, messages: Sequence[Message]) -> list[int]:
-        """The ids from the end of a reply to the start of the next. Templates only render whole conversations."""
-        opening = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": _MARK}]
-        return self._encode(self._render([*opening, *self._chat(messages, ())], ()).partition(_MARK)[2], messages)
+    def _bridge(self, reply: Message, messages: Sequence[Message]) -> list[int]:
+        """The ids from the end of a reply to the start of the next.
 
-    def _chat(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
-        chat: list[dict[str, Any]] = []
-        for message in messages:
-            role = message.role
-            if role == "assistant":
-                content = _as_text(self._framing, self._said(message, tools))
-            else:
-                content = _as_text(self._control, message.content)
-            if role == "tool" and isinstance(self.format, Compact):
-                role, content = "user", f"Result: {content}"
-            if chat and chat[-1]["role"] == role and role in ("system", "user"):
-                chat[-1]["content"] += f"\n\n{content}"
-            else:
-                chat.append({"role": role, "content": content})
-                if message.reasoning:
-                    chat[-1]["reasoning_content"] = _as_text(self._framing, message.reasoning)
-            if images := self._images([message]):
-                chat[-1]["images"] = chat[-1].get("images", 0) + len(images)
-        return chat
+        Templates only render whole conversations, so they get a short one with a mark in place of the reply.
+        """
+        calls = reply.tool_calls
+        by_call = bool(calls) and self.format.strict and self._history.writes_calls
+        if by_call:
+            calls = tuple(ToolCall(name=call.name, id=call.id) for call in calls)
+            calls = (*calls[:-1], calls[-1].model_copy(update={"arguments": _PROBE_CALL.arguments}))
+        opening = [_HELLO, Message(role="assistant", tool_calls=calls)]
+        turns = self._history.turns([*opening, *messages], ())
+        if not by_call:
+            later = [turn for turn in turns[2:] if turn["role"] != "assistant"]
+            turns = [HELLO, {"role": "assistant", "content": MARK}, *later]
+        ids = self._encode(self.template.render(turns).partition(MARK)[2], messages)
+        return ids[self._first_stop(ids) :] if by_call else ids
 
     def _images(self, messages: Sequence[Message]) -> tuple[str, ...]:
         return tuple(image for message in messages for image in message.images) if self.vision else ()
 
-    def _render(self, chat: list[dict[str, Any]], tools: Sequence[ToolSpec]) -> str:
-        if self.vision:  # its template takes each message in parts
-            chat = [
-                turn
-                | {"content": [{"type": "text", "text": turn["content"]}, *[{"type": "image"}] * turn.get("images", 0)]}
-                for turn in chat
-            ]
-        listed = [_all_as_text(self._framing, tool.to_chat()) for tool in tools]
-        text = self.tokenizer.apply_chat_template(
-            chat, tools=listed or None, tokenize=False, add_generation_prompt=True
-        )
-        return str(text).replace(json.dumps(_CUT)[1:-1], _CUT)  # a template may write tools as ASCII
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def _encode(self, text: str, messages: Sequence[Message] = ()) -> list[int]:
         """`messages` have the images that the text has marks for."""
-        pieces = text.split(_CUT)
+        pieces = text.replace(json.dumps(CUT)[1:-1], CUT).split(CUT)  # a template may write JSON as ASCII
         ids = [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
         return self.vision.expand(ids, self._images(messages)) if self.vision else ids
+
+
+def _family(listing: str, example: str) -> Format:
+    """The format that a template's list of tools or its `example` call shows, and that can read that call."""
+    for format in FORMATS.values():
+        if format.sign and format.sign in listing + example:
+            calls = format.read(format.split(example)[1], [_PROBE])[1]
+            if not example or [call.arguments for call in calls] == [_PROBE_CALL.arguments]:
+                return format
+    return FORMATS["compact"]
+
+
+def meaning(message: Message) -> tuple[object, ...]:
+    """What a reply thinks, says and does, however it is spelt."""
+    calls = [(call.name, call.arguments, call.malformed is not None) for call in message.tool_calls]
+    return message.reasoning.strip(), message.content.strip(), calls
 
 
 def sequence(messages: Sequence[Message]) -> list[int] | None:
@@ -214,23 +294,6 @@ def standing_after(reply: Message, asked: Sequence[Message], recorded: Sequence[
         update={"prompt": (*earlier, *reply.tokens.prompt), "images": images, "extends": False}
     )
     return reply.model_copy(update={"tokens": whole})
-
-
-def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
-    spelt = sorted((token for token in tokens if len(token.strip()) > 1), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, spelt)) or "(?!)")
-
-
-def _as_text(tokens: re.Pattern[str], text: str) -> str:
-    return tokens.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
-
-
-def _all_as_text(tokens: re.Pattern[str], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_all_as_text(tokens, key): _all_as_text(tokens, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_all_as_text(tokens, item) for item in value]
-    return _as_text(tokens, value) if isinstance(value, str) else value
 
 
 def _context(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:

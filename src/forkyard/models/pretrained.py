@@ -10,6 +10,7 @@ import transformers
 from forkyard.core.errors import BadInput
 from forkyard.models.codec import Codec
 from forkyard.models.settings import ModelSettings
+from forkyard.models.token_model import TEMPLATE_VARIABLES
 from forkyard.models.vision import Vision
 
 
@@ -49,15 +50,34 @@ def load_vision(settings: ModelSettings) -> Vision | None:
 
 
 def load_codec(settings: ModelSettings) -> Codec:
+    _refuse_unread(settings)
     name, vision = settings.name, load_vision(settings)
     tokenizer = load(transformers.AutoTokenizer, name)
     if vision:
         tokenizer.chat_template = vision.processor.chat_template or tokenizer.chat_template
-    codec = Codec(tokenizer, settings.call_format, vision)
+    codec = Codec(
+        tokenizer, settings.call_format, vision, settings.thinking, settings.extra_body.get(TEMPLATE_VARIABLES)
+    )
     with suppress(BadInput):  # the file is optional
         ends = load(transformers.GenerationConfig, name).eos_token_id
         codec.stops |= set(ends if isinstance(ends, list) else [] if ends is None else [ends])
     return codec
+
+
+def _refuse_unread(settings: ModelSettings) -> None:
+    if not isinstance(settings.extra_body.get(TEMPLATE_VARIABLES, {}), dict):
+        raise BadInput(f'{TEMPLATE_VARIABLES} must be an object, such as {{"enable_thinking": false}}')
+    if settings.provider != "hf":
+        if settings.vision is not None:
+            raise BadInput(f"{settings.name} is sent no images, so leave out `vision`")
+        return
+    if unread := sorted(settings.extra_body.keys() - {TEMPLATE_VARIABLES}):
+        raise BadInput(f"{settings.name} reads only {TEMPLATE_VARIABLES} from extra_body, so leave out {unread[0]}")
+    if settings.base_url or settings.key_env:
+        raise BadInput(
+            f"{settings.name} runs in this process, so it takes no address or key. "
+            "For a server, name the model with vllm/, sglang/, llamacpp/ or openai/"
+        )
 
 
 def context_of(config: Any) -> int:

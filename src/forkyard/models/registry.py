@@ -94,8 +94,8 @@ class Models(AsyncExitStack):
         from forkyard.models.pretrained import context_of, load, load_codec
         from forkyard.models.token_model import TokenModel
 
-        sample = self.token_server(settings).sample
-        return TokenModel(load_codec(settings), sample, settings, context_of(load(AutoConfig, settings.name)))
+        server, context = self.token_server(settings), context_of(load(AutoConfig, settings.name))
+        return TokenModel(load_codec(settings), server.sample, settings, context, server.context)
 
 
 def _refuse_unread(settings: ModelSettings) -> None:

@@ -10,7 +10,9 @@ from pydantic import Field, field_validator
 from forkyard.core.records import Record
 from forkyard.models.prices import Price
 
-CallFormat = Literal["hermes", "qwen-xml", "compact"]
+CallFormat = Literal[
+    "hermes", "qwen-xml", "glm", "harmony", "llama", "mistral", "gemma", "granite", "deepseek", "olmo", "compact"
+]
 Thinking = Literal["off", "on", "low", "medium", "high"]
 HOSTED = ("openai", "responses", "anthropic", "gemini", "azure", "bedrock", "openrouter", "ollama")
 BY_TOKENS = ("hf", "vllm", "sglang", "llamacpp")

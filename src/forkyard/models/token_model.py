@@ -12,6 +12,8 @@ from forkyard.models.settings import ModelSettings
 
 log = logging.getLogger("forkyard")
 DEFAULT_MAX_TOKENS = 1024
+THINKING_MAX_TOKENS = 16384
+TEMPLATE_VARIABLES = "chat_template_kwargs"  # the key in `extra_body`, as vLLM and SGLang name it
 
 
 class Request(NamedTuple):
@@ -31,6 +33,7 @@ class TokenModel:
     sample: Callable[[Request], Awaitable[Sample]]
     settings: ModelSettings
     context: int  # the longest sequence, its last reply included
+    served_context: Callable[[], Awaitable[int | None]] | None = None  # a server's word, which counts instead
     warned: bool = False
 
     async def complete(
@@ -40,11 +43,13 @@ class TokenModel:
         if not (self.codec.vision or self.warned) and any(message.images for message in messages):
             self.warned = True
             log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)
-        if (room := self.context - len(prompt.ids)) < 1:
-            raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {self.context}")
+        context = (await self.served_context() if self.served_context else None) or self.context
+        if (room := context - len(prompt.ids)) < 1:
+            raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {context}")
+        default = THINKING_MAX_TOKENS if self.codec.template.thinks else DEFAULT_MAX_TOKENS
         request = Request(
             prompt=prompt.ids,
-            max_tokens=min(settings.max_tokens or DEFAULT_MAX_TOKENS, room),
+            max_tokens=min(settings.max_tokens or default, room),
             temperature=1.0 if settings.temperature is None else settings.temperature,
             top_p=settings.top_p or 1.0,
             top_k=settings.top_k,

@@ -15,7 +15,9 @@ from forkyard.worlds.registry import NAMED, locate
 
 
 def missing_software(recipe: Recipe) -> list[str]:
-    packages = [*recipe.log_with, *[recipe.cluster.engine] * (recipe.backend == "verl")]
+    packages: list[str] = [*recipe.log_with, *[recipe.cluster.engine] * (recipe.backend == "verl")]
+    if recipe.backend == "verl" and not any("attn_implementation" in one for one in recipe.cluster.overrides):
+        packages.append("flash_attn")  # verl's default, which it does not install
     extra = lacking("verl" if recipe.backend == "verl" else "train")
     agents = {recipe.agent, *(stage.distil.agent for stage in recipe.stages if stage.distil and stage.distil.agent)}
     programs = [

@@ -151,6 +151,8 @@ async def tokenise(course: Course, model: str, downloads: bool = True) -> dict[s
     from forkyard.models.pretrained import context_of, load, load_codec
 
     recipe = course.recipe
+    if recipe.backend == "verl" and recipe.cluster.engine == "sglang" and recipe.model.vision:
+        raise BadInput("verl's SGLang server takes no settings for images; use `engine: vllm`, or `vision: {}`")
     check_round_trip(codec := load_codec(recipe.model.model_copy(update={"name": model})))
     for teacher in (stage.grpo.teacher.model for stage in recipe.stages if stage.grpo and stage.grpo.teacher):
         if codec.vision and teacher.provider != "hf":

@@ -129,7 +129,7 @@ def narrow(found: Demonstrations, recipe: Recipe, stage: Imitation, tasks: Divis
 
 
 def _speech(model: ModelSettings) -> object:
-    return Path(model.model).expanduser().resolve(), model.call_format
+    return Path(model.model).expanduser().resolve(), model.call_format, model.thinking, model.extra_body
 
 
 def _add(found: Demonstrations, episodes: Iterable[Episode], own_ids: bool) -> None:

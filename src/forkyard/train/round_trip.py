@@ -2,7 +2,7 @@
 
 from forkyard.core.errors import CheckFailed
 from forkyard.core.messages import Message, ToolCall, ToolSpec
-from forkyard.models.codec import Codec, Sample, sequence
+from forkyard.models.codec import Codec, Sample, meaning, sequence
 
 _PROPERTIES = {"name": {"type": "string"}, "count": {"type": "integer"}}
 _TOOL = ToolSpec(name="look_up", parameters={"type": "object", "properties": _PROPERTIES, "required": ["name"]})
@@ -10,25 +10,22 @@ _CALL = ToolCall(name=_TOOL.name, arguments={"name": 'Zoë "Z" O\'Neil, 007', "c
 
 
 def check_round_trip(codec: Codec) -> None:
-    name, reasoning = codec.tokenizer.name_or_path, "It takes a look-up." * codec.thinks_first
+    name, reasoning = codec.tokenizer.name_or_path, "It takes a look-up." * codec.template.thinks
     messages = [Message(role="system", content="Be brief."), Message(role="user", content="Who is there?")]
     for said in (
         Message(role="assistant", tool_calls=(_CALL,), reasoning=reasoning),
         Message(role="assistant", content="Zoë is here.", reasoning=reasoning),
     ):
-        prompt, ids = codec.prompt(messages, [_TOOL]), codec.spell(said, [_TOOL])
+        prompt = codec.prompt(messages, [_TOOL])
+        ids = codec.spell(said, [_TOOL], prompt)
         if ids[-1] not in codec.stops:
             raise CheckFailed(f"the codec's round trip fails on {name}: no special token ends a reply")
         earlier = sequence(messages) or []
         if prompt.ids[: len(earlier)] != earlier or len(prompt.ids) <= len(earlier):
             raise CheckFailed(f"the codec's round trip fails on {name}: a prompt does not continue the one before")
         read = codec.reply(messages, [_TOOL], prompt, Sample(ids, [0.0] * len(ids)))
-        if _meaning(read) != _meaning(said):
-            raise CheckFailed(f"the codec's round trip fails on {name}: wrote {_meaning(said)}, read {_meaning(read)}")
+        if meaning(read) != meaning(said):
+            raise CheckFailed(f"the codec's round trip fails on {name}: wrote {meaning(said)}, read {meaning(read)}")
         messages += [read, *(Message(role="tool", content="Found.", tool_call_id=c.id) for c in read.tool_calls)]
         if read.tool_calls and "Found." not in codec.tokenizer.decode(codec.prompt(messages, [_TOOL]).ids):
             raise CheckFailed(f"the codec's round trip fails on {name}: its chat template drops tool results")
-
-
-def _meaning(message: Message) -> tuple[object, ...]:
-    return message.reasoning, message.content, [(call.name, call.arguments) for call in message.tool_calls]

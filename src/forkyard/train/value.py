@@ -31,7 +31,7 @@ class Card(Versioned):
 
     def answers(self, codec: Codec, record: str) -> tuple[TrainingSample, TrainingSample]:
         """For `yes` and `no`, to the first token in which they differ. A record that is too long loses its middle."""
-        yes, no = (codec.spell(Message(role="assistant", content=word), ()) for word in ("yes", "no"))
+        yes, no = (codec.spell_plainly(Message(role="assistant", content=word), ()) for word in ("yes", "no"))
         count = 1 + next(n for n, (one, other) in enumerate(zip(yes, no, strict=False)) if one != other)
         shown, kept = record, len(record)
         while True:

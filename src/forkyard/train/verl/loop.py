@@ -140,7 +140,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             )
         except Exception as error:
             raise AttemptError(redact(f"verl's token server failed: {error!r}", os.environ)) from error
-        if made.stop_reason == "aborted":
+        if made.stop_reason in ("aborted", "abort"):  # as vLLM and SGLang say it
             raise AttemptError("verl's token server aborted the reply")
         for key, pick in (("min_global_steps", min), ("max_global_steps", max)):
             if (version := made.extra_fields.get(key)) is not None:
