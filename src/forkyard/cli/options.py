@@ -54,7 +54,10 @@ MaxSeconds = Annotated[
 ]
 MaxCost = Annotated[float | None, Option(min=0, help="Start no attempt once this many dollars are spent.")]
 
-_MODELS = "openai/NAME, anthropic/NAME or hf/REPO_OR_FOLDER; by token ids, vllm/, sglang/ or llamacpp/."
+_MODELS = (
+    "openai/NAME, or responses/, anthropic/, gemini/, azure/, bedrock/, openrouter/, ollama/. "
+    "By token ids, hf/REPO_OR_FOLDER, or vllm/, sglang/, llamacpp/."
+)
 Model = Annotated[str | None, Option(help=_MODELS, rich_help_panel=MODEL)]
 Url = Annotated[str | None, Option(metavar="URL", help="A compatible endpoint.", rich_help_panel=MODEL)]
 Key = Annotated[

@@ -128,6 +128,8 @@ def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
         endpoint.settings.model, provider=provider, profile=ModelProfile(supports_thinking=True)
     )
     options = _in_the_body(endpoint.settings) | {"openai_send_reasoning_ids": True}
+    if "reasoning_effort" in options.get("extra_body", {}):  # the same `openai/NAME` takes it so at other addresses
+        options["openai_reasoning_effort"] = options["extra_body"].pop("reasoning_effort")
     if model.profile.get("openai_supports_encrypted_reasoning_content"):
         options["openai_store"] = False  # the run holds the reasoning, so a fork works after the provider forgets
     return Connection(model, options)
