@@ -62,14 +62,14 @@ async def test_openai_with_no_address_is_asked_through_responses(serve, run, mon
     assert (service.refused, service.forgotten, episode.outcome, hosts) == ([], [], "pass", {"api.openai.com"})
 
 
-@pytest.mark.parametrize("name", ["anthropic", "gemini"])
+@pytest.mark.parametrize("name", ["azure", "responses", "anthropic", "gemini"])
 async def test_a_model_whose_name_says_nothing_gets_its_reasoning_back(serve, run, name):
     service = serve(name)
     episode = await run(service.settings(name=f"{name}/my-deployment"))
     assert (service.refused, service.forgotten, episode.outcome) == ([], [], "pass")
 
 
-@pytest.mark.parametrize("max_tokens", [None])
+@pytest.mark.parametrize("max_tokens", [None, 300])
 async def test_a_reasoning_model_takes_tools_on_chat_completions_with_thinking_off(serve, run, max_tokens):
     episode = await run(serve("responses").settings(name="openai/gpt-5.6", thinking="off", max_tokens=max_tokens))
     assert (episode.cause, episode.outcome) == ("", "pass")

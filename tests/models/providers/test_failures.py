@@ -7,7 +7,7 @@ from models.providers.strict.services import clerk, is_trial
 from models.providers.strict.wire import Refused, Said, require
 from support import write_world
 
-from forkyard import Message
+from forkyard import BadInput, Message
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError
 from forkyard.models.registry import Models
 from forkyard.runs.evaluation import evaluate
@@ -262,3 +262,9 @@ async def test_a_model_that_takes_tools_only_through_responses_stops_the_run_at_
     with pytest.raises(ForkyardError, match="/v1/responses"):
         await run(service.settings(name="openai/gpt-5.6"))
     assert not service.played
+
+
+async def test_a_run_that_preflight_stops_is_bad_input(serve, run, set_keys):
+    set_keys("a-wrong-key")
+    with pytest.raises(BadInput):
+        await run(serve("groq").settings())

@@ -140,7 +140,6 @@ async def test_a_reply_that_is_only_thinking_can_be_sent_back(service, model):
     await model.complete([user("Go."), reply, user("Well?")], FIND)
 
 
-@pytest.mark.parametrize("service", [name for name in SERVICES if name != "mistral"], indirect=True)
 async def test_what_another_service_signed_is_not_passed_on(serve, service, model):
     for name in [name for name in ("anthropic", "gemini-chat", "deepseek") if SERVICES[name] != service.offer]:
         other = serve(name)
