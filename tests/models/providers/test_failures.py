@@ -7,7 +7,7 @@ from models.providers.strict.services import clerk, is_trial
 from models.providers.strict.wire import Refused, Said, require
 from support import write_world
 
-from forkyard import BadInput, Message
+from forkyard import Message
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError
 from forkyard.models.registry import Models
 from forkyard.runs.evaluation import evaluate
@@ -264,7 +264,7 @@ async def test_a_model_that_takes_tools_only_through_responses_stops_the_run_at_
     assert not service.played
 
 
-async def test_a_run_that_preflight_stops_is_bad_input(serve, run, set_keys):
+async def test_a_run_that_preflight_stops_is_an_error_and_not_bad_input(serve, run, set_keys):
     set_keys("a-wrong-key")
-    with pytest.raises(BadInput):
+    with pytest.raises(AttemptError, match="preflight"):
         await run(serve("groq").settings())

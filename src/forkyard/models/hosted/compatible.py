@@ -1,18 +1,10 @@
-"""Chat Completions at a server that is known only by its address.
-
-Servers disagree on what a history may hold. Each is sent the plain form, until it refuses that and says why.
-"""
+"""Chat Completions at a server that is known only by its address."""
 
 import json
-import re
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
-from openai import AsyncOpenAI, Omit
+from openai import APIStatusError, AsyncOpenAI, Omit, RequestOptions
 from openai.types.chat import ChatCompletion
-from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -20,72 +12,35 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 from pydantic_ai.usage import RequestUsage
 
 from forkyard.core.text import shorten
+from forkyard.models.hosted.repairs import Repair, repairs_for
 
-Chat = list[dict[str, Any]]
 _ECHOED = ("reasoning_details", "extra_content")  # of a reply, beside those that the library sends back
-
-
-def _answer_results(chat: Chat) -> None:
-    """Mistral takes no user's message straight after a tool's result."""
-    for position, (first, second) in reversed(list(enumerate(pairwise(chat), 1))):
-        if (first["role"], second["role"]) == ("tool", "user"):
-            chat.insert(position, {"role": "assistant", "content": "OK."})
-
-
-def _pad_reasoning(chat: Chat) -> None:
-    """DeepSeek wants the field on every reply, those that it did not write too."""
-    for message in chat:
-        if message["role"] == "assistant":
-            message.setdefault("reasoning_content", "")
-
-
-def _drop_reasoning(chat: Chat) -> None:
-    for message in chat:
-        message.pop("reasoning_content", None)
-        message.pop("reasoning", None)
-
-
-def _sign_calls(chat: Chat) -> None:
-    """Gemini wants a signature on each reply's first call, and has a stand-in for calls that it did not write."""
-    for message in chat:
-        for call in message.get("tool_calls", ())[:1]:
-            call.setdefault("extra_content", {"google": {"thought_signature": "skip_thought_signature_validator"}})
-
-
-_REPAIRS: dict[str, Callable[[Chat], None]] = {
-    r"role \W*user\W* after role \W*tool": _answer_results,
-    r"reasoning_content.{0,60}(must be passed back|is missing|required)|Missing \W*reasoning_content": _pad_reasoning,
-    r"reasoning(_content)?\W+ is unsupported|(extra_forbidden|Unknown name).{0,120}reasoning": _drop_reasoning,
-    r"missing a \W?thought_signature": _sign_calls,
-}
 
 
 class CompatibleModel(OpenAIChatModel):
     def __init__(self, name: str, client: AsyncOpenAI) -> None:
-        # OpenAI's newer models refuse `max_tokens`, and some other servers know nothing else.
-        own = client.base_url.host.endswith(("openai.com", "azure.com"))
-        profile = OpenAIModelProfile(supports_thinking=True, openai_chat_supports_max_completion_tokens=own)
+        profile = OpenAIModelProfile(supports_thinking=True, openai_chat_supports_max_completion_tokens=False)
         provider = OpenAICompatibleProvider("compatible", openai_client=client, profile=lambda name: profile)
         super().__init__(name, provider=provider)
-        client.chat.completions.create = partial(_post, client)  # type: ignore[method-assign,assignment]
-        self.repairs: list[Callable[[Chat], None]] = []
+        client.chat.completions.create = self._post  # type: ignore[method-assign,assignment]
+        self.repairs: list[Repair] = []
 
-    async def request(self, *arguments: Any, **options: Any) -> ModelResponse:
+    async def _post(self, timeout: Any, extra_headers: Any, extra_body: Any, **fields: Any) -> Any:
+        """In place of the SDK's `create`, whose check of the whole history costs more than all the rest."""
+        body = {name: value for name, value in fields.items() if not isinstance(value, Omit)} | (extra_body or {})
+        applied: list[Repair] = []
         while True:
-            applied = list(self.repairs)
+            for repair in self.repairs[len(applied) :]:
+                repair(body)
+                applied.append(repair)
             try:
-                return await super().request(*arguments, **options)
-            except ModelHTTPError as error:
-                asked = [repair for sign, repair in _REPAIRS.items() if re.search(sign, str(error.body))]
+                options: RequestOptions = {"headers": extra_headers}
+                return await self.client.post("/chat/completions", body=body, cast_to=ChatCompletion, options=options)
+            except APIStatusError as error:
+                asked = repairs_for(str(error.body))
                 if set(asked) <= set(applied):
                     raise
                 self.repairs += [repair for repair in asked if repair not in self.repairs]
-
-    async def _map_messages(self, *arguments: Any, **options: Any) -> Any:
-        chat: Any = await super()._map_messages(*arguments, **options)
-        for repair in self.repairs:
-            repair(chat)
-        return chat
 
     def _map_model_response(self, message: ModelResponse) -> Any:
         mapped, details = super()._map_model_response(message), message.provider_details or {}
@@ -122,12 +77,6 @@ class CompatibleModel(OpenAIChatModel):
             cache_read_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
         )
-
-
-async def _post(client: AsyncOpenAI, timeout: Any, extra_headers: Any, extra_body: Any, **fields: Any) -> Any:
-    """The SDK's `create` checks the whole history against its types on every turn, which costs more than the rest."""
-    body = {name: value for name, value in fields.items() if not isinstance(value, Omit)} | (extra_body or {})
-    return await client.post("/chat/completions", body=body, cast_to=ChatCompletion, options={"headers": extra_headers})
 
 
 def _is_speech(part: dict[str, Any]) -> bool:

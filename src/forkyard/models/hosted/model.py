@@ -79,11 +79,11 @@ class HostedModel:
     async def _request(
         self, messages: Sequence[Message], offered: OfferedTools, with_thinking: bool = True
     ) -> ModelResponse:
-        options: Any = self.connection.options
+        options: Any = dict(self.connection.options)
         messages = messages if self.sees_images else latest_images(messages, 0)
         # Writing to a cache costs extra, and a lone question, such as the judge's, is never read from it.
         if self.connection.caches_on_request and (offered.definitions or any(m.role == "assistant" for m in messages)):
-            options = options | {"cache": True}
+            options["cache"] = True
         try:
             return await model_request(
                 self.connection.model,
@@ -95,6 +95,10 @@ class HostedModel:
         except ModelAPIError as error:
             if with_thinking and _STALE_THINKING in describe(error):  # the agent has edited what came before
                 return await self._request(messages, offered, with_thinking=False)
+            body = options.get("extra_body", {})
+            if "Encrypted content is not supported" in describe(error) and "include" not in body:
+                self.connection.options["extra_body"] = body | {"include": []}  # a deployment that does not reason
+                return await self._request(messages, offered, with_thinking)
             if any(message.images for message in messages) and _TEXT_ONLY.search(describe(error)):
                 if self.sees_images:
                     log.warning("%s sees no images, so they are left out", self.endpoint.settings.name)

@@ -121,17 +121,16 @@ def _azure(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
 
 def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
     from pydantic_ai.models.openai import OpenAIResponsesModel
-    from pydantic_ai.profiles import ModelProfile
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
 
-    # The name may be a deployment's or an open model's, which the library does not know to reason.
-    model = OpenAIResponsesModel(
-        endpoint.settings.model, provider=provider, profile=ModelProfile(supports_thinking=True)
-    )
-    options = _in_the_body(endpoint.settings) | {"openai_send_reasoning_ids": True}
+    # The library knows OpenAI's own names. A deployment or an open model is taken to reason, or it would lose that.
+    name = endpoint.settings.model
+    reasons = OpenAIModelProfile(supports_thinking=True, openai_supports_encrypted_reasoning_content=True)
+    model = OpenAIResponsesModel(name, provider=provider, profile=None if name.startswith("gpt-4") else reasons)
+    # The run holds the reasoning, so the provider need keep nothing, and a fork works long after.
+    options = _in_the_body(endpoint.settings) | {"openai_store": False}
     if "reasoning_effort" in options.get("extra_body", {}):  # the same `openai/NAME` takes it so at other addresses
         options["openai_reasoning_effort"] = options["extra_body"].pop("reasoning_effort")
-    if model.profile.get("openai_supports_encrypted_reasoning_content"):
-        options["openai_store"] = False  # the run holds the reasoning, so a fork works after the provider forgets
     return Connection(model, options)
 
 
