@@ -16,7 +16,7 @@ from forkyard.models.token_tree import Branch, TokenTree, reads_trees
 
 GRANITE = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "num_local_experts": 0}
 LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "v_head_dim": 4, "qk_nope_head_dim": 8}
-KINDS = {"llama": {}, "granitemoehybrid": GRANITE | {"mamba_n_heads": 4}, "deepseek_v3": LATENT, "gpt_neox": {}}
+KINDS = {"llama": {}, "granitemoehybrid": GRANITE | {"mamba_n_heads": 4}, "deepseek_v3": LATENT, "nemotron": {}}
 
 
 def network(kind="llama", **settings):

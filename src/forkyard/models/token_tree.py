@@ -41,7 +41,9 @@ def reads_trees(model: Any) -> bool:
         return False
     config = model.config
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=config).layers)
-    return plain and config._attn_implementation in ("sdpa", IMPLEMENTATION) and model.is_backend_compatible()
+    replaceable = config._attn_implementation in ("sdpa", IMPLEMENTATION) and model._can_set_attn_implementation()
+    biased = getattr(config, "alibi", False) or config.model_type == "doge"  # which makes its mask from its values
+    return plain and replaceable and not biased
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -149,8 +151,7 @@ class TokenTree:
         output = self.model(
             input_ids=torch.tensor([ids], device=device),
             position_ids=torch.tensor([positions], device=device),
-            attention_mask=torch.empty(1, 1, len(ids), 0, device=device),  # so that the model makes none
-            tree_pass=TreePass(self.stored, tips, self.tuning, device),
+            attention_mask=TreePass(self.stored, tips, self.tuning, device).as_mask(),
             use_cache=False,
             logits_to_keep=torch.tensor([rows[slot] for slot in wanted], dtype=torch.long, device=device),
         )

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-IMPLEMENTATION = "sdpa_tree"  # as `sdpa`, unless the model is called with a `tree_pass`
+IMPLEMENTATION = "sdpa_tree"  # as `sdpa`, unless the model is given a `TreePass` for its mask
 
 
 class Tuning(NamedTuple):
@@ -99,6 +99,12 @@ class TreePass:
         self.written = torch.tensor([slot for tip in tips for slot in tip.slots], device=device)
         rows = [row for block in self.blocks for row in block.rows]
         self.rows = None if rows == list(range(len(self.written))) else torch.tensor(rows, device=device)
+
+    def as_mask(self) -> torch.Tensor:
+        """An empty mask that carries the pass, since a mask is the one argument that every model hands to attention."""
+        mask: Any = torch.empty(1, 1, len(self.written), 0, device=self.written.device)
+        mask.tree_pass = self
+        return cast(torch.Tensor, mask)
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> torch.Tensor:
         """For the next layer. The arguments are [1, head, row, width], and the result is [1, row, head, width]."""
@@ -207,18 +213,10 @@ def _masked(group: dict[Tip, list[range]], device: torch.device) -> _Block:
     return _Block(rows, torch.from_numpy(slots).to(device), torch.from_numpy(np.concatenate(hidden)).to(device))
 
 
-def _attention(
-    module: Any,
-    query: Any,
-    key: Any,
-    value: Any,
-    attention_mask: Any,
-    tree_pass: TreePass | None = None,
-    **options: Any,
-) -> tuple[torch.Tensor, None]:
-    if tree_pass is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    return tree_pass.attend(query, key, value, options.get("scaling")), None
+def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> tuple[Any, None]:
+    if tree_pass := getattr(attention_mask, "tree_pass", None):
+        return tree_pass.attend(query, key, value, options.get("scaling")), None
+    return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)
