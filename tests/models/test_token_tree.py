@@ -16,7 +16,13 @@ from forkyard.models.token_tree import Branch, TokenTree, reads_trees
 
 GRANITE = {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "num_local_experts": 0}
 LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "v_head_dim": 4, "qk_nope_head_dim": 8}
-KINDS = {"llama": {}, "granitemoehybrid": GRANITE | {"mamba_n_heads": 4}, "deepseek_v3": LATENT, "nemotron": {}}
+KINDS = {
+    "llama": {},
+    "granitemoehybrid": GRANITE | {"mamba_n_heads": 4},
+    "deepseek_v3": LATENT,
+    "nemotron": {},
+    "gpt2": {},
+}
 
 
 def network(kind="llama", **settings):
@@ -49,7 +55,7 @@ def test_branches_that_fork_return_and_are_evicted_get_their_own_logits(monkeypa
         while len(live) < 6:
             earlier = rng.choice(finished)
             opening = earlier[: rng.choice([1, rng.randint(1, len(earlier)), len(earlier)])]
-            live[Branch(opening + rng.choices(range(50), k=rng.choice([0, 1, 5, 30])))] = []
+            live[Branch(opening + rng.choices(range(50), k=rng.choice([0, 1, 5, 30])), longest=1000)] = []
         for branch, logits in tree.next_logits(list(live)).items():
             live[branch].append(logits)
             if rng.random() < 0.85:
@@ -71,6 +77,19 @@ def test_long_unrelated_requests_all_decode_in_one_pass():
     for branch in branches:
         branch.ids.append(0)
     assert len(tree.next_logits(branches)) == 40
+
+
+@torch.inference_mode()
+def test_a_reply_that_repeats_its_prompt_takes_few_passes_and_stays_within_the_context():
+    model, passes = network("gpt2", max_position_embeddings=80), []
+    tree, branch, seen = TokenTree(model), Branch(list(range(40)), longest=80), []
+    hook = model.register_forward_pre_hook(lambda *_: passes.append(1))
+    for token in range(41):
+        seen.append(tree.next_logits([branch])[branch])
+        branch.ids.append(token)
+    hook.remove()
+    assert len(passes) < 15
+    torch.testing.assert_close(torch.stack(seen), plain(model, branch.ids[:-1])[39:], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("shared", "together"), [(0, 2), (90, 8)])

@@ -65,9 +65,7 @@ class Batcher:
     def _serve(self) -> None:
         active: dict[Branch, _Job] = {}
         while not self.closed:
-            active |= {
-                Branch(list(job.request.prompt), images=job.request.images): job for job in self._admit(len(active))
-            }
+            active |= {_branch(job.request): job for job in self._admit(len(active))}
             try:
                 if active:
                     self._decode(active)
@@ -101,6 +99,10 @@ class Batcher:
         while busy + len(new) < MAX_BATCH and not self.waiting.empty():
             new.append(self.waiting.get())
         return [job for job in new if job]
+
+
+def _branch(request: Request) -> Branch:
+    return Branch(list(request.prompt), images=request.images, longest=len(request.prompt) + request.max_tokens - 1)
 
 
 def _advance(job: _Job, branch: Branch, token: int, logprob: float) -> bool:

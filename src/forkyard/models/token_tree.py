@@ -15,10 +15,12 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from forkyard.models.guesses import guess
 from forkyard.models.tree_attention import CPU, GPU, IMPLEMENTATION, KeyValues, Tip, TreePass, joined
 
 CACHE_BYTES = 1 << 30
 _LOGITS = 512  # tokens whose logits are kept, so that a request a few steps behind another computes nothing
+_GUESSED = 64  # rows, up to which a pass is filled with guesses
 _RECENT = 1024  # branches that are remembered
 
 
@@ -28,6 +30,7 @@ class Branch:
     path: list[int] = field(default_factory=list)  # the slots of the ids that have been read
     computed: int = 0  # how many of them were first read for this branch
     images: Sequence[str] = ()
+    longest: int = 0  # the most ids that it may come to need logits for
     runs: list[range] = field(default_factory=list)  # the path again, as runs of slots that lie side by side
 
     def extend(self, slots: range) -> None:
@@ -83,6 +86,7 @@ class TokenTree:
         self.stored = KeyValues()
         self.slots: dict[tuple[int, int], int] = {}  # by the parent's slot and the token
         self.room: dict[int, int] = {}  # how many slots after this one are kept free for its branch to grow into
+        self.guesses: dict[int, int] = {}  # the last pass's guessed tokens, by slot
         self.logits: OrderedDict[int, torch.Tensor] = OrderedDict()
         self.recent: OrderedDict[Branch, None] = OrderedDict()
         self.limit = 0  # slots, past which finished branches are dropped
@@ -122,32 +126,35 @@ class TokenTree:
         for token in branch.ids[len(branch.path) :]:
             if (slot := self.slots.get((branch.path[-1] if branch.path else -1, token))) is None:
                 return
+            self.guesses.pop(slot, None)
             branch.extend(range(slot, slot + 1))
 
     def _read(self, branches: Sequence[Branch]) -> None:
         """One pass: a token for every branch that is replying, and a part of the prompts that are waiting."""
+        self._drop_guesses()
         tips: list[Tip] = []
         rows: dict[int, int] = {}  # by slot
         ids: list[int] = []
         positions: list[int] = []
         for branch in branches:
             self._follow(branch)
-            unread = len(branch.ids) - len(branch.path)
+            past, depth = branch.runs, len(branch.path)
+            unread = len(branch.ids) - depth
             if unread > 1 and len(rows) - len(tips) >= self.tuning.prompts:
                 continue
             if unread:
-                past, slots = branch.runs, self._grow(branch, min(unread, self.tuning.chunk))
+                tokens, slots = self._grow(branch, _GUESSED // len(branches) - 1)
             elif branch.path[-1] not in rows:  # a known token is read again for its logits
-                past, slots = [*branch.runs[:-1], branch.runs[-1][:-1]], branch.runs[-1][-1:]
+                tokens, slots = branch.ids[-1:], past[-1][-1:]
+                past, depth = [*past[:-1], past[-1][:-1]], depth - 1
             else:
                 continue
             tips.append(Tip(range(len(rows), len(rows) + len(slots)), slots, past))
             rows.update(zip(slots, tips[-1].rows, strict=True))
-            depth = len(branch.path)
-            ids += branch.ids[depth - len(slots) : depth]
-            positions += range(depth - len(slots), depth)
-        wanted = list({b.path[-1] for b in branches if len(b.path) == len(b.ids)} & rows.keys())
-        device = self.model.device
+            ids += tokens
+            positions += range(depth, depth + len(slots))
+        ends = {branch.path[-1] for branch in branches if len(branch.path) == len(branch.ids)}
+        wanted, device = [slot for slot in rows if slot in ends or slot in self.guesses], self.model.device
         output = self.model(
             input_ids=torch.tensor([ids], device=device),
             position_ids=torch.tensor([positions], device=device),
@@ -157,23 +164,41 @@ class TokenTree:
         )
         self.logits.update(zip(wanted, output.logits[0], strict=True))
 
-    def _grow(self, branch: Branch, count: int) -> range:
-        """Slots for the branch's next tokens, straight after its last if there is room."""
-        parent = branch.path[-1] if branch.path else -1
-        branch.computed += count
-        start, room = parent + 1, self.room.pop(parent, 0)
+    def _grow(self, branch: Branch, guesses: int) -> tuple[list[int], range]:
+        """Add the branch's next tokens to the tree, and up to so many guesses after its last."""
+        tokens = branch.ids[len(branch.path) :][: self.tuning.chunk]
+        known, parent = len(tokens), branch.path[-1] if branch.path else -1
+        if len(branch.path) + known == len(branch.ids):
+            tokens += guess(branch.ids, min(guesses, branch.longest - len(branch.ids)))
+        slots = self._slots_after(branch, len(tokens))
+        for slot, token in zip(slots, tokens, strict=True):
+            self.slots[parent, token] = slot
+            parent = slot
+        self.guesses.update(zip(slots[known:], tokens[known:], strict=True))
+        branch.computed += known
+        branch.extend(slots[:known])
+        return tokens, slots
+
+    def _slots_after(self, branch: Branch, count: int) -> range:
+        """Straight after the branch's last, if there is room. A branch that outgrows its room gets a larger one."""
+        last = branch.path[-1] if branch.path else -1
+        own = len(branch.runs[-1]) if last in self.room else 0
+        start, room = last + 1, self.room.pop(last, 0)
         if room < count:
             if start + room != self.stored.size:
                 start = self.stored.size
-            room = count + _spare(branch)
+            room = count + _spare(own)
             self.stored.size = start + room
-        slots = range(start, start + count)
-        self.room[slots[-1]] = room - count
-        for slot, token in zip(slots, branch.ids[len(branch.path) :], strict=False):
-            self.slots[parent, token] = slot
-            parent = slot
-        branch.extend(slots)
-        return slots
+        self.room[start + count - 1] = room - count
+        return range(start, start + count)
+
+    def _drop_guesses(self) -> None:
+        """Those that no branch has followed become room again, from the last to the first."""
+        while self.guesses:
+            slot, token = self.guesses.popitem()
+            del self.slots[slot - 1, token]
+            self.logits.pop(slot, None)
+            self.room[slot - 1] = self.room.pop(slot) + 1
 
     def _trim(self, branches: Sequence[Branch]) -> None:
         while len(self.logits) > _LOGITS:
@@ -190,7 +215,7 @@ class TokenTree:
         """Keep the live branches, and the latest finished ones that fit. Each one's own slots are put side by side."""
         places, size = np.full(self.stored.size, -1), 0
         kept: list[Branch] = []
-        self.room = {}
+        self.room, self.guesses = {}, {}
         for branch in dict.fromkeys([*live, *reversed(self.recent)]):
             path = np.array(branch.path, dtype=np.int64)
             own, alive = path[places[path] < 0], len(kept) < len(live)
@@ -201,8 +226,8 @@ class TokenTree:
             places[own] = np.arange(size, size + len(own))
             size += len(own)
             if alive and len(own):
-                self.room[size - 1] = _spare(branch)
-                size += _spare(branch)
+                self.room[size - 1] = _spare(len(own))
+                size += _spare(len(own))
             branch.path, branch.runs = places[path].tolist(), _runs(places[path])
             kept.append(branch)
         old, device = np.flatnonzero(places >= 0), self.model.device
@@ -220,9 +245,9 @@ def _free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + unused
 
 
-def _spare(branch: Branch) -> int:
-    """A branch that has been long is likely to go on."""
-    return min(max(branch.computed, 64), 512)
+def _spare(own: int) -> int:
+    """Slots to keep free after a run of so many, since a conversation that has been long is likely to go on."""
+    return min(max(2 * own, 96), 768)
 
 
 def _runs(slots: np.ndarray) -> list[range]:
