@@ -110,10 +110,17 @@ def chat(reply):
     return {"id": "x", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": usage}
 
 
+_PREFLIGHT_OPENINGS = ('Call the tool `ping` with the word "hello".', "Be brief.")
+
+
 class Endpoint(ThreadingHTTPServer):
-    """A server on loopback. `respond(request)` gives what `chat` takes, or (status, body, headers)."""
+    """A server on loopback. `respond(request)` gives what `chat` takes, or (status, body, headers).
+
+    It answers a preflight by itself and leaves it out of `requests`, unless `shows_preflight` is set.
+    """
 
     request_queue_size = 128
+    shows_preflight = False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -127,12 +134,21 @@ class Endpoint(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
+def _preflight_reply(request):
+    messages = request.get("messages") or [{}]
+    if not request["path"].startswith("/v1/chat") or messages[0].get("content") not in _PREFLIGHT_OPENINGS:
+        return None
+    return call("ping", word="hello") if len(messages) == 1 else "Done."
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         request |= {"path": self.path, "headers": {key.lower(): value for key, value in self.headers.items()}}
-        self.server.requests.append(request)
-        reply = self.server.respond(request)
+        reply = None if self.server.shows_preflight else _preflight_reply(request)
+        if reply is None:
+            self.server.requests.append(request)
+            reply = self.server.respond(request)
         status, body, headers = reply if isinstance(reply, tuple) else (200, chat(reply), {})
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)

@@ -86,13 +86,20 @@ async def test_the_agents_own_exception_is_graded(attempt):
 
 
 @pytest.mark.parametrize(
-    ("status", "message", "result"),
-    [(503, "down", ("error", None)), (401, "who?", ("error", None)), (400, "context length", ("fail", "context"))],
+    ("status", "error", "acted", "result"),
+    [
+        (503, {"message": "down"}, True, ("error", None)),
+        (401, {"message": "who?"}, True, ("error", None)),
+        (400, {"message": "Shorter, please.", "code": "context_length_exceeded"}, True, ("fail", "context")),
+        (400, {"message": "context length"}, False, ("error", None)),
+    ],
 )
-async def test_its_endpoints_failure_is_judged_by_cause(attempt, endpoint, status, message, result):
-    endpoint.respond = lambda _: (status, {"error": {"message": message}}, {})
+async def test_its_endpoints_failure_is_judged_by_cause(attempt, endpoint, status, error, acted, result):
+    endpoint.respond = lambda _: (status, {"error": error}, {})
 
     def wrapping(session):
+        if acted:
+            session.call("sql", {"query": "select 1"})
         try:
             with OpenAI(base_url=endpoint.url, api_key="k", max_retries=0) as client:
                 client.chat.completions.create(model="m", messages=session.messages)

@@ -54,7 +54,7 @@ def test_each_role_has_its_own_model_and_key(tmp_path, endpoint):
         "eval", tmp_path, *options, "--out", tmp_path / "run", "--json", env={"OPENAI_API_KEY": "a", "THEIRS": "u"}
     )
     assert (json.loads(done.stdout)["passed"], json.loads(done.stdout)["ended_by"]) == (1, {"user": 1})
-    assert "no --judge-model" in done.stderr and "preflight" in done.stderr
+    assert "no --judge-model" in done.stderr
     assert {(r["model"], r["headers"]["authorization"]) for r in endpoint.requests} == {
         ("agent", "Bearer a"),
         ("user", "Bearer u"),

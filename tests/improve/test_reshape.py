@@ -67,7 +67,7 @@ async def test_a_hard_task_gets_a_start_and_a_cost_limit_pauses_it(endpoint, tmp
     assert not paused.complete and not paused.tasks and 0.03 <= paused.cost < 0.035
     result = await reshape(plan(endpoint, concurrency=1), tmp_path)
     assert result.complete and result.tasks[0].played_as == "cancel-ada@1"
-    assert result.cost == pytest.approx(0.0011 * (len(endpoint.requests) - 2))  # two are preflight calls
+    assert result.cost == pytest.approx(0.0011 * len(endpoint.requests))
 
 
 @pytest.mark.slow
@@ -128,7 +128,7 @@ async def test_evaluation_tasks_are_refused(endpoint, tmp_path):
 
 async def test_worked_examples_come_from_other_training_tasks(endpoint, tmp_path):
     dice = random.Random(0)
-    endpoint.respond = lambda request: "approval" if "example_" in str(request) and dice.random() < 0.5 else "No."
+    endpoint.respond = lambda request: "approval" if "tool_call_id" in str(request) and dice.random() < 0.5 else "No."
     [task] = (
         await reshape(plan(endpoint, "refuse-cancel-alice", concurrency=1), tmp_path, Aim(low=0.2, high=0.8))
     ).tasks

@@ -4,6 +4,7 @@ import signal
 import sqlite3
 import subprocess
 import threading
+from base64 import b64encode
 from itertools import count
 
 import pytest
@@ -24,8 +25,7 @@ def tasks(*ids, **extra):
 
 def played(endpoint):
     """The first message of each attempt that reached the agent's model."""
-    firsts = [r["messages"][0]["content"] for r in endpoint.requests if len(r["messages"]) == 1]
-    return [first for first in firsts if "ping" not in first]
+    return [r["messages"][0]["content"] for r in endpoint.requests if len(r["messages"]) == 1]
 
 
 def solving(request):
@@ -65,7 +65,8 @@ async def test_a_resume_plays_only_what_erred_or_is_missing(plan, run, endpoint)
 
 async def test_an_error_is_retried_and_stays_on_the_books(plan, run, endpoint):
     failures = count()
-    endpoint.respond = lambda r: DOWN if r["messages"][-1]["role"] == "tool" and next(failures) < 2 else solving(r)
+    late = 408, {}, {}  # no outage, which the request would wait out
+    endpoint.respond = lambda r: late if r["messages"][-1]["role"] == "tool" and next(failures) < 2 else solving(r)
     await evaluate(changed(plan, tasks=("good",), k=1, retries=1), run)
     result = report(run)
     assert (result.passed, result.errors, result.retried, result.tokens["agent"].input) == (1, 0, 1, 3000)
@@ -145,7 +146,7 @@ async def test_no_secret_is_stored(plan, run, endpoint, monkeypatch):
     await evaluate(changed(plan, model=changed(plan.model, base_url=address)), run)
     with read_run(run) as store:
         stored = store.manifest.model_dump_json() + "".join(episode.model_dump_json() for episode in store.episodes())
-    assert "401" in stored and "hush" not in stored
+    assert "401" in stored and "hush" not in stored and b64encode(b"me:hush-password").decode() not in stored
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

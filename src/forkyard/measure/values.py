@@ -83,7 +83,7 @@ async def open_rollouts(folder: Path, plan: Plan, stored: Manifest) -> AsyncIter
         plan, _, agent, manifest = prepare(plan, world)
         refuse_unresumable(agent, plan.agent)
         opened = {role: models.open(settings) for role, settings in plan.models.items()}
-        revisions = manifest.revisions | {name: weights.revision for name, weights in models.weights.items()}
+        revisions = manifest.revisions | models.revisions
         if changes := list(manifest.model_copy(update={"revisions": revisions}).changes_from(stored)):
             raise BadInput(listed("forks need the world and the agent as they were in the run:", changes))
         async with open_config(plan, agent, opened) as config:

@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import time
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -53,7 +54,9 @@ class Endpoint:
         address = urlsplit(settings.address or "")
         self.query = dict(parse_qsl(address.query))
         self.url = address._replace(query="").geturl() or None
-        secrets = [self.key, unquote(address.password or ""), *self.query.values()]
+        password = unquote(address.password or "")
+        basic = b64encode(f"{unquote(address.username or '')}:{password}".encode()).decode()
+        secrets = [self.key, password, basic, *self.query.values()]
         self.secrets = [secret for secret in secrets if len(secret) >= 6]
 
     def client_options(self) -> dict[str, Any]:
@@ -80,7 +83,7 @@ class Endpoint:
             else:
                 gate.answers, gate.given_up = gate.answers + 1, False
                 return answer
-            text = f"{describe(failure)} {'' if hasattr(failure, 'status_code') else failure.__cause__ or ''}".strip()
+            text = describe(failure)
             await tries.wait_after(failure, text, self._cause(text))
 
     def _cause(self, text: str) -> str:
@@ -133,8 +136,11 @@ class _Tries:
         if status in _BUSY:
             return True
         # An address that never answered is more likely wrong, and an error that others do not get is this request's.
-        down = status in (500, 502, 504) or (status or 0) >= 520 or _is_unreachable(error)
-        return down and self.gate.answers > 0 and (status != 500 or self.gate.answers == self.answers)
+        if not self.gate.answers:
+            return False
+        if status == 500 or _is_unreachable(error):
+            return self.gate.answers == self.answers
+        return (status or 0) >= 502
 
 
 def _is_unreachable(error: Exception) -> bool:

@@ -16,9 +16,13 @@ _RATE_LIMIT = re.compile(r"rate.?limit|tokens per minute|please wait", re.IGNORE
 
 
 def describe(error: BaseException) -> str:
-    """An SDK's message leaves out the error's code, and at times all that the server said."""
-    text, body = str(error), getattr(error, "body", None)
-    return text if not body or str(body) in text else f"{text} {body}"
+    """An SDK's message leaves out the error's code, and at times all that the server or the network said."""
+    root = error
+    while root.__cause__:
+        root = root.__cause__
+    text = str(error) or type(error).__name__
+    detail = str(getattr(error, "body", None) or root)
+    return text if detail in text else f"{text} {detail}"
 
 
 def is_rate_limit(text: str) -> bool:

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Model
 from forkyard.models.endpoint import Endpoint, Gate
+from forkyard.models.formats import FORMATS
 from forkyard.models.preflight import preflight
 from forkyard.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from forkyard.models.local import Weights
+    from forkyard.models.token_model import TokenModel
     from forkyard.models.token_servers import TokenServer
 
 log = logging.getLogger("forkyard")
@@ -42,6 +44,7 @@ class Models(AsyncExitStack):
         self.tried: set[tuple[str, bool]] = set()  # by a preflight
         self.gates: dict[tuple[str, str | None], Gate] = defaultdict(Gate)
         self.weights: dict[str, Weights] = {}
+        self.revisions: dict[str, str] = {}  # what the models opened so far are, beyond their settings
 
     def open(self, settings: ModelSettings) -> Model:
         if settings.by_tokens and (extra := lacking("local")):
@@ -51,9 +54,10 @@ class Models(AsyncExitStack):
 
             if settings.name not in self.weights:
                 self.weights[settings.name] = self.serve(load_network(settings))
-            return self.weights[settings.name].model(settings)
+            self.revisions[settings.name] = self.weights[settings.name].revision
+            return self._noting_format(self.weights[settings.name].model(settings))
         if settings.by_tokens:
-            return self._served_model(settings)
+            return self._noting_format(self._served_model(settings))
         _refuse_unread(settings)
         if settings.provider == "bedrock" and (extra := lacking("bedrock")):
             raise BadInput(f"{settings.name} needs {extra}")
@@ -69,6 +73,13 @@ class Models(AsyncExitStack):
         self.tried.add(key)
         if warning := await preflight(model, role):
             log.warning("preflight: %s", warning)
+
+    def _noting_format(self, model: "TokenModel") -> Model:
+        """A run must not mix call formats. One that names none was played in one of three."""
+        name = next(name for name, one in FORMATS.items() if one is model.codec.format)
+        if name not in ("hermes", "qwen-xml", "compact"):
+            self.revisions[f"{model.settings.name}'s call format"] = name
+        return model
 
     def serve(self, network: Any) -> "Weights":
         from forkyard.models.local import Weights
@@ -88,7 +99,7 @@ class Models(AsyncExitStack):
         self.push_async_callback((server := TokenServer(self._endpoint(settings))).close)
         return server
 
-    def _served_model(self, settings: ModelSettings) -> Model:
+    def _served_model(self, settings: ModelSettings) -> "TokenModel":
         from transformers import AutoConfig
 
         from forkyard.models.pretrained import context_of, load, load_codec

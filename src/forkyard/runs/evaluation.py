@@ -75,8 +75,7 @@ async def open_run(
         warm(tasks[0])
         await asyncio.sleep(0)  # so that its processes load while the models do
     opened = {role: policy if policy and role == "agent" else models.open(s) for role, s in plan.models.items()}
-    revisions = {name: weights.revision for name, weights in models.weights.items()}
-    manifest = manifest.model_copy(update={"revisions": manifest.revisions | revisions})
+    manifest = manifest.model_copy(update={"revisions": manifest.revisions | models.revisions})
     async with AsyncExitStack() as stack:
         config = await stack.enter_async_context(open_config(plan, agent, opened))
         if not (out / FILE).exists():  # a setting that is refused must not be stored as the run's

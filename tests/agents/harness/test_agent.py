@@ -75,14 +75,15 @@ def play(tmp_path, endpoint):
         ("work()\nwhile True: ask()", "Again.", "pass", "max_steps"),
         ("ask(); work(); sys.exit('an invalid call')", "Oops.", "pass", "crash"),
         ("ask(); work(); time.sleep(300)", "Wait.", "pass", "time"),
-        ("ask(); sys.exit(1)", (400, {"error": {"message": "maximum context length exceeded"}}, {}), "fail", "context"),
+        ("ask(); ask(); sys.exit(1)", "Too long.", "fail", "context"),
     ],
 )
 async def test_what_its_model_causes_is_graded(define, play, endpoint, script, upstream, outcome, ending):
-    endpoint.respond = lambda request: upstream
+    overflow = 400, {"error": {"message": "maximum context length exceeded"}}, {}
+    endpoint.respond = lambda request: overflow if ending == "context" and endpoint.requests[1:] else upstream
     episode = await play(define(script, timeout=8 if ending == "time" else 300), max_steps=5)
     assert (episode.error, episode.outcome, episode.ended_by) == (None, outcome, ending)
-    assert len(endpoint.requests) <= 6  # with the preflight
+    assert len(endpoint.requests) <= 5
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def _refuse_changes(arena: Arena, stored: Manifest) -> None:
     for settings in arena.plan.models.values():
         arena.models.open(settings)
     now = prepare(arena.plan, arena.world)[3]
-    revisions = now.revisions | {name: weights.revision for name, weights in arena.models.weights.items()}
+    revisions = now.revisions | arena.models.revisions
     if changes := list(now.model_copy(update={"revisions": revisions}).changes_from(stored)):
         raise BadInput(listed("skills needs the world and the agent as they were in the run:", changes))
 

@@ -128,7 +128,7 @@ def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
     reasons = OpenAIModelProfile(supports_thinking=True, openai_supports_encrypted_reasoning_content=True)
     model = OpenAIResponsesModel(name, provider=provider, profile=None if name.startswith("gpt-4") else reasons)
     # The run holds the reasoning, so the provider need keep nothing, and a fork works long after.
-    options = _in_the_body(endpoint.settings) | {"openai_store": False}
+    options: dict[str, Any] = _in_the_body(endpoint.settings) | {"openai_store": False}
     if "reasoning_effort" in options.get("extra_body", {}):  # the same `openai/NAME` takes it so at other addresses
         options["openai_reasoning_effort"] = options["extra_body"].pop("reasoning_effort")
     return Connection(model, options)
@@ -147,7 +147,10 @@ def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     model = AnthropicModel(
         endpoint.settings.model, provider=AnthropicProvider(anthropic_client=client), profile=_AS_GIVEN
     )
-    options = _in_the_body(endpoint.settings) | {"max_tokens": CLAUDE_MAX_TOKENS, "timeout": REQUEST_TIMEOUT}
+    options: dict[str, Any] = _in_the_body(endpoint.settings) | {
+        "max_tokens": CLAUDE_MAX_TOKENS,
+        "timeout": REQUEST_TIMEOUT,
+    }
     if options.get("extra_body", {}).keys() & {"temperature", "top_p", "top_k"}:
         options["extra_headers"] = {"anthropic-version": "2023-06-01"}  # later versions take none of these
     if model.profile.get("anthropic_rejects_max_tokens_beyond_context_window"):
