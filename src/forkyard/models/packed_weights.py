@@ -10,7 +10,7 @@ import torch
 
 PACKED_BYTES = 4 << 30  # of such copies; oneDNN reads any further weights where they lie, a little more slowly
 _SMALLEST = 1 << 16  # numbers in a weight, below which a call to oneDNN costs more than it saves
-_USUAL_ROWS = 16
+_USUAL_ROWS = 64
 
 
 class PackedLinear(torch.nn.Linear):

@@ -124,7 +124,7 @@ class TreePass:
             for part, block in zip(queries, self.blocks, strict=True)
         ]
         if self.rows is None:
-            output = torch.cat([part[0].transpose(0, 1) for part in parts]).unflatten(0, (count, repeats))
+            output: torch.Tensor = torch.cat([part[0].transpose(0, 1) for part in parts]).unflatten(0, (count, repeats))
         else:
             output = _merge(parts, self.rows, count)
         return output[..., :width].transpose(1, 2).reshape(1, count, -1, width).contiguous()
@@ -141,7 +141,7 @@ def _alike(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> list[
 
 def _merge(parts: Sequence[tuple[torch.Tensor, torch.Tensor]], rows: torch.Tensor, count: int) -> torch.Tensor:
     """Each row's mean of its parts, which come with the logarithms of their weights."""
-    outputs = torch.cat([output[0].transpose(0, 1) for output, _ in parts]).unflatten(0, (len(rows), -1))
+    outputs: torch.Tensor = torch.cat([output[0].transpose(0, 1) for output, _ in parts]).unflatten(0, (len(rows), -1))
     logs = torch.cat([log[0].T for _, log in parts]).view(len(rows), -1)
     largest = logs.new_full((count, logs.shape[1]), -torch.inf)
     largest.scatter_reduce_(0, rows[:, None].expand_as(logs), logs, "amax")
