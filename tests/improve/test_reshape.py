@@ -128,7 +128,12 @@ async def test_evaluation_tasks_are_refused(endpoint, tmp_path):
 
 async def test_worked_examples_come_from_other_training_tasks(endpoint, tmp_path):
     dice = random.Random(0)
-    endpoint.respond = lambda request: "approval" if "tool_call_id" in str(request) and dice.random() < 0.5 else "No."
+
+    def respond(request):
+        has_examples = sum(message["role"] == "user" for message in request["messages"]) > 1
+        return "approval" if has_examples and dice.random() < 0.5 else "No."
+
+    endpoint.respond = respond
     [task] = (
         await reshape(plan(endpoint, "refuse-cancel-alice", concurrency=1), tmp_path, Aim(low=0.2, high=0.8))
     ).tasks

@@ -69,6 +69,8 @@ def is_trial(asked):
 class Service(Endpoint):
     """`policy(asked)` gives what the model says, or (status, body, headers), or raises `Refused`."""
 
+    shows_preflight = True
+
     def __init__(self, name):
         super().__init__()
         self.offer = SERVICES[name]
