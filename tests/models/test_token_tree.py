@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import threading
+import time
 
 import peft
 import pytest
@@ -127,6 +129,37 @@ async def test_wide_layers_follow_the_weights_as_they_are_trained(lora):
     finally:
         sampler.close()
     assert abs(firsts[0] - firsts[1]) > 0.01
+
+
+async def test_a_cancelled_request_leaves_nothing_of_the_old_weights():
+    model, begun = network(hidden_size=256, num_hidden_layers=1, initializer_range=0.05), threading.Event()
+    hook = model.register_forward_pre_hook(lambda *_: (begun.set(), time.sleep(0.1))[0])
+    sampler, request = Batcher(model), Request([3, 4, 5], 1000, 1, 1, None, (), 0)
+    try:
+        cancelled = asyncio.create_task(sampler.sample(request))
+        await asyncio.to_thread(begun.wait, 60)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        sampler.forget()
+        hook.remove()
+        await asyncio.sleep(0.2)  # in which a pass that went on would copy the old weights again
+        model.model.layers[0].self_attn.o_proj.weight.data *= -3
+        reply = await sampler.sample(request._replace(max_tokens=1))
+    finally:
+        sampler.close()
+    assert reply.logprobs == pytest.approx([plain(model, [3, 4, 5])[-1].log_softmax(0)[reply.ids[0]].item()], abs=1e-4)
+
+
+@pytest.mark.parametrize("tuning", [tree_attention.CPU, tree_attention.GPU], ids=["cpu", "gpu"])
+@torch.inference_mode()
+def test_autocast_changes_the_logits_only_by_rounding(tuning):
+    model, ids = network(initializer_range=0.1), list(range(45))
+    tree, branches = TokenTree(model), [Branch([*ids, 1]), Branch([*ids, 2, 3])]
+    tree.tuning = tuning
+    with torch.autocast("cpu", torch.bfloat16):
+        found = tree.next_logits(branches[:1]) | tree.next_logits(branches[1:])
+    for branch in branches:
+        torch.testing.assert_close(found[branch].float(), plain(model, branch.ids)[-1], atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize(("top_p", "top_k"), [(1, None), (0.9, None), (0.3, None), (1, 20), (0.8, 20)])

@@ -40,6 +40,7 @@ class Batcher:
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        self.in_use = threading.Lock()
         self.forget()
         self.waiting: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self.closed = False
@@ -52,9 +53,10 @@ class Batcher:
         return await asyncio.wrap_future(job.done)
 
     def forget(self) -> None:
-        """Drop what was computed with the weights as they were. No request may be under way."""
-        pack_weights(self.model)
-        self.reader = TokenTree(self.model) if reads_trees(self.model) else PaddedBatch(self.model)
+        """Drop what was computed with the weights as they were. Every request must have finished or been cancelled."""
+        with self.in_use:
+            pack_weights(self.model)
+            self.reader = TokenTree(self.model) if reads_trees(self.model) else PaddedBatch(self.model)
 
     def close(self) -> None:
         self.closed = True
@@ -67,8 +69,10 @@ class Batcher:
         while not self.closed:
             active |= {_branch(job.request): job for job in self._admit(len(active))}
             try:
-                if active:
-                    self._decode(active)
+                with self.in_use:
+                    active = {branch: job for branch, job in active.items() if not job.done.cancelled()}
+                    if active:
+                        self._decode(active)
             except Exception as error:
                 self.forget()
                 for job in active.values():
@@ -112,7 +116,7 @@ def _advance(job: _Job, branch: Branch, token: int, logprob: float) -> bool:
         job.cached = len(request.prompt) - branch.computed
     branch.ids.append(token)
     job.logprobs.append(logprob)
-    if token not in request.stops and len(job.logprobs) < request.max_tokens and not job.done.cancelled():
+    if token not in request.stops and len(job.logprobs) < request.max_tokens:
         return False
     with suppress(InvalidStateError):
         job.done.set_result(Sample(branch.ids[len(request.prompt) :], job.logprobs, cached=job.cached))
