@@ -8,12 +8,16 @@ from time import time
 import pytest
 from support import Scripted, call, forkyard
 
-from forkyard import AttemptError, BadInput, Message, ModelSettings, ToolCall
+from forkyard import AttemptError, BadInput, Message, ModelSettings, Plan, ToolCall, evaluate, report
 from forkyard.core.errors import ContextOverflow, PermanentError
 from forkyard.core.messages import ToolSpec, Usage
+from forkyard.core.schemas import resolve
 from forkyard.models.endpoint import Gate
+from forkyard.models.formats import FORMATS
+from forkyard.models.hosted.schemas import portable
 from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models
+from forkyard.runs.log import Metered
 
 HELLO = [Message(role="user", content="Hello.")]
 TOOLS = [ToolSpec(name="find", parameters={"type": "object", "properties": {}})]
@@ -151,10 +155,12 @@ def test_a_missing_key_is_named_before_any_call():
 
 
 async def test_preflight_stops_on_a_parser_mismatch_and_only_warns_of_a_passing_failure():
-    assert await preflight(Scripted(call("ping", word="hello"), "Done."), "agent") is None
+    assert await preflight(Scripted(call("ping", word="hello"), "Done."), "agent", True) is None
     with pytest.raises(PermanentError, match="parser mismatch"):
-        await preflight(Scripted('```json\n{"name": "ping", "arguments": {}}\n```', "Done."), "agent")
-    assert "down" in await preflight(Scripted(AttemptError("down")), "judge")
+        await preflight(Scripted('```json\n{"name": "ping", "arguments": {}}\n```', "Done."), "agent", True)
+    assert "down" in await preflight(Scripted(AttemptError("down")), "judge", False)
+    with pytest.raises(PermanentError, match="down"):
+        await preflight(Scripted(AttemptError("down")), "judge", True)
 
 
 def test_a_key_in_the_extra_body_is_sent_and_not_stored(endpoint, tmp_path):
@@ -177,6 +183,7 @@ def test_a_key_in_the_extra_body_is_sent_and_not_stored(endpoint, tmp_path):
 async def test_reasoning_is_not_a_replys_content(endpoint, connect, provider, parts):
     message = {"role": "assistant", "content": [{"type": kind, "text": text} for kind, text in parts]}
     body = message | {"choices": [{"message": message}], "usage": {"input_tokens": 1, "output_tokens": 1}}
+    body["stop_reason"] = "end_turn"
     endpoint.respond = lambda _: (200, body, {})
     assert (await connect(provider).complete(HELLO)).message.content == "Hi"
 
@@ -186,3 +193,71 @@ async def test_a_model_that_refuses_images_gets_the_text_with_one_warning(endpoi
     model, shown = connect(), [Message(role="user", content="Look.", images=("data:image/png;base64,AAAA",))]
     assert [(await model.complete(shown)).message.content for _ in range(2)] == ["Hi.", "Hi."]
     assert (len(endpoint.requests), caplog.text.count("sees no images")) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<tool_call>find<arg_key>a</arg_key><arg_value>x</arg_value></tool_call>", '[TOOL_CALLS]find[ARGS]{"a": "x"}'],
+)
+async def test_a_right_call_that_comes_back_as_text_is_read_in_its_own_format(endpoint, connect, text):
+    endpoint.respond = lambda _: text
+    [made] = (await connect().complete(HELLO, TOOLS)).message.tool_calls
+    assert (made.name, made.arguments, made.malformed) == ("find", {"a": "x"}, None)
+
+
+async def test_a_reply_with_no_reason_to_stop_is_unfinished_and_paid_for(endpoint, connect):
+    body = {"content": [{"type": "text", "text": "Your refund is 4"}], "usage": {"input_tokens": 5, "output_tokens": 2}}
+    endpoint.respond = lambda _: (200, body, {})
+    usage = {}
+    with pytest.raises(AttemptError, match="did not finish"):
+        await Metered(connect("anthropic"), "agent", usage, 0).complete(HELLO)
+    assert usage == {"agent": Usage(input=15, output=6)}
+
+
+async def test_a_filtered_prompt_costs_nothing_and_a_cost_limit_goes_on(endpoint, tmp_path):
+    endpoint.respond = lambda _: (400, {"error": {"code": "content_filter"}}, {})
+    model = ModelSettings(name="openai/gpt-5", base_url=endpoint.url)
+    await evaluate(Plan(world="orders", tasks=("cancel-ada",), k=2, model=model, max_cost=1), tmp_path)
+    result = report(tmp_path)
+    assert (result.failed, result.refusals, result.cost) == (2, {"content_filter": 2}, 0)
+
+
+async def test_thinking_in_a_list_of_parts_goes_back_as_it_came(endpoint, connect):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "Hi"}]
+    endpoint.respond = lambda _: {"content": parts}
+    reply = (await connect().complete(HELLO)).message
+    await connect().complete([*HELLO, reply, *HELLO])
+    assert (reply.reasoning, reply.content) == ("Hm.", "Hi")
+    assert endpoint.requests[1]["messages"][1] == {"role": "assistant", "content": parts}
+
+
+def test_a_reference_into_a_part_that_moves_still_resolves():
+    first = {"properties": {"a": {"type": "integer", "required": True}}}
+    sent = portable({"properties": None, "anyOf": [first, {"properties": {"b": {"$ref": "#/anyOf/0/properties/a"}}}]})
+    assert sent["properties"]["a"] == resolve(sent["properties"]["b"]["$ref"], sent) == {"type": "integer"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/definitions/N"},
+        {"allOf": [{"$ref": "#/definitions/N"}]},
+        {"enum": [1, 2]},
+        {"$ref": "#/definitions/Loop"},
+    ],
+)
+def test_a_value_written_as_text_takes_its_type_from_any_form_of_schema(schema):
+    loop = {"anyOf": [{"$ref": "#/definitions/Loop"}, {"const": 2}]}
+    root = {"properties": {"n": schema}, "definitions": {"N": {"type": "integer"}, "Loop": loop}}
+    text = "<tool_call><function=f><parameter=n>2</parameter></function></tool_call>"
+    assert FORMATS["qwen-xml"].read(text, [ToolSpec(name="f", parameters=root)])[1][0].arguments == {"n": 2}
+
+
+def test_a_setting_that_the_model_would_not_read_is_refused():
+    for fields, cause in [
+        ({"name": "gemini/gemini-3.8-flash", "temperature": 0.3}, "does not read --temperature"),
+        ({"name": "gemini/gemini-3.8-flash", "extra_body": {"seed2": 1}}, "does not read 'seed2'"),
+        ({"name": "openai/m", "call_format": "hermes"}, "--call-format"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            Models(0).open(ModelSettings(**fields, base_url="http://127.0.0.1:1"))

@@ -1,8 +1,15 @@
 """Errors, by who hears of them: the user, the runner or the agent."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from forkyard.core.messages import Usage
+
 
 class ForkyardError(Exception):
     """The root of every error that Forkyard raises on purpose."""
+
+    paid: "Usage | None" = None  # for the tries of a model's request that ended in this error
 
 
 class BadInput(ForkyardError, ValueError):

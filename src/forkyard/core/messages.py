@@ -158,7 +158,7 @@ class Usage(Record):
     dollars: float | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [part.dollars for part in (self, other) if part.input or part.output]
+        costs = [part.dollars for part in (self, other) if part.input or part.output or part.dollars is not None]
         known = [cost for cost in costs if cost is not None]
         return Usage(
             input=self.input + other.input,

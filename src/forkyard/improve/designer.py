@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.episodes import Episode, Reply
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import Message, Usage
 from forkyard.core.records import derive, digest
 from forkyard.core.schemas import parse_json
@@ -50,6 +50,8 @@ class Designer:
             if self.purse.limit is not None and completion.usage == Usage():
                 raise BadInput("--max-cost cannot be kept, because the designer's endpoint does not report its tokens")
             self._pay(completion.usage)
+            if completion.refusal:
+                raise AttemptError(f"the designer's model refused to answer: {completion.refusal}")
             kept = {"asked": asked, "reply": completion.message.content, "usage": completion.usage.model_dump()}
             write_text(file, json.dumps(kept, indent=1))
         return str(_stored(file)["reply"])

@@ -58,7 +58,7 @@ class Models(AsyncExitStack):
             return self._noting_format(self.weights[settings.name].model(settings))
         if settings.by_tokens:
             return self._noting_format(self._served_model(settings))
-        _refuse_unread(settings)
+        refuse_unread_by_hosted(settings)
         if settings.provider == "bedrock" and (extra := lacking("bedrock")):
             raise BadInput(f"{settings.name} needs {extra}")
         from forkyard.models.hosted.model import HostedModel
@@ -71,7 +71,7 @@ class Models(AsyncExitStack):
         if settings.by_tokens or key in self.tried:
             return
         self.tried.add(key)
-        if warning := await preflight(model, role):
+        if warning := await preflight(model, role, was_retried=self.retries > 0):
             log.warning("preflight: %s", warning)
 
     def _noting_format(self, model: "TokenModel") -> Model:
@@ -109,7 +109,9 @@ class Models(AsyncExitStack):
         return TokenModel(load_codec(settings), server.sample, settings, context, server.context)
 
 
-def _refuse_unread(settings: ModelSettings) -> None:
+def refuse_unread_by_hosted(settings: ModelSettings) -> None:
+    if settings.by_tokens:
+        return
     if settings.call_format or settings.vision is not None:
         option = "--call-format" if settings.call_format else "--vision"
         raise BadInput(f"{option} is for a model that runs on token ids, and {settings.name} would not read it")

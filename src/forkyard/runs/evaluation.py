@@ -19,7 +19,7 @@ from forkyard.core.protocols import Agent, Model, World
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import listed
 from forkyard.layers.files import Spec, checked
-from forkyard.models.registry import Models, lacking
+from forkyard.models.registry import Models, lacking, refuse_unread_by_hosted
 from forkyard.models.settings import ModelSettings
 from forkyard.runs.config import RolloutConfig, open_config
 from forkyard.runs.estimate import Estimate, estimate
@@ -133,6 +133,8 @@ def prepare(plan: Plan, world: World) -> tuple[Plan, list[Task], Agent, Manifest
     refuse_unknown_tasks(plan.layers, world)
     plan = plan.with_models(_models(plan, tasks))
     refuse_unpriced(plan)
+    for settings in plan.models.values():
+        refuse_unread_by_hosted(settings)
     stored = plan.with_models({role: settings.stored() for role, settings in plan.models.items()})
     used = [
         *(role for role in plan.models if role != "agent"),

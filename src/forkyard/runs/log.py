@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forkyard.core.episodes import Ending, Episode, Exchange, Role, Step
-from forkyard.core.errors import AttemptError
+from forkyard.core.errors import AttemptError, ForkyardError
 from forkyard.core.messages import Completion, Message, ToolSpec, Usage
 from forkyard.core.protocols import Model
 from forkyard.core.records import derive
@@ -74,11 +74,19 @@ class Metered:
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
         self.seed = derive(self.seed, self.role)
-        completion = await self.model.complete(messages, tools, self.seed if seed is None else seed)
-        self.usage[self.role] = self.usage.get(self.role, Usage()) + completion.usage
+        try:
+            completion = await self.model.complete(messages, tools, self.seed if seed is None else seed)
+        except ForkyardError as error:
+            if error.paid:
+                self._pay(error.paid)
+            raise
+        self._pay(completion.usage)
         if completion.refusal and self.role != "agent":
             raise AttemptError(f"the {self.role}'s model refused to answer: {completion.refusal}")
         return completion
+
+    def _pay(self, usage: Usage) -> None:
+        self.usage[self.role] = self.usage.get(self.role, Usage()) + usage
 
 
 @dataclass

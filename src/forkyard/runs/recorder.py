@@ -52,6 +52,7 @@ class EpisodeRecorder:
         self._open_calls: list[ToolCall] = []
         self._direct: list[Message] = []
         self._failure: Exception | None = None
+        self._model_ran = False
         self._lock = asyncio.Lock()
         self._clock = AgentClock(config.max_seconds)
 
@@ -127,6 +128,7 @@ class EpisodeRecorder:
         except ContextOverflow as error:
             self._fail_if_never_ran(error)
             raise
+        self._model_ran = True
         if completion.refusal:
             self.log.messages += [completion.message] if completion.message.content else []
             self.log.ended_by, self.log.refusal = "refusal", completion.refusal
@@ -134,7 +136,7 @@ class EpisodeRecorder:
         return completion
 
     def _fail_if_never_ran(self, overflow: ContextOverflow) -> None:
-        if not self.log.steps and "agent" not in self.log.usage:
+        if not (self.log.steps or self._model_ran):
             self._failure = PermanentError(f"the model never ran, since the first request does not fit: {overflow}")
 
     def _stand_by(self, completion: Completion, asked: Sequence[Message]) -> None:

@@ -14,7 +14,7 @@ from pydantic_ai.usage import RequestUsage
 from forkyard.core.text import shorten
 from forkyard.models.hosted.repairs import Repair, repairs_for
 
-_ECHOED = ("reasoning_details", "extra_content")  # of a reply, beside those that the library sends back
+_ECHOED = ("reasoning_details", "extra_content", "content_parts")  # beside what the library sends back
 
 
 class CompatibleModel(OpenAIChatModel):
@@ -44,7 +44,13 @@ class CompatibleModel(OpenAIChatModel):
 
     def _map_model_response(self, message: ModelResponse) -> Any:
         mapped, details = super()._map_model_response(message), message.provider_details or {}
-        return mapped and {**mapped, **{name: details[name] for name in _ECHOED if name in details}}
+        if mapped is None:
+            return None
+        sent = {**mapped, **{name: details[name] for name in _ECHOED if name in details}}
+        if "content_parts" in sent:
+            sent["content"] = sent.pop("content_parts")
+            sent.pop("reasoning", None)
+        return sent
 
     def validate_completion(self, response: Any) -> Any:
         """The library would refuse a reply that lacks a field which nothing reads, as small servers' replies do."""
@@ -54,6 +60,9 @@ class CompatibleModel(OpenAIChatModel):
             )
         message = response.choices[0].message
         if isinstance(message.content, list):
+            if any(part.get("type") == "thinking" for part in message.content):  # Mistral's way
+                message.content_parts = message.content
+                message.reasoning = "".join(_thought(part) for part in message.content)
             message.content = "".join(part.get("text", "") for part in message.content if _is_speech(part))
         for call in message.tool_calls or ():
             _complete_call(call)
@@ -81,6 +90,11 @@ class CompatibleModel(OpenAIChatModel):
 
 def _is_speech(part: dict[str, Any]) -> bool:
     return part.get("type", "text") in ("text", "output_text") and not part.get("thought")
+
+
+def _thought(part: dict[str, Any]) -> str:
+    thinking = part.get("thinking", "")
+    return thinking if isinstance(thinking, str) else "".join(piece.get("text", "") for piece in thinking)
 
 
 def _complete_call(call: Any) -> None:

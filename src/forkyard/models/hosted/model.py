@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import (
+    DeprecatedModelWarning,
     ModelAPIError,
     ModelAuthenticationError,
     ModelContextWindowExceededError,
@@ -20,7 +21,7 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
-from forkyard.core.errors import ContextOverflow, PermanentError
+from forkyard.core.errors import ContextOverflow, ForkyardError, PermanentError
 from forkyard.core.messages import Completion, Message, ToolSpec, Usage, latest_images
 from forkyard.models.endpoint import Endpoint
 from forkyard.models.failures import describe, is_rate_limit
@@ -32,6 +33,7 @@ from forkyard.models.hosted.tools import OfferedTools
 from forkyard.models.price_list import listed_cost
 
 log = logging.getLogger("forkyard")
+_NOT_BILLED = Usage(dollars=0)  # which is not the same as a reply that reports no tokens
 _TOOLS = TypeAdapter(Sequence[ToolSpec])
 # Groq, Ollama and llama.cpp answer with an error when the model writes a call that they cannot parse.
 _BAD_CALL = re.compile(r"tool_use_failed|error parsing tool call|Failed to parse tool call")
@@ -43,6 +45,7 @@ _TEXT_ONLY = re.compile(
 _STALE_THINKING = "bound to a different conversation"
 # The library has then mended the request, and its advice is for those who can stop editing the history.
 warnings.filterwarnings("ignore", message=".* rejected a replayed thinking block")
+warnings.filterwarnings("ignore", category=DeprecatedModelWarning)  # `connect` says it in one line
 
 
 @lru_cache(maxsize=64)
@@ -73,17 +76,22 @@ class HostedModel:
                 return self._unless_cut(completion, response, messages, tools)
             return completion
 
-        completion = await self.endpoint.call(send)
-        return completion.model_copy(update={"usage": sum(paid[1:], paid[0]) if paid else Usage()})
+        try:
+            completion = await self.endpoint.call(send)
+        except ForkyardError as error:
+            error.paid = sum(paid, Usage()) if any(usage.input for usage in paid) else None
+            raise
+        return completion.model_copy(update={"usage": sum(paid, Usage()) if paid else _NOT_BILLED})
 
     async def _request(
         self, messages: Sequence[Message], offered: OfferedTools, with_thinking: bool = True
     ) -> ModelResponse:
         options: Any = dict(self.connection.options)
         messages = messages if self.sees_images else latest_images(messages, 0)
-        # Writing to a cache costs extra, and a lone question, such as the judge's, is never read from it.
-        if self.connection.caches_on_request and (offered.definitions or any(m.role == "assistant" for m in messages)):
-            options["cache"] = True
+        # Writing to a cache costs extra, and of a lone question, such as the judge's, only the instructions recur.
+        if self.connection.caches_on_request:
+            goes_on = bool(offered.definitions) or any(message.role == "assistant" for message in messages)
+            options["cache"] = {"messages": goes_on}
         try:
             return await model_request(
                 self.connection.model,

@@ -1,5 +1,6 @@
 """Pydantic AI's model for each provider. A provider's SDK is imported only when it is used."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -14,6 +15,7 @@ from forkyard.core.errors import BadInput
 from forkyard.models.endpoint import REQUEST_TIMEOUT, Endpoint
 from forkyard.models.settings import ModelSettings
 
+log = logging.getLogger("forkyard")
 CLAUDE_MAX_TOKENS = 32_000  # the API has no default, and thinking counts towards it
 # The library drops sampling settings that it expects a model to refuse, and the run would then misstate them.
 # They are sent as given, so that the provider decides.
@@ -40,6 +42,8 @@ def connect(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
         connection = _CONNECTORS[_api_of(settings)](endpoint, stack)
     except UserError as error:
         raise BadInput(f"{settings.name}: {error}") from None
+    if deprecation := connection.model.profile.get("deprecation"):
+        log.warning("the provider has deprecated %s; see %s", settings.name, deprecation.source_url)
     if settings.max_tokens:
         connection.options["max_tokens"] = settings.max_tokens
     if settings.thinking:
@@ -154,7 +158,7 @@ def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     if options.get("extra_body", {}).keys() & {"temperature", "top_p", "top_k"}:
         options["extra_headers"] = {"anthropic-version": "2023-06-01"}  # later versions take none of these
     if model.profile.get("anthropic_rejects_max_tokens_beyond_context_window"):
-        del options["max_tokens"]  # the library's own limit leaves such a model its context
+        options["max_tokens"] = 8192  # such a model's limit comes out of its context
     return Connection(model, options, rich_results=True, caches_on_request=True)
 
 
@@ -173,8 +177,10 @@ def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     stack.push_async_callback(client.aclose)
     root = endpoint.url and endpoint.url.rstrip("/").removesuffix("/v1beta")
     provider = GoogleProvider(api_key=endpoint.key or "none", base_url=root, http_client=client)
-    options |= _sampling(settings) | {"max_retries": 0}
-    return Connection(GoogleModel(settings.model, provider=provider), options, rich_results=True)
+    model = GoogleModel(settings.model, provider=provider)
+    if _sampling(settings) and model.profile.get("google_ignores_sampling_params"):
+        raise BadInput(f"{settings.name} does not read --temperature, --top-p or --top-k; leave them out")
+    return Connection(model, options | _sampling(settings) | {"max_retries": 0}, rich_results=True)
 
 
 def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
@@ -196,6 +202,8 @@ def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     if settings.top_k and not cast(dict[str, Any], model.profile).get("bedrock_top_k_variant"):
         raise BadInput(f"{settings.name} has no known field for --top-k; give the model's own in --extra-body")
     options = _sampling(settings)
+    if model.profile.get("anthropic_max_output_tokens"):
+        options["max_tokens"] = 16_384  # Bedrock reserves the whole limit out of the minute's quota
     if settings.extra_body:
         options["bedrock_additional_model_requests_fields"] = settings.extra_body
     return Connection(model, options, rich_results=True, caches_on_request=True)

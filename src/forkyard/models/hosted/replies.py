@@ -21,6 +21,7 @@ from forkyard.core.messages import (
 from forkyard.core.reasoning import split_reasoning
 from forkyard.core.text import encodable, shorten
 from forkyard.models.formats import FORMATS
+from forkyard.models.formats.base import Format
 from forkyard.models.hosted.tools import OfferedTools
 
 # Reasons to stop, in the providers' own words, that the library takes for errors or does not know.
@@ -28,7 +29,6 @@ _BAD_CALL = {"malformed_function_call", "unexpected_tool_call", "too_many_tool_c
 _FINISHED = {"eos", "eos_token", "end", "end_turn", "stop_sequence", "tool_call", "tool_use", "complete", "completed"}
 _OUT_OF_ROOM = {"max_tokens", "model_length"}
 _UNREAD = ("timestamp", "finish_reason", "service_tier", "logprobs")
-_UNPARSED_CALL = re.compile(r"(?<!`)<tool_call>")
 
 
 class Unfinished(Exception):
@@ -57,8 +57,9 @@ def read_reply(response: ModelResponse, tools: Sequence[ToolSpec], offered: Offe
         return Completion(message=bad_call(str(details.get("finish_message") or message.content), reason, position))
     truncated = response.finish_reason == "length" or reason in _OUT_OF_ROOM
     finished = response.finish_reason in ("stop", "tool_call") or reason in _FINISHED
-    if not (truncated or finished) and (reason or response.finish_reason):
-        raise Unfinished(f"the provider did not finish the reply: {reason or response.finish_reason}")
+    if not (truncated or finished):
+        cause = reason or response.finish_reason or "it has no reason to stop"
+        raise Unfinished(f"the provider did not finish the reply: {cause}")
     if not (message.content or message.tool_calls or message.reasoning or response.usage.output_tokens):
         raise Unfinished("the reply is empty, and no tokens were counted for it")
     return Completion(message=message, truncated=truncated)
@@ -81,9 +82,9 @@ def _message(response: ModelResponse, tools: Sequence[ToolSpec], offered: Offere
         if isinstance(part, ToolCallPart):
             arguments = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
             calls.append(ToolCall.from_json(part.tool_name, arguments, encodable(part.tool_call_id)))
-    unparsed = bool(tools and not calls and _UNPARSED_CALL.search(content))
+    unparsed = _format_in(content) if tools and not calls else None
     if unparsed:  # a server whose parser fails hands the model's calls back as text
-        content, calls = FORMATS["qwen-xml" if "<function=" in content else "hermes"].read(content, tools)
+        content, calls = unparsed.read(content, tools)
     ids = [call.id for call in calls]
     for number, call in enumerate(calls):
         if not call.id or ids.count(call.id) > 1 or call.id.startswith("pyd_ai_"):
@@ -103,6 +104,12 @@ def _message(response: ModelResponse, tools: Sequence[ToolSpec], offered: Offere
         read_as="" if unparsed else message.fingerprint,
     )
     return message.model_copy(update={"provider_reply": kept})
+
+
+def _format_in(text: str) -> Format | None:
+    """The format of the calls that a text holds. A mark in backticks is only spoken of."""
+    unquoted = re.sub(r"`[^`\n]*`", "", text)
+    return next((one for one in FORMATS.values() if one.sign and one.sign in unquoted), None)
 
 
 def _parts(response: ModelResponse, message: Message, own_ids: bool) -> tuple[ProviderPart, ...]:

@@ -1,19 +1,30 @@
 """A tool's JSON Schema in the subset that all providers take. It allows at least what the original allows."""
 
 import json
+import re
 from typing import Any
 
+from forkyard.core.records import digest
 from forkyard.core.schemas import Schema, resolve
 
 _ALTERNATIVES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = ("$ref", "allOf", "enum", "const", "not", *_ALTERNATIVES)
 _HOLD_SCHEMAS = ("items", "additionalProperties", "not", "if", "then", "else", "prefixItems", "allOf", *_ALTERNATIVES)
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
+_MUST_BE: dict[str, Any] = {  # a keyword with another value, such as null, is left out
+    **dict.fromkeys((*_HOLD_NAMED_SCHEMAS, "definitions"), dict),
+    **dict.fromkeys(("required", "prefixItems", "allOf", *_ALTERNATIVES), list),
+    "type": str | list,
+    "$ref": str,
+}
 
 
 def portable(schema: Schema) -> dict[str, Any]:
     """A new schema, of one object with its `properties`."""
-    modern = _modern(schema)
+    moved: dict[str, Any] = {}
+    modern = _modern(schema, schema, moved)
+    if moved:
+        modern["$defs"] = modern.get("$defs", {}) | moved
     top = {key: value for key, value in modern.items() if key not in _NOT_AT_THE_TOP}
     properties, required = _merged(modern, modern, 0)
     top |= {"type": "object", "properties": properties}
@@ -25,23 +36,29 @@ def portable(schema: Schema) -> dict[str, Any]:
     return top
 
 
-def _modern(schema: Any) -> Any:
-    """With `$defs` for `definitions`, and one `items` schema on every array."""
+def _modern(schema: Any, root: Schema, moved: dict[str, Any]) -> Any:
+    """With references only into `$defs`, and one `items` schema on every array. `moved` gains their targets."""
     if isinstance(schema, list):
-        return [_modern(one) for one in schema]
+        return [_modern(one, root, moved) for one in schema]
     if not isinstance(schema, dict):
         return schema
-    new = dict(schema)
-    if isinstance(new.get("definitions"), dict):
+    new = {key: value for key, value in schema.items() if isinstance(value, _MUST_BE.get(key, object))}
+    if "definitions" in new:
         new["$defs"] = new.get("$defs", {}) | new.pop("definitions")
-    if isinstance(new.get("$ref"), str):
-        new["$ref"] = new["$ref"].replace("#/definitions/", "#/$defs/")
+    if re.fullmatch(r"#/(\$defs|definitions)/[^/]+", reference := new.get("$ref", "")):
+        new["$ref"] = reference.replace("#/definitions/", "#/$defs/")
+    elif reference.startswith("#/"):
+        name = f"ref_{digest(reference)[:8]}"
+        new["$ref"] = f"#/$defs/{name}"
+        if name not in moved:
+            moved[name] = {}  # it may refer to itself
+            moved[name] = _modern(resolve(reference, root) or {}, root, moved)
     if isinstance(new.get("items"), list):
         new["prefixItems"] = new.pop("items")
     for key in new.keys() & _HOLD_SCHEMAS:
-        new[key] = _modern(new[key])
+        new[key] = _modern(new[key], root, moved)
     for key in new.keys() & _HOLD_NAMED_SCHEMAS:
-        new[key] = {name: _modern(one) for name, one in new[key].items()}
+        new[key] = {name: _modern(one, root, moved) for name, one in new[key].items()}
     if "array" in new.get("type", ()) and not isinstance(new.get("items"), dict):
         if new.get("items") is False:
             new.setdefault("maxItems", len(new.get("prefixItems", ())))

@@ -73,6 +73,8 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
         )
     if message.content or not message.tool_calls:
         text = {"type": "output_text", "text": message.content, "annotations": []}
+        if completion.refusal and not asked.body.get("stream"):
+            text = {"type": "refusal", "refusal": message.content or completion.refusal}
         output.append(
             {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed", "content": [text]}
         )
