@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 from typing import Any, Literal, Self
+from zlib import crc32
 
-from forkyard.core.records import Record, digest
+from forkyard.core.records import Record
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import encodable, shorten
 
@@ -117,7 +118,7 @@ class Message(Record):
 
     @property
     def fingerprint(self) -> str:
-        return digest([self.content, [call.id for call in self.tool_calls]])
+        return f"{crc32(ascii([self.content, *(call.id for call in self.tool_calls)]).encode()):x}"
 
     def to_chat(self) -> dict[str, Any]:
         """The message in Chat Completions form."""

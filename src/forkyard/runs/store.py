@@ -69,6 +69,7 @@ class Store:
         if not version and connection.execute("select count(*) from sqlite_schema").get:
             raise BadInput(f"{folder / FILE}: not a Forkyard run")
         self.started = bool(version)
+        self._latest_tools: tuple[tuple[ToolSpec, ...] | None, str, str] = None, "", ""
         self.toolsets: dict[str, tuple[ToolSpec, ...]] = {}
 
     @property
@@ -120,8 +121,11 @@ class Store:
 
     def _toolset(self, tools: tuple[ToolSpec, ...]) -> str:
         """Schemas can outweigh the rest of an episode, so each set of them is stored once."""
-        body = json.dumps([tool.model_dump() for tool in tools])
-        self.connection.execute("insert or ignore into toolsets values (?, ?)", (key := digest(body), body))
+        if tools != self._latest_tools[0]:
+            body = json.dumps([tool.model_dump() for tool in tools])
+            self._latest_tools = tools, digest(body), body
+        _, key, body = self._latest_tools
+        self.connection.execute("insert or ignore into toolsets values (?, ?)", (key, body))
         return key
 
     def _put_pictures(self, found: re.Match[str]) -> str:

@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
-from openai import APIStatusError, AsyncOpenAI, Omit, RequestOptions
+import httpx2
+from openai import AsyncOpenAI, Omit
 from openai.types.chat import ChatCompletion
+from pydantic import ValidationError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -12,6 +14,7 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 from pydantic_ai.usage import RequestUsage
 
 from forkyard.core.text import shorten
+from forkyard.models.hosted.chat_route import ChatRoute
 from forkyard.models.hosted.repairs import Repair, repairs_for
 
 _ECHOED = ("reasoning_details", "extra_content", "content_parts")  # beside what the library sends back
@@ -23,10 +26,11 @@ class CompatibleModel(OpenAIChatModel):
         provider = OpenAICompatibleProvider("compatible", openai_client=client, profile=lambda name: profile)
         super().__init__(name, provider=provider)
         client.chat.completions.create = self._post  # type: ignore[method-assign,assignment]
+        self.route = ChatRoute(client)
         self.repairs: list[Repair] = []
 
-    async def _post(self, timeout: Any, extra_headers: Any, extra_body: Any, **fields: Any) -> Any:
-        """In place of the SDK's `create`, whose check of the whole history costs more than all the rest."""
+    async def _post(self, timeout: Any, extra_headers: Any, extra_body: Any, **fields: Any) -> ChatCompletion:
+        """In place of the SDK's `create`, which checks the whole history and builds the headers anew on every turn."""
         body = {name: value for name, value in fields.items() if not isinstance(value, Omit)} | (extra_body or {})
         applied: list[Repair] = []
         while True:
@@ -34,10 +38,9 @@ class CompatibleModel(OpenAIChatModel):
                 repair(body)
                 applied.append(repair)
             try:
-                options: RequestOptions = {"headers": extra_headers}
-                return await self.client.post("/chat/completions", body=body, cast_to=ChatCompletion, options=options)
-            except APIStatusError as error:
-                asked = repairs_for(str(error.body))
+                return _completion(await self.route.post(body))
+            except httpx2.HTTPStatusError as error:
+                asked = repairs_for(error.response.text)
                 if set(asked) <= set(applied):
                     raise
                 self.repairs += [repair for repair in asked if repair not in self.repairs]
@@ -86,6 +89,17 @@ class CompatibleModel(OpenAIChatModel):
             cache_read_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
         )
+
+
+def _completion(content: bytes) -> ChatCompletion:
+    """Validation is much the faster, but many servers leave out a field that it asks for."""
+    if not content.lstrip().startswith(b"{"):
+        raise ValueError(f"the reply is not a chat completion: {shorten(content.decode(errors='replace'))}")
+    fields = {"id": "", "object": "chat.completion", "created": 0, "model": ""} | json.loads(content)
+    try:
+        return ChatCompletion.model_validate(fields)
+    except ValidationError:
+        return ChatCompletion.construct(**fields)
 
 
 def _is_speech(part: dict[str, Any]) -> bool:

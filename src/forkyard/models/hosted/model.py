@@ -5,10 +5,8 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import (
     DeprecatedModelWarning,
@@ -34,7 +32,6 @@ from forkyard.models.price_list import listed_cost
 
 log = logging.getLogger("forkyard")
 _NOT_BILLED = Usage(dollars=0)  # which is not the same as a reply that reports no tokens
-_TOOLS = TypeAdapter(Sequence[ToolSpec])
 # Groq, Ollama and llama.cpp answer with an error when the model writes a call that they cannot parse.
 _BAD_CALL = re.compile(r"tool_use_failed|error parsing tool call|Failed to parse tool call")
 _TEXT_ONLY = re.compile(
@@ -48,21 +45,19 @@ warnings.filterwarnings("ignore", message=".* rejected a replayed thinking block
 warnings.filterwarnings("ignore", category=DeprecatedModelWarning)  # `connect` says it in one line
 
 
-@lru_cache(maxsize=64)
-def _offered(tools: bytes) -> OfferedTools:
-    return OfferedTools(_TOOLS.validate_json(tools))
-
-
 class HostedModel:
     def __init__(self, endpoint: Endpoint, stack: AsyncExitStack) -> None:
         self.endpoint, self.connection = endpoint, connect(endpoint, stack)
+        self.offered = OfferedTools(())  # the latest, as most requests have the same
         self.sees_images, self.warned_of_cuts = True, False
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
         """The usage includes the tries that the provider broke off, which are paid for too."""
-        offered, paid = _offered(_TOOLS.dump_json(tools)), list[Usage]()
+        if tuple(tools) != self.offered.tools:
+            self.offered = OfferedTools(tools)
+        offered, paid = self.offered, list[Usage]()
 
         async def send() -> Completion:
             try:

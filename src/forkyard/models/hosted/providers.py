@@ -83,19 +83,17 @@ def _openai_client(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) ->
     return client
 
 
-def _compatible(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _compatible(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) -> Connection:
     from forkyard.models.hosted.compatible import CompatibleModel
 
-    model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack))
+    model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack, **changes))
+    stack.push_async_callback(model.route.close)
     return Connection(model, _in_the_body(endpoint.settings))
 
 
 def _ollama(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
-    from forkyard.models.hosted.compatible import CompatibleModel
-
     root = (endpoint.url or "http://localhost:11434").rstrip("/").removesuffix("/v1")
-    model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack, base_url=f"{root}/v1"))
-    return Connection(model, _in_the_body(endpoint.settings))
+    return _compatible(endpoint, stack, base_url=f"{root}/v1")
 
 
 def _openrouter(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
