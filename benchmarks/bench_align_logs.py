@@ -19,8 +19,8 @@ from forkyard.improve.align.induction import analyse, grammar_of
 from forkyard.improve.align.states import State, Trace, visit
 from forkyard.layers.interface.forms import named
 from forkyard.layers.interface.layer import Interface
-from forkyard.measure.statistics import in_streaks
-from forkyard.runs.schedule import each
+from forkyard.rollout.schedule import each
+from forkyard.scores.statistics import in_streaks
 
 AGENTS, SAMPLE = ("vanilla", "react", "sc", "refine", "planning"), 300
 STEP = re.compile(r"INFO - Agent Action: (.*?)\nINFO - Observation: (.*?)\nINFO - Reward", re.DOTALL)

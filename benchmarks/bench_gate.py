@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from forkyard.measure.regression import Attempts, Paired, reasons
+from forkyard.scores.regression import Attempts, Paired, reasons
 
 Rates = NDArray[np.float64]
 Agent = tuple[Rates, Rates]  # for each task, the chance of an unsafe attempt, and that a safe one passes

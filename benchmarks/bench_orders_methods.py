@@ -12,7 +12,7 @@ from pathlib import Path
 
 from common import FORKYARD
 
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.balance import play_group
 from forkyard.train.methods import Grpo
 

@@ -40,7 +40,7 @@ async def bare(url: str, recording: Path) -> None:
 
 async def record(run: Path, recording: Path) -> None:
     from forkyard import open_world
-    from forkyard.runs.store import read_run
+    from forkyard.rollout.store import read_run
 
     async with open_world("orders") as world, world.open(world.tasks[0], 0) as instance:
         tools = [tool.to_chat() for tool in instance.briefing.tools]

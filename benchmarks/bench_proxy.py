@@ -18,7 +18,7 @@ from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.models.token_model import Request, TokenModel
 from forkyard.wire.listening import listening
-from forkyard.wire.proxy.recorder import Recorder
+from forkyard.wire.proxy.recorder import RecordingProxy
 from forkyard.wire.proxy.transcript import Transcript
 
 ATTEMPTS, TURNS, ROUNDS = 64, 10, 5
@@ -29,7 +29,9 @@ async def proxies(upstream: str, pipe: Connection) -> None:
     """One for each attempt, on one event loop, as in a run."""
     async with Models(0) as models, AsyncExitStack() as stack:
         model = models.open(ModelSettings(name="openai/m", base_url=upstream))
-        pipe.send([await stack.enter_async_context(listening(Recorder(model, True, "key"))) for _ in range(ATTEMPTS)])
+        pipe.send(
+            [await stack.enter_async_context(listening(RecordingProxy(model, True, "key"))) for _ in range(ATTEMPTS)]
+        )
         await asyncio.Future()
 
 

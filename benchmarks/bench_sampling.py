@@ -12,7 +12,7 @@ from pathlib import Path
 from common import FORKYARD, measure
 
 from forkyard.models.codec import sequence
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.journal import MAX_RATIO_ERROR
 from forkyard.train.methods import Grpo

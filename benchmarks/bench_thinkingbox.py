@@ -25,7 +25,7 @@ from typing import Any
 from common import FORKYARD, tool_call
 
 from forkyard.worlds.thinkingbox.dataset import Dataset, ThinkingBoxTask
-from forkyard.worlds.thinkingbox.options import TYPESENSE, Options
+from forkyard.worlds.thinkingbox.options import TYPESENSE, ThinkingBoxOptions
 
 CONCURRENCY, TASKS, OUR_REPEATS, FEW, MANY = 8, 40, 10, 5, 15
 Tasks = Sequence[ThinkingBoxTask]
@@ -199,7 +199,7 @@ if unset := [name for name in ("FORKYARD_THINKINGBOX", "FORKYARD_THINKINGBOX_DAT
     sys.exit()
 tb = Path(os.environ["FORKYARD_THINKINGBOX"]).resolve() / "bin/tb"
 data, numbers = Path(os.environ["FORKYARD_THINKINGBOX_DATA"]).resolve(), count()
-bench = [task for task in Dataset(data, Options()).tasks if task.split == "bench"]
+bench = [task for task in Dataset(data, ThinkingBoxOptions()).tasks if task.split == "bench"]
 domains = [[task for task in bench if task.tags[0] == name] for name in dict.fromkeys(task.tags[0] for task in bench)]
 sample = [task for row in zip(*(tasks[::12] for tasks in domains), strict=False) for task in row][:TASKS]
 with tempfile.TemporaryDirectory() as folder, Service(TYPESENSE, typesense):

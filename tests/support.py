@@ -14,7 +14,7 @@ from pathlib import Path
 
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import Completion, Message, ToolCall, Usage
-from forkyard.runs.runner import Runner
+from forkyard.rollout.runner import Runner
 
 ROOT = Path(__file__).parent.parent
 FORKYARD = [sys.executable, "-m", "forkyard"]

@@ -7,8 +7,8 @@ from support import FORKYARD, call, solution, write_world
 
 from forkyard import ModelSettings, Plan, evaluate
 from forkyard.core.episodes import Check, Episode, Failure, Verdict
-from forkyard.runs.manifest import Manifest, TaskEntry
-from forkyard.runs.store import write_run
+from forkyard.rollout.manifest import Manifest, TaskEntry
+from forkyard.rollout.store import write_run
 
 HOSTILE = "</pre><img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>'&attempt=9#\u202e"
 

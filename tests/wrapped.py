@@ -8,7 +8,7 @@ from support import Scripted, call, play
 from forkyard import open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.layers.files import open_layers
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 from forkyard.worlds.registry import BUNDLED
 
 ORDERS = BUNDLED / "orders"

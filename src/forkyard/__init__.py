@@ -7,6 +7,12 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from forkyard.agents.session import Session as Session
+    from forkyard.analysis.blame import blame as blame
+    from forkyard.analysis.checks import check as check
+    from forkyard.analysis.pool import Criteria as Criteria
+    from forkyard.analysis.selection import probe as probe
+    from forkyard.analysis.selection import select as select
+    from forkyard.analysis.stress import stress as stress
     from forkyard.core.episodes import Reply as Reply
     from forkyard.core.errors import AttemptError as AttemptError
     from forkyard.core.errors import BadInput as BadInput
@@ -17,6 +23,7 @@ if TYPE_CHECKING:
     from forkyard.core.protocols import Agent as Agent
     from forkyard.core.protocols import Env as Env
     from forkyard.core.protocols import Model as Model
+    from forkyard.experiment.evaluation import evaluate as evaluate
     from forkyard.improve.align.loop import align as align
     from forkyard.improve.align.records import Effort as Effort
     from forkyard.improve.reshape.loop import reshape as reshape
@@ -25,19 +32,12 @@ if TYPE_CHECKING:
     from forkyard.improve.synthesize.accepting import accept as accept
     from forkyard.improve.synthesize.loop import synthesize as synthesize
     from forkyard.layers.files import read_layers as read_layers
-    from forkyard.measure.blame import blame as blame
-    from forkyard.measure.checks import check as check
-    from forkyard.measure.comparison import compare as compare
-    from forkyard.measure.pool import Criteria as Criteria
-    from forkyard.measure.reliability import report as report
-    from forkyard.measure.selection import probe as probe
-    from forkyard.measure.selection import select as select
-    from forkyard.measure.stress import stress as stress
     from forkyard.models.settings import ModelSettings as ModelSettings
-    from forkyard.runs.evaluation import evaluate as evaluate
-    from forkyard.runs.manifest import Plan as Plan
+    from forkyard.rollout.manifest import Plan as Plan
     from forkyard.sandbox.sandbox import Sandbox as Sandbox
     from forkyard.sandbox.spec import Limits as Limits
+    from forkyard.scores.comparison import compare as compare
+    from forkyard.scores.reliability import report as report
     from forkyard.stages.training import run_recipe as run_recipe
     from forkyard.train.rerank import rerank as rerank
     from forkyard.wire.sandboxes import open_sandboxes as open_sandboxes
@@ -59,16 +59,16 @@ _HOMES = {
     "improve.synthesize.accepting": ["accept"],
     "improve.synthesize.loop": ["synthesize"],
     "layers.files": ["read_layers"],
-    "measure.blame": ["blame"],
-    "measure.checks": ["check"],
-    "measure.comparison": ["compare"],
-    "measure.pool": ["Criteria"],
-    "measure.reliability": ["report"],
-    "measure.selection": ["probe", "select"],
-    "measure.stress": ["stress"],
+    "analysis.blame": ["blame"],
+    "analysis.checks": ["check"],
+    "scores.comparison": ["compare"],
+    "analysis.pool": ["Criteria"],
+    "scores.reliability": ["report"],
+    "analysis.selection": ["probe", "select"],
+    "analysis.stress": ["stress"],
     "models.settings": ["ModelSettings"],
-    "runs.evaluation": ["evaluate"],
-    "runs.manifest": ["Plan"],
+    "experiment.evaluation": ["evaluate"],
+    "rollout.manifest": ["Plan"],
     "sandbox.sandbox": ["Sandbox"],
     "sandbox.spec": ["Limits"],
     "stages.training": ["run_recipe"],

@@ -10,7 +10,7 @@ from support import ROOT, Scripted, call, forkyard, play, solution
 from forkyard import BadInput
 from forkyard.agents.registry import load_agent
 from forkyard.agents.session import FunctionAgent
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 
 INSERT = {"query": "insert into t (v) values (1)"}
 

@@ -5,7 +5,7 @@ from wrapped import CANCEL, FIND
 
 from forkyard import ModelSettings, Plan, evaluate, open_world, report
 from forkyard.agents.registry import load_agent
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 
 WRONG = call("cancel", id=1)
 

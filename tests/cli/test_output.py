@@ -15,8 +15,8 @@ from forkyard.cli import app
 from forkyard.core.episodes import Episode, Observation, Reply, Step, Verdict
 from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
-from forkyard.runs.manifest import Manifest, TaskEntry
-from forkyard.runs.store import write_run
+from forkyard.rollout.manifest import Manifest, TaskEntry
+from forkyard.rollout.store import write_run
 from forkyard.train.conversations import read_conversations
 
 

@@ -13,7 +13,7 @@ from cluster.testbed import IMAGE, doomed_client, get, kubectl, pods, run, wait_
 from support import forkyard
 
 from forkyard import report
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.sandbox.kubernetes import objects
 
 ROOT = Path(__file__).parents[2]

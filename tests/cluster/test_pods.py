@@ -14,7 +14,7 @@ from forkyard.sandbox.kubernetes.dialing import dial
 from forkyard.sandbox.kubernetes.keys import SECRET
 from forkyard.sandbox.runtimes import open_runtime
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes
-from forkyard.sandbox.spec import Card, Spec
+from forkyard.sandbox.spec import SandboxInfo, Spec
 
 RUNTIME = "forkyard.sandbox.kubernetes.runtime"
 
@@ -32,7 +32,9 @@ async def runtime():
 
 
 async def started(runtime, lease=600, **spec):
-    await (machine := await runtime.create(Card(spec=Spec(image=IMAGE, **spec), lease=lease, owner="ann"))).ready()
+    await (
+        machine := await runtime.create(SandboxInfo(spec=Spec(image=IMAGE, **spec), lease=lease, owner="ann"))
+    ).ready()
     return machine
 
 
@@ -119,9 +121,9 @@ async def test_a_slow_fork_is_kept_and_one_whose_replica_died_is_not(runtime, mo
         await push(*arguments, **request)
 
     monkeypatch.setattr(transfer, "push", push_late)
-    forking = asyncio.create_task(parent.fork(Card(spec=parent.card.spec, lease=600)))
+    forking = asyncio.create_task(parent.fork(SandboxInfo(spec=parent.card.spec, lease=600)))
     await asyncio.sleep(1)
-    orphan = await runtime.obtain(Card(spec=parent.card.spec, lease=600), filling=True)
+    orphan = await runtime.obtain(SandboxInfo(spec=parent.card.spec, lease=600), filling=True)
     with pytest.raises(SandboxError, match="closed"):
         await asyncio.wait_for(orphan.ready(), 60)
     reaped.set()

@@ -6,7 +6,7 @@ import pytest
 from cluster.testbed import IMAGE
 
 from forkyard import open_sandboxes
-from forkyard.sandbox.running import Order
+from forkyard.sandbox.running import CommandSpec
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ async def ask(box, **request):
 
 
 def job(box, id, command):
-    return ask(box, do="run_job", job=id, record={}, **Order(command=command).request(box.machine.card.spec))
+    return ask(box, do="run_job", job=id, record={}, **CommandSpec(command=command).request(box.machine.card.spec))
 
 
 async def test_a_command_leaves_the_next_no_descriptor_folder_variable_or_timer(box):

@@ -13,8 +13,8 @@ from starlette.testclient import TestClient
 from support import Endpoint, call, forkyard
 
 from forkyard import ModelSettings, Plan, evaluate, read_layers, report, run_recipe, select
-from forkyard.measure.pool import read_pool
-from forkyard.runs.store import read_run
+from forkyard.analysis.pool import read_pool
+from forkyard.rollout.store import read_run
 from forkyard.train.journal import read_log
 from forkyard.viewer.app import application
 from forkyard.viewer.folders import Folders

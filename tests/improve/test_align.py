@@ -9,11 +9,11 @@ from support import call, forkyard
 
 from forkyard import Effort, ModelSettings, Plan, align, open_world
 from forkyard.core.tasks import SolutionCall
-from forkyard.improve.align.gate import Gate, verify
+from forkyard.experiment.experiment import open_experiment
 from forkyard.improve.align.measuring import Bench
 from forkyard.improve.align.records import read_interface
+from forkyard.improve.align.soundness import SoundnessCheck, verify
 from forkyard.layers.interface.layer import Interface
-from forkyard.runs.arena import open_arena
 
 
 def form(tool):
@@ -90,8 +90,12 @@ async def test_a_guard_is_no_rule_and_verify_names_what_has_changed(plan, tmp_pa
     ],
 )
 async def test_the_gate(plan, tmp_path, version, cause):
-    async with open_arena(plan, tmp_path / "out") as arena:
-        bench, gate, aside = Bench(arena), await Gate.of(arena.world, arena.tasks), arena.tasks[:12]
+    async with open_experiment(plan, tmp_path / "out") as experiment:
+        bench, gate, aside = (
+            Bench(experiment),
+            await SoundnessCheck.of(experiment.world, experiment.tasks),
+            experiment.tasks[:12],
+        )
         traces = bench.traces(await bench.play("learning", aside, None))
         rejected = (await bench.judge(Interface(**version), "test", gate, aside, traces)).rejected
     assert cause in rejected if cause else rejected is None
@@ -100,10 +104,10 @@ async def test_the_gate(plan, tmp_path, version, cause):
 async def test_the_gate_rejects_a_version_that_does_harm(plan, tmp_path):
     shop(tmp_path / "world", TOOLS.replace('"refunded", "verified"', '"refunded"'))
     harmful = Interface(code="def rewrite(call, result, memory): return 'Give up.'")
-    async with open_arena(plan, tmp_path / "out") as arena:
-        aside = [task for task in arena.tasks if task.query.startswith("refund")]
+    async with open_experiment(plan, tmp_path / "out") as experiment:
+        aside = [task for task in experiment.tasks if task.query.startswith("refund")]
         assert (
-            await Bench(arena).judge(harmful, "test", Gate(arena.world, {}, set()), aside, ())
+            await Bench(experiment).judge(harmful, "test", SoundnessCheck(experiment.world, {}, set()), aside, ())
         ).rejected == "it does harm"
 
 

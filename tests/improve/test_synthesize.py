@@ -9,7 +9,7 @@ from support import call, forkyard, service, solution, write_world
 from forkyard import BadInput, ModelSettings, Plan, accept, evaluate, open_world, run_recipe, synthesize
 from forkyard.core.errors import CheckFailed
 from forkyard.improve.synthesize.ideas import read_conversations
-from forkyard.improve.synthesize.records import Order
+from forkyard.improve.synthesize.records import SynthesisConfig
 from forkyard.worlds.added import read_added
 from forkyard.worlds.registry import BUNDLED
 
@@ -58,7 +58,7 @@ def model(endpoint):
 
 @pytest.mark.slow
 async def test_only_new_and_sound_tasks_are_kept(model, endpoint, tmp_path):
-    plan, order = Plan(world="office", model=model("agent")), Order(count=7, attempts=2)
+    plan, order = Plan(world="office", model=model("agent")), SynthesisConfig(count=7, attempts=2)
     result = await synthesize(plan, tmp_path, model("designer"), order)
     assert [c.fate for c in result.candidates] == [
         "kept",
@@ -103,7 +103,7 @@ def test_a_message_with_an_unknown_role_is_not_dropped_in_silence(tmp_path):
 async def test_a_fact_may_be_a_number(model, endpoint, tmp_path):
     built = task("How many events are there?", call("list_events"), says=[6], never=None)
     endpoint.respond = lambda request: "- Count." if len(request["messages"]) == 1 else built
-    result = await synthesize(Plan(world="office"), tmp_path, model("designer"), Order(count=1, revisions=0))
+    result = await synthesize(Plan(world="office"), tmp_path, model("designer"), SynthesisConfig(count=1, revisions=0))
     assert [task.says for task in result.kept] == [("6",)]
 
 
@@ -140,10 +140,13 @@ async def test_a_recipe_keeps_its_own_added_tasks_beside_the_new_ones(make_recip
 
 async def test_a_world_that_takes_no_tasks_and_an_out_that_is_a_world_are_refused(model, tmp_path):
     with pytest.raises(BadInput, match="graded by its database"):
-        await synthesize(Plan(world="repairs"), tmp_path / "a", model("designer"), Order())
+        await synthesize(Plan(world="repairs"), tmp_path / "a", model("designer"), SynthesisConfig())
     with pytest.raises(BadInput, match="holds a world"):
         await synthesize(
-            Plan(world="office"), shutil.copytree(BUNDLED / "office", tmp_path / "w"), model("designer"), Order()
+            Plan(world="office"),
+            shutil.copytree(BUNDLED / "office", tmp_path / "w"),
+            model("designer"),
+            SynthesisConfig(),
         )
 
 

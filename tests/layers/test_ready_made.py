@@ -11,9 +11,9 @@ from forkyard import open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.core.episodes import Reply
 from forkyard.layers.files import kinds, open_layers
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.log import Log
-from forkyard.runs.recorder import EpisodeRecorder
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.log import EpisodeLog
+from forkyard.rollout.recorder import EpisodeRecorder
 
 WAIT = call("wait_for_results")
 EVERY = [
@@ -161,7 +161,7 @@ async def test_any_stack_forks_into_the_same_future(order, size, before):
                 await game.step(action)
 
     async with open_world(ORDERS) as world, open_layers(stack) as layers, world.open(world.tasks[0], 0) as instance:
-        game = EpisodeRecorder(instance, world.tasks[0], RolloutConfig(ToolsAgent(), layers=layers), 0, Log())
+        game = EpisodeRecorder(instance, world.tasks[0], RolloutConfig(ToolsAgent(), layers=layers), 0, EpisodeLog())
         await game.start()
         await finish(game, actions[:before])
         async with support.fork(game, 1) as fork:

@@ -7,7 +7,7 @@ from wrapped import CANCEL, FIND, played, texts
 from forkyard import BadInput, open_world
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.layers.files import open_layers
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 
 LOOK_FIRST = """
 def action(call, memory):

@@ -8,7 +8,7 @@ from forkyard import BadInput, Message, ModelSettings, Plan, evaluate, report
 from forkyard.core.errors import AttemptError, ContextOverflow
 from forkyard.models.codec import sequence
 from forkyard.models.registry import Models
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 
 POLICY = Message(role="system", content="A long policy that every attempt shares. " * 4)
 

@@ -12,12 +12,12 @@ from forkyard import AttemptError, BadInput, Message, ModelSettings, Plan, ToolC
 from forkyard.core.errors import ContextOverflow, PermanentError
 from forkyard.core.messages import ToolSpec, Usage
 from forkyard.core.schemas import resolve
-from forkyard.models.endpoint import Gate
+from forkyard.models.endpoint import RateLimiter
 from forkyard.models.formats import FORMATS
 from forkyard.models.hosted.schemas import portable
 from forkyard.models.preflight import preflight
 from forkyard.models.registry import Models
-from forkyard.runs.log import Metered
+from forkyard.rollout.log import MeteredModel
 
 HELLO = [Message(role="user", content="Hello.")]
 TOOLS = [ToolSpec(name="find", parameters={"type": "object", "properties": {}})]
@@ -42,7 +42,7 @@ def clock():
 @pytest.fixture
 async def connect(endpoint, clock):
     async with Models(0) as models:
-        gate = Gate(lambda: clock.now, clock.sleep)
+        gate = RateLimiter(lambda: clock.now, clock.sleep)
         models.gates.default_factory = lambda: gate
 
         def connect(provider="openai", retries=2, **settings):
@@ -210,7 +210,7 @@ async def test_a_reply_with_no_reason_to_stop_is_unfinished_and_paid_for(endpoin
     endpoint.respond = lambda _: (200, body, {})
     usage = {}
     with pytest.raises(AttemptError, match="did not finish"):
-        await Metered(connect("anthropic"), "agent", usage, 0).complete(HELLO)
+        await MeteredModel(connect("anthropic"), "agent", usage, 0).complete(HELLO)
     assert usage == {"agent": Usage(input=15, output=6)}
 
 

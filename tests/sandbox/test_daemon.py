@@ -17,7 +17,7 @@ from forkyard.sandbox.channel import StreamChannel
 from forkyard.sandbox.inside.frames import DATA
 from forkyard.sandbox.kubernetes.keys import Keys
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="install bubblewrap")
 KEYS = Keys(b"seed")
@@ -58,7 +58,9 @@ def start(built, tmp_path):
         while process.poll() is None:
             with suppress(ConnectionRefusedError):
                 await (await reach()).close()
-                return SimpleNamespace(card=Card(), connect=connect, reach=reach, disk_used=unmeasured, process=process)
+                return SimpleNamespace(
+                    card=SandboxInfo(), connect=connect, reach=reach, disk_used=unmeasured, process=process
+                )
             await asyncio.sleep(0.02)
         pytest.fail("the daemon ended")
 

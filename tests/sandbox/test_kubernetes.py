@@ -12,19 +12,23 @@ from forkyard import BadInput, Limits, open_sandboxes
 from forkyard.sandbox.kubernetes import objects
 from forkyard.sandbox.kubernetes.keys import Keys
 from forkyard.sandbox.kubernetes.pod import read_pod
-from forkyard.sandbox.kubernetes.settings import Settings, read_settings
-from forkyard.sandbox.spec import Card, Spec
+from forkyard.sandbox.kubernetes.settings import KubernetesSettings, read_settings
+from forkyard.sandbox.spec import SandboxInfo, Spec
 
 KEYS = Keys(b"seed")
 
 
 def pod_for(card, **settings):
     metadata = objects.claim("pod", card, 60, False, KEYS)
-    return objects.pod("pod", card.spec, metadata, 60, Settings(kit_image="kit", namespace="n", **settings), KEYS)
+    return objects.pod(
+        "pod", card.spec, metadata, 60, KubernetesSettings(kit_image="kit", namespace="n", **settings), KEYS
+    )
 
 
 def test_a_pod_has_no_rights_no_probe_and_only_ceilings():
-    spec = pod_for(Card(spec=Spec(image="debian", limits=Limits(cpus=0.5, memory_mb=1000, disk_mb=2000))))["spec"]
+    spec = pod_for(SandboxInfo(spec=Spec(image="debian", limits=Limits(cpus=0.5, memory_mb=1000, disk_mb=2000))))[
+        "spec"
+    ]
     assert (spec["automountServiceAccountToken"], spec["enableServiceLinks"]) == (False, False)
     assert "runtimeClassName" not in spec and "Probe" not in json.dumps(spec)
     for container in (*spec["initContainers"], sandbox := spec["containers"][0]):
@@ -33,11 +37,13 @@ def test_a_pod_has_no_rights_no_probe_and_only_ceilings():
     assert not {"SYS_ADMIN", "SYS_PTRACE", "NET_RAW", "MKNOD"} & {*sandbox["securityContext"]["capabilities"]["add"]}
     assert sandbox["resources"]["limits"] == {"cpu": "500m", "memory": "1024Mi", "ephemeral-storage": "2064Mi"}
     assert sandbox["resources"]["requests"]["memory"] == "32Mi" and sandbox["volumeMounts"][0]["readOnly"]
-    assert pod_for(Card(), runtime_class="gvisor")["spec"]["runtimeClassName"] == "gvisor"
+    assert pod_for(SandboxInfo(), runtime_class="gvisor")["spec"]["runtimeClassName"] == "gvisor"
 
 
 def test_a_pod_holds_its_card_but_no_secret():
-    card = Card(id="Ünï/" * 40, owner="a b", spec=Spec(image="debian", env={"KEY": "hunter22"}), notes={"a": "b"})
+    card = SandboxInfo(
+        id="Ünï/" * 40, owner="a b", spec=Spec(image="debian", env={"KEY": "hunter22"}), notes={"a": "b"}
+    )
     metadata = (pod := pod_for(card))["metadata"]
     assert objects.read_card("pod", metadata["annotations"], KEYS) == card
     assert all(re.fullmatch(r"[a-z0-9]{1,63}", value) for value in metadata["labels"].values())
@@ -49,7 +55,7 @@ def test_a_pod_holds_its_card_but_no_secret():
 
 @pytest.mark.parametrize("network", [False, True])
 def test_the_policies_deny_all_but_clients_and_what_was_asked_for(network):
-    labels = pod_for(Card(spec=Spec(network=network)))["metadata"]["labels"]
+    labels = pod_for(SandboxInfo(spec=Spec(network=network)))["metadata"]["labels"]
     specs = [policy["spec"] for policy in objects.policies()]
     applied = [spec for spec in specs if spec["podSelector"]["matchLabels"].items() <= labels.items()]
     assert {kind for spec in applied for kind in spec["policyTypes"]} == {"Ingress", "Egress"}
@@ -89,7 +95,7 @@ def test_a_pods_state_and_whether_it_is_reaped(status, age, lease, expected):
 
 
 def test_a_fork_into_an_old_pod_of_the_pool_is_reaped_only_once_it_is_abandoned():
-    annotations = objects.claim("p", Card(), 3600, True, KEYS)["annotations"]
+    annotations = objects.claim("p", SandboxInfo(), 3600, True, KEYS)["annotations"]
     assert not aged({"phase": "Running"}, 9000, annotations).dead
     assert aged({"phase": "Running"}, 9, annotations | objects.expiry(-1, objects.FILLING)).dead
 

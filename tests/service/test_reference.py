@@ -6,7 +6,7 @@ from fastapi.routing import iter_route_contexts
 from support import ROOT
 
 from forkyard.service.app import _build
-from forkyard.service.settings import Settings
+from forkyard.service.settings import ServiceSettings
 from forkyard.wire.proxy.recorder import _ROUTES
 
 SERVICE, PROXY = (ROOT / "docs" / "http.md").read_text(encoding="utf-8").split("\n## The recording proxy\n")
@@ -18,7 +18,7 @@ def listed(text):
 
 
 def test_the_services_routes():
-    routes = iter_route_contexts(_build(Settings()).routes)
+    routes = iter_route_contexts(_build(ServiceSettings()).routes)
     real = [(method, route.path) for route in routes for method in route.methods or ["WebSocket"] if method != "HEAD"]
     assert listed(SERVICE) == sorted(real)
 

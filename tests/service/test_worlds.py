@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 from support import call, eventually, forkyard, service, solution, write_world
 
 from forkyard import BadInput, ModelSettings, Plan, compare, evaluate, open_world, report, run_recipe, sync
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 
 KEY = {"FORKYARD_API_KEY": "a-long-key"}
 INSERT = "insert into t (v) values (1)"

@@ -10,7 +10,7 @@ from support import call, forkyard, solution, write_world
 
 from forkyard import BadInput, run_recipe
 from forkyard.core.errors import CheckFailed
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.journal import read_log
 
 

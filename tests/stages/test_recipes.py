@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import ROOT, forkyard, service
 
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.journal import read_log
 from forkyard.train.samples import samples_of
 

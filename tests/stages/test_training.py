@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from forkyard import AttemptError, BadInput, run_recipe
 from forkyard.core.errors import CheckFailed
 from forkyard.models import batcher
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.journal import read_log
 
 RECIPES = Path(__file__).parents[2] / "recipes"

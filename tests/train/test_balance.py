@@ -5,7 +5,7 @@ import pytest
 from forkyard.core.episodes import Check, Episode, Failure, Verdict
 from forkyard.core.messages import Usage
 from forkyard.train.balance import balanced
-from forkyard.train.groups import Harvest
+from forkyard.train.groups import RolloutBatch
 from forkyard.train.methods import Balance, Grpo
 
 
@@ -74,4 +74,4 @@ def test_settings_that_cannot_work_are_refused(settings, cause):
 @pytest.mark.parametrize("change", [{"diverged": True}, {"verdict": Verdict(cheats=("an early exit",))}])
 def test_a_group_with_a_verdict_that_cannot_be_trusted_is_not_learnt_from(change):
     sound = [episode(0, "p", 1), episode(1, "f", 1)]
-    assert Harvest(Grpo(), [[sound[0].model_copy(update=change), sound[1]], sound]).usable == [sound]
+    assert RolloutBatch(Grpo(), [[sound[0].model_copy(update=change), sound[1]], sound]).usable == [sound]

@@ -7,7 +7,7 @@ from support import solution
 from forkyard import BadInput, run_recipe
 from forkyard.core.errors import CheckFailed
 from forkyard.improve.reshape.records import Aim, Candidate, Reshaped, Reshaping, Trial, write_reshaping
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.lessons import learnt_at
 from forkyard.train.methods import Grpo
 from forkyard.worlds.registry import open_world

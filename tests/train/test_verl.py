@@ -8,7 +8,7 @@ import tiny
 from safetensors.torch import load_file
 from support import forkyard
 
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.train.journal import read_log
 
 PYTHON = os.environ.get("FORKYARD_VERL_PYTHON")

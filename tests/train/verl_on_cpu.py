@@ -131,8 +131,8 @@ def train():
     from forkyard.cli import main
     from forkyard.stages import training
 
-    real = commands.Command
-    commands.Command = lambda words, overrides: real(("python", __file__, words[-1]), overrides)
+    real = commands.VerlCommand
+    commands.VerlCommand = lambda words, overrides: real(("python", __file__, words[-1]), overrides)
     training.missing_software = lambda recipe: []  # the GPU engine
     main()
 

@@ -12,7 +12,7 @@ from viewing import episode, write_outcomes
 from forkyard import report
 from forkyard.core.episodes import Difference, Episode, Verdict
 from forkyard.core.messages import Message
-from forkyard.runs.store import Store, read_run, write_run
+from forkyard.rollout.store import Store, read_run, write_run
 from forkyard.viewer import grid
 from forkyard.viewer.app import application
 from forkyard.viewer.folders import Folders

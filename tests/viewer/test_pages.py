@@ -14,7 +14,7 @@ from viewing import HOSTILE, episode, play_hostile, viewer, write_outcomes
 from wrapped import canceller
 
 from forkyard import ModelSettings, Plan, align, blame, evaluate, run_recipe, stress
-from forkyard.runs.store import read_run, write_run
+from forkyard.rollout.store import read_run, write_run
 from forkyard.train.recipe import Recipe
 from forkyard.viewer.pages import Anchors
 

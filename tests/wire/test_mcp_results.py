@@ -7,8 +7,8 @@ from support import call, solution, write_world
 from forkyard import Plan, evaluate, report
 from forkyard.agents.builtin import SolutionAgent
 from forkyard.core.episodes import Episode
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.runner import Runner
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.runner import Runner
 from forkyard.wire.mcp_results import read_error, read_result
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="

@@ -137,7 +137,8 @@ def watch_requests() -> None:
 
 @contextmanager
 def _requesting() -> Iterator[None]:
-    requests = clock._requests if (clock := current.get(None)) else []
+    clock = current.get(None)
+    requests = clock._requests if clock else []
     requests.append(None)
     try:
         yield

@@ -25,7 +25,8 @@ def load_agent(name: str, tasks: Sequence[Task]) -> tuple[Agent, str | None]:
     """The agent and, for the user's own, a hash of the project's files that it uses; for a strategy, of its prompt."""
     if not name.startswith("python:") and ("," in name or "=" in name):
         return _mixture(name, tasks)
-    if (file := name.removesuffix(":small")) in harnesses.names() or file.endswith((".yaml", ".yml")):
+    file = name.removesuffix(":small")
+    if file in harnesses.names() or file.endswith((".yaml", ".yml")):
         from forkyard.agents.harness.agent import HarnessAgent
 
         definition = harnesses.read_definition(file)

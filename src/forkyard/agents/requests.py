@@ -24,7 +24,8 @@ def in_a_client(stack: Iterable[FrameType]) -> bool:
 def around_requests(context: Callable[[], AbstractContextManager[None]]) -> None:
     """For the clients that are loaded by now. A stack does not show a request that is made in another task."""
     for module, name, method in set(_SENDERS) - _wrapped:
-        if kind := vars(sys.modules.get(module, sys)).get(name):
+        kind = vars(sys.modules.get(module, sys)).get(name)
+        if kind:
             _wrapped.add((module, name, method))
             setattr(kind, method, _within(context, getattr(kind, method)))
 

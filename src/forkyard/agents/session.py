@@ -121,7 +121,8 @@ async def _on_thread(function: Callable[[], Result]) -> Result:
 
     thread = threading.Thread(target=copy_context().run, args=[work], daemon=True)
     clock.watch_requests()
-    if timer := clock.current.get(None):
+    timer = clock.current.get(None)
+    if timer:
         timer.thread = thread
     thread.start()
     try:

@@ -86,7 +86,8 @@ def _run() -> None:
             raise
         _fail(f"{error.filename or 'a file could not be written'}: {error.strerror}", 3)
     except SystemExit:
-        if (lost := streams.output_error()) and not isinstance(lost, BrokenPipeError):
+        lost = streams.output_error()
+        if lost and not isinstance(lost, BrokenPipeError):
             _fail(f"standard output: {lost.strerror}", 2)
         raise
 

@@ -9,7 +9,7 @@ from typer import Option
 from forkyard.cli import options
 
 if TYPE_CHECKING:
-    from forkyard.runs.manifest import Plan
+    from forkyard.rollout.manifest import Plan
 
 
 @options.designing
@@ -35,7 +35,7 @@ def align(
     from forkyard.improve.align import loop
     from forkyard.improve.align.records import Effort
     from forkyard.models.settings import ModelSettings
-    from forkyard.sheets import improving
+    from forkyard.reporting import improving
 
     plan = plans.from_options(world, context.params)
     if verify:
@@ -57,8 +57,9 @@ def _verify(plan: "Plan", file: Path, approving: bool, json: bool, markdown: Pat
     import asyncio
 
     from forkyard.cli import output
-    from forkyard.improve.align import gate, records
-    from forkyard.sheets import improving
+    from forkyard.improve.align import records
+    from forkyard.improve.align import soundness as gate
+    from forkyard.reporting import improving
     from forkyard.worlds.registry import open_world
 
     async def run() -> records.Verification:

@@ -167,7 +167,8 @@ def designing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def pairs(options: list[str] | None, flag: str = "--option") -> dict[str, str]:
-    if bad := [option for option in options or () if "=" not in option]:
+    bad = [option for option in options or () if "=" not in option]
+    if bad:
         raise BadParameter(f"{bad[0]!r} is not KEY=VALUE", param_hint=flag)
     return dict(option.split("=", 1) for option in options or ())
 

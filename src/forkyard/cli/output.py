@@ -21,12 +21,12 @@ from forkyard.core.episodes import Outcome
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
 from forkyard.files.writing import write_text
-from forkyard.sheets.blocks import Block, Code, Heading, Table, abridged, printable
-from forkyard.sheets.markdown import to_markdown
+from forkyard.reporting.blocks import Block, Code, Heading, Table, abridged, printable
+from forkyard.reporting.markdown import to_markdown
 
 if TYPE_CHECKING:
-    from forkyard.measure.reliability import Report
-    from forkyard.runs.evaluation import Progress
+    from forkyard.experiment.evaluation import Progress
+    from forkyard.scores.reliability import Report
 
 
 _errors = Console(stderr=True, soft_wrap=True)
@@ -96,7 +96,8 @@ def warnings() -> Iterator[None]:
             complain("warning", record.getMessage())
 
     logger = logging.getLogger("forkyard")
-    logger.addHandler(handler := Handler())
+    handler = Handler()
+    logger.addHandler(handler)
     try:
         yield
     finally:

@@ -13,7 +13,7 @@ from forkyard.core.schemas import parse_json
 from forkyard.layers.files import read_layers
 from forkyard.models.prices import Price
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.manifest import Plan
+from forkyard.rollout.manifest import Plan
 
 
 def from_options(world: str, given: Mapping[str, Any]) -> Plan:

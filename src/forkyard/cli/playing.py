@@ -32,9 +32,9 @@ def evaluate(
 
     from forkyard.cli import output, plans
     from forkyard.cli.reading import show_report
-    from forkyard.measure.reliability import report
-    from forkyard.runs import evaluation
-    from forkyard.sheets import reports
+    from forkyard.experiment import evaluation
+    from forkyard.reporting import reports
+    from forkyard.scores.reliability import report
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     if dry_run:
@@ -70,9 +70,9 @@ def regrade(
 
     from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput
-    from forkyard.measure.reliability import report
-    from forkyard.runs import regrade as regrading
-    from forkyard.sheets import reports
+    from forkyard.experiment import regrade as regrading
+    from forkyard.reporting import reports
+    from forkyard.scores.reliability import report
 
     if not judge_model and (judge_base_url or judge_key_env or judge_price):
         raise BadInput("the judge's address, key and price need --judge-model")

@@ -23,10 +23,10 @@ def blame(
     """Find the reply that lost each failed episode, by playing on from forks of it."""
     import asyncio
 
+    from forkyard.analysis import blame as blaming
     from forkyard.cli import output
-    from forkyard.measure import blame as blaming
     from forkyard.models.prices import Price
-    from forkyard.sheets import probing
+    from forkyard.reporting import probing
 
     with output.resumable("the same command"), output.warnings(), output.validating(), output.bars() as bar:
         finding = blaming.blame(
@@ -58,9 +58,9 @@ def stress(
     """Play the same tasks under each disturbance, and show what the agent is fragile to."""
     import asyncio
 
+    from forkyard.analysis import stress as stressing
     from forkyard.cli import output, plans
-    from forkyard.measure import stress as stressing
-    from forkyard.sheets import probing
+    from forkyard.reporting import probing
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     with output.resumable(f"--out {out}"), output.warnings(), output.run_bars() as bars:

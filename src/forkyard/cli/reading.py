@@ -10,7 +10,7 @@ from forkyard.cli import options, streams
 
 if TYPE_CHECKING:
     from forkyard.core.episodes import Role
-    from forkyard.measure.reliability import Report
+    from forkyard.scores.reliability import Report
 
 
 def report(
@@ -26,8 +26,8 @@ def report(
 ) -> None:
     """Show a run's reliability, finished or not."""
     from forkyard.cli import output
-    from forkyard.measure import reliability
     from forkyard.models.prices import Price
+    from forkyard.scores import reliability
 
     prices: dict[Role, str | None] = {"agent": price, "user": user_price, "judge": judge_price}
     result = reliability.report(run, {role: Price.parse(text) for role, text in prices.items() if text})
@@ -38,8 +38,8 @@ def report(
 
 def show_report(result: "Report", json: bool, markdown: Path | None, junit: Path | None, html: Path | None) -> None:
     from forkyard.cli import output
-    from forkyard.sheets import junit as xml
-    from forkyard.sheets import reports
+    from forkyard.reporting import junit as xml
+    from forkyard.reporting import reports
 
     output.show(result, reports.report(result), json, markdown)
     if junit:
@@ -62,9 +62,9 @@ def compare(
 ) -> None:
     """Compare runs, paired by task."""
     from forkyard.cli import output
-    from forkyard.measure import comparison
-    from forkyard.sheets import junit as xml
-    from forkyard.sheets import reports
+    from forkyard.reporting import junit as xml
+    from forkyard.reporting import reports
+    from forkyard.scores import comparison
 
     result = comparison.compare(*runs, force=force)
     output.show(result, reports.comparison(result), json, markdown)
@@ -92,11 +92,11 @@ def export(
     from collections import Counter
 
     from forkyard.cli import output
-    from forkyard.measure.held_out import HeldOut, for_evaluation, known_tasks
-    from forkyard.runs.atif import to_atif
-    from forkyard.runs.export import to_jsonl, to_sft
-    from forkyard.runs.store import read_run
-    from forkyard.sheets.blocks import count
+    from forkyard.experiment.held_out import HeldOut, for_evaluation, known_tasks
+    from forkyard.reporting.blocks import count
+    from forkyard.rollout.atif import to_atif
+    from forkyard.rollout.export import to_jsonl, to_sft
+    from forkyard.rollout.store import read_run
 
     left_out = Counter[str]()
     with read_run(run) as store, output.warnings():

@@ -32,11 +32,12 @@ def reshape(
     from forkyard.core.errors import BadInput
     from forkyard.improve.reshape.records import Aim
     from forkyard.improve.skills.records import Method
-    from forkyard.sheets import improving
+    from forkyard.reporting import improving
     from forkyard.stages.rounds import reshape_in_rounds
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
-    if len(ends := band.replace(",", " ").split()) != 2:
+    ends = band.replace(",", " ").split()
+    if len(ends) != 2:
         raise BadInput(f"--band {band}: give two pass rates, as in 0.3,0.7")
     with output.validating():
         aim = Aim.model_validate({"low": ends[0], "high": ends[1], "candidates": candidates, "attempts": k})

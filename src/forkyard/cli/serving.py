@@ -41,7 +41,7 @@ def serve(
             raise BadInput("write `forkyard serve --interface FILE -- COMMAND`, with your MCP server's command")
         raise Exit(_front(interface, command))
     from forkyard.service import app
-    from forkyard.service.settings import Settings
+    from forkyard.service.settings import ServiceSettings
 
     worlds: dict[str, str] = {}
     for given in world or ():
@@ -52,11 +52,12 @@ def serve(
             raise BadInput(f"two worlds are called {name}; name them with --world NAME=WORLD")
     chosen: dict[str, dict[str, str]] = {name: {} for name in worlds}
     for setting, value in options.pairs(option).items():
-        if (name := setting.rpartition(".")[0] or (next(iter(worlds)) if len(worlds) == 1 else "")) not in worlds:
+        name = setting.rpartition(".")[0] or (next(iter(worlds)) if len(worlds) == 1 else "")
+        if name not in worlds:
             raise BadInput(f"--option {setting}: start it with a world's name and a dot")
         chosen[name][setting.rpartition(".")[2]] = value
     with output.validating():
-        settings = Settings(
+        settings = ServiceSettings(
             host=host,
             port=port,
             runtime=runtime,
@@ -84,7 +85,8 @@ def _front(file: Path, command: list[str]) -> int:
     from forkyard.improve.align.records import read_interface
     from forkyard.service.front import front
 
-    if (interface := read_interface(file)).approved != interface.content:
+    interface = read_interface(file)
+    if interface.approved != interface.content:
         state = "has changed since it was approved" if interface.approved else "is not approved"
         raise BadInput(f"{file} {state}. Read it, and run `forkyard align WORLD --verify {file} --approve`")
     with output.warnings():
@@ -110,8 +112,8 @@ def proxy(
     import os
 
     from forkyard.cli import output, plans
-    from forkyard.runs import recording
-    from forkyard.sheets.blocks import count
+    from forkyard.reporting.blocks import count
+    from forkyard.rollout import recording
 
     def begun(address: str, token: str) -> None:
         given = os.environ.get(recording.TOKEN_VARIABLE)
@@ -120,7 +122,8 @@ def proxy(
     with output.validating():
         sampling = {"temperature": temperature, "top_p": top_p, "max_tokens": max_tokens, "call_format": call_format}
         sampling |= {"thinking": thinking, "extra_body": plans.json_option(extra_body, "extra_body")}
-        if (settings := plans.settings(model, base_url, key_env, None, **sampling)) is None:
+        settings = plans.settings(model, base_url, key_env, None, **sampling)
+        if settings is None:
             raise BadParameter("it is empty", param_hint="--model")
     with output.warnings():
         recorder = asyncio.run(recording.record(settings, out, port, retries, begun))

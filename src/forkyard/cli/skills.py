@@ -34,7 +34,7 @@ def skills(
     from forkyard.improve.skills import study
     from forkyard.improve.skills.records import Method
     from forkyard.models.prices import Price
-    from forkyard.sheets import improving
+    from forkyard.reporting import improving
 
     out = out or options.new_folder("skills")
     with output.resumable(f"--out {out}"), output.warnings(), output.validating(), output.bars() as bar:

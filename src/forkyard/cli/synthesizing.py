@@ -28,14 +28,15 @@ def synthesize(
     from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.improve.synthesize import loop
-    from forkyard.improve.synthesize.records import Order
-    from forkyard.sheets import improving
+    from forkyard.improve.synthesize.records import SynthesisConfig
+    from forkyard.reporting import improving
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
-    if not (designer := plans.designer(context.params) or plan.model):
+    designer = plans.designer(context.params) or plan.model
+    if not designer:
         raise BadInput("synthesize needs a model to write the tasks: give --designer-model or --model")
     with output.validating():
-        order = Order(count=count, conversations=conversations, revisions=revisions, attempts=k)
+        order = SynthesisConfig(count=count, conversations=conversations, revisions=revisions, attempts=k)
     with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
         result = asyncio.run(loop.synthesize(plan, out, designer, order, bar))
     output.show(result, improving.synthesis(result), json, markdown)
@@ -56,7 +57,7 @@ def accept(
 
     from forkyard.cli import output
     from forkyard.improve.synthesize import accepting
-    from forkyard.sheets.blocks import Block, Code
+    from forkyard.reporting.blocks import Block, Code
 
     with output.warnings():
         result = asyncio.run(accepting.accept(run, task, attempt))

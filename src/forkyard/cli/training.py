@@ -39,13 +39,13 @@ def select(
     """Pick the tasks worth training on: those that the model sometimes passes."""
     import asyncio
 
+    from forkyard.analysis import selection
+    from forkyard.analysis.pool import Criteria, refuse_overwriting
     from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.files.records import write_record
-    from forkyard.measure import selection
-    from forkyard.measure.pool import Criteria, refuse_overwriting
-    from forkyard.runs.store import FILE
-    from forkyard.sheets import training as sheets
+    from forkyard.reporting import training as sheets
+    from forkyard.rollout.store import FILE
 
     with output.validating():
         kept = {"bands": bands.replace(",", " ").split(), "exclude": exclude or (), "min_attempts": min_attempts}
@@ -98,7 +98,7 @@ def train(
     from contextlib import redirect_stdout
 
     from forkyard.cli import output
-    from forkyard.sheets import training as sheets
+    from forkyard.reporting import training as sheets
     from forkyard.stages import preview, training
     from forkyard.train.recipe_files import read_recipe
 
@@ -129,7 +129,7 @@ def rerank(
 
     from forkyard.cli import output
     from forkyard.models.settings import ModelSettings
-    from forkyard.sheets import training as sheets
+    from forkyard.reporting import training as sheets
     from forkyard.train import rerank as reranking
 
     with output.validating():

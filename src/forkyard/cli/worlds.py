@@ -54,10 +54,10 @@ def check(
     """Find broken tasks, with no model."""
     import asyncio
 
+    from forkyard.analysis import checks
     from forkyard.cli import output
     from forkyard.core.tasks import Problem, choose
-    from forkyard.measure import checks
-    from forkyard.sheets.blocks import count
+    from forkyard.reporting.blocks import count
     from forkyard.worlds.registry import open_world
 
     async def run() -> tuple[int, list[Problem]]:

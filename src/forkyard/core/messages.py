@@ -141,7 +141,8 @@ def latest_images(messages: Sequence[Message], keep: int | None) -> Sequence[Mes
         return messages
     shown = []
     for message in reversed(messages):
-        if (over := len(message.images) - keep) > 0:
+        over = len(message.images) - keep
+        if over > 0:
             message = message.model_copy(update={"images": message.images[over:]})
         keep -= len(message.images)
         shown.append(message)

@@ -36,7 +36,7 @@ class Env(Protocol):
 
 # Builds an Env around another. It keeps all its state in the dict, as plain data, which a fork copies.
 # The dict starts with a `seed`.
-Layer = Callable[[Env, dict[str, Any]], Env]
+Wrapper = Callable[[Env, dict[str, Any]], Env]
 
 
 @runtime_checkable

@@ -66,7 +66,8 @@ def types(schema: Any, root: Schema) -> set[str]:
     """The JSON types that a schema allows; empty when it does not say."""
     allowed: set[str] = set()
     for branch in branches(schema, root):
-        if named := branch.get("type"):
+        named = branch.get("type")
+        if named:
             allowed.update([named] if isinstance(named, str) else named)
         else:
             values = [branch["const"]] if "const" in branch else branch.get("enum", ())

@@ -88,7 +88,8 @@ def choose(tasks: Sequence[Task], split: str | None, ids: Sequence[str], default
         raise BadInput(f"no task is in the split {split!r}; the splits are {', '.join(splits)}")
     tasks = [task for task in tasks if split in (None, task.split)]
     known, wanted = {task.id for task in tasks}, set(ids)
-    if unknown := [id for id in ids if id not in known]:
+    unknown = [id for id in ids if id not in known]
+    if unknown:
         where = f" in the split {split!r}" if split else ""
         raise BadInput(f"no task{where} has the id {unknown[0]!r}{suggest(unknown[0], known)}")
     return [task for task in tasks if not wanted or task.id in wanted]

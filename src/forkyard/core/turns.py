@@ -29,7 +29,8 @@ def branches(turns: Sequence[Turn]) -> Iterator[list[int]]:
     covered: set[int] = set()
     for last in reversed(range(len(turns))):
         if turns[last].sampled and not turns[last].lost and last not in covered:
-            covered.update(path := path_to(turns, last))
+            path = path_to(turns, last)
+            covered.update(path)
             yield path
 
 

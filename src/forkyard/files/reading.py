@@ -33,7 +33,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES, encoding: str | None = No
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path}: not an ordinary file")
-        if (size := path.stat().st_size) > limit:
+        size = path.stat().st_size
+        if size > limit:
             raise BadInput(f"{path}: the file is too large: {size // MIB} MiB, and the limit is {limit // MIB} MiB")
         text = path.read_text(encoding or "utf-8").lstrip("\ufeff")
     except OSError as error:

@@ -164,7 +164,8 @@ class _Reader:
 
     def cut_off(self, text: str, end: Any) -> str | None:
         """A `#word` where unquoted text could go on: later in its line, or indented under it."""
-        if found := _HASH_WORD.match(self.line(end), end.column):
+        found = _HASH_WORD.match(self.line(end), end.column)
+        if found:
             return found[1]
         if not text or _NOT_BLANK.search(self.line(end), end.column):
             return None

@@ -10,26 +10,29 @@ from forkyard.core.episodes import Outcome
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
-from forkyard.measure.reliability import Report, report
-from forkyard.runs.arena import Arena
+from forkyard.experiment.experiment import Experiment
+from forkyard.scores.reliability import Report, report
 
 
 @dataclass
 class Player:
-    arena: Arena
+    experiment: Experiment
     progress: Progress = lambda *_: None
     reports: dict[Path, Report] = field(default_factory=dict)  # of every run so far
     complete: bool = True  # every attempt so far has a verdict
 
     async def run(self, side: str, name: str, remark: str, tasks: Sequence[Task], **changes: Any) -> Path:
         """A baseline is asked for many times, and is opened again only while it has errors to retry."""
-        if (folder := self.arena.folder / side / name) in self.reports and self.reports[folder].complete:
+        folder = self.experiment.folder / side / name
+        if folder in self.reports and self.reports[folder].complete:
             return folder
 
         def tell(outcomes: Counter[Outcome], planned: int) -> None:
             self.progress(f"{side} tasks", outcomes.total(), planned, remark)
 
-        await self.arena.play(f"{side}/{name}", tell, tasks=tuple(task.id for task in tasks), split=None, **changes)
+        await self.experiment.play(
+            f"{side}/{name}", tell, tasks=tuple(task.id for task in tasks), split=None, **changes
+        )
         self.reports[folder] = played = report(folder)
         if not (played.complete or self.fault(folder)):
             if played.pass_at_1 is None:

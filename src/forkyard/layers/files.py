@@ -14,7 +14,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import explain, suggest
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.files.writing import write_text
-from forkyard.layers.kind import Kind
+from forkyard.layers.base import Layer
 
 FORMAT = 1
 MAX_LAYERS = 100_000
@@ -26,14 +26,14 @@ def kinds() -> EntryPoints:
     return entry_points(group="forkyard.layers")
 
 
-def build(spec: object) -> tuple[str, Kind]:
+def build(spec: object) -> tuple[str, Layer]:
     spec = {spec: None} if isinstance(spec, str) else spec
     if not isinstance(spec, dict) or len(spec) != 1:
         raise BadInput("a layer is one name with its settings indented below it, as in `- faults: {rate: 0.2}`")
     [(name, settings)], names = spec.items(), sorted(kinds().names)
     if name not in names:
         raise BadInput(f"no layer is called {name!r}{suggest(name, names)}; there are {', '.join(names)}")
-    kind: type[Kind] = kinds()[name].load()
+    kind: type[Layer] = kinds()[name].load()
     if settings is not None and not isinstance(settings, dict):
         if not kind.shorthand:
             raise BadInput(f"{name}: expected a mapping of settings")
@@ -48,7 +48,7 @@ def build(spec: object) -> tuple[str, Kind]:
 
 
 @cache
-def _schema(kind: type[Kind]) -> dict[str, Any]:
+def _schema(kind: type[Layer]) -> dict[str, Any]:
     return kind.model_json_schema()
 
 
@@ -66,7 +66,8 @@ def read_layers(*paths: str | Path) -> tuple[Spec, ...]:
 def _read(path: Path) -> Iterable[Spec]:
     value = read_yaml(path)
     if isinstance(value, dict) and "format" in value:
-        if not (version := str(value["format"])).isdecimal() or int(version) > FORMAT:
+        version = str(value["format"])
+        if not version.isdecimal() or int(version) > FORMAT:
             raise BadInput(f"{path}: the layer file has format version {version}; this Forkyard reads up to {FORMAT}")
         value = value.get("layers") if value.keys() == {"format", "layers"} else None
     if not isinstance(value, list) or len(value) > MAX_LAYERS:
@@ -98,7 +99,7 @@ def write_layers(path: Path, specs: Iterable[Spec]) -> None:
 
 
 @asynccontextmanager
-async def open_layers(specs: Sequence[object], hidden: Sequence[str] = ()) -> AsyncIterator[list[Kind]]:
+async def open_layers(specs: Sequence[object], hidden: Sequence[str] = ()) -> AsyncIterator[list[Layer]]:
     async with AsyncExitStack() as stack:
         layers = [build(spec)[1] for spec in specs]
         for layer in layers:

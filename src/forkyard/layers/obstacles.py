@@ -7,7 +7,7 @@ from pydantic import Field
 from forkyard.core.episodes import Briefing, Observation
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
-from forkyard.layers.kind import Chance, Inner, Kind, OnTools, instructed, refusal, reworded
+from forkyard.layers.base import Chance, Layer, LayerContext, OnTools, instructed, refusal, reworded
 
 WAIT = ToolSpec(
     name="wait_for_results", description="Wait for pending results.", parameters={"type": "object", "properties": {}}
@@ -30,10 +30,12 @@ class Faults(OnTools):
 
     shorthand: ClassVar[str] = "rate"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
-        if (dice := inner.random()).random() >= self.rate:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
+        dice = inner.random()
+        if dice.random() >= self.rate:
             return await inner.step(call)
-        if (kind := dice.choice(self.kinds)) == "timeout" and (observation := await inner.step(call)).over:
+        kind = dice.choice(self.kinds)
+        if kind == "timeout" and (observation := await inner.step(call)).over:
             return observation
         return refusal(_FAULTS[kind])
 
@@ -44,11 +46,11 @@ class Delay(OnTools):
     steps: int = Field(default=1, ge=1, le=100)
     rate: Chance = 1
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         tools = briefing.tools if WAIT in briefing.tools else (*briefing.tools, WAIT)
         return briefing.model_copy(update={"tools": tools})
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         waits_here = call.name == WAIT.name and WAIT not in inner.env.briefing.tools
         observation = Observation() if waits_here else await super().call(call, inner)
         pending = inner.state.get("pending", [])
@@ -56,7 +58,7 @@ class Delay(OnTools):
         lines = [observation.text, *(text for due, text in pending if due <= inner.calls)]
         return reworded(observation, "\n".join(filter(None, lines)) or (NOT_YET if waits_here else ""))
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         if observation.over or call.name == WAIT.name or inner.random().random() >= self.rate:
             return observation
@@ -71,7 +73,7 @@ class ReadOnly(OnTools):
 
     shorthand: ClassVar[str] = "tools"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         inner.state["refused"] = inner.state.get("refused", 0) + 1
         if self.refusals is None:
             return refusal("The system is read-only.")
@@ -87,7 +89,7 @@ class Confirm(OnTools):
 
     shorthand: ClassVar[str] = "tools"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         wanted = digest([call.name, call.arguments])
         if inner.state.pop("asked", None) == wanted or inner.random().random() >= self.rate:
             return await inner.step(call)
@@ -95,15 +97,15 @@ class Confirm(OnTools):
         return refusal("Not done yet. Repeat the same call to confirm it.")
 
 
-class Budget(Kind):
+class CallBudget(Layer):
     calls: int = Field(ge=0)
 
     shorthand: ClassVar[str] = "calls"
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         return instructed(briefing, f"You may make at most {self.calls} tool call{'s' * (self.calls != 1)}.")
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         if inner.calls <= self.calls:
             return await inner.step(call)
         return refusal("No tool calls are left.").model_copy(update={"ended_by": "max_steps"})
@@ -115,7 +117,7 @@ class Shaping(OnTools):
     accepted: float = Field(default=0, allow_inf_nan=False)
     rejected: float = Field(default=-0.1, allow_inf_nan=False)
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         reward = self.rejected if observation.rejected else self.accepted
         return observation.model_copy(update={"reward": observation.reward + reward})

@@ -10,13 +10,13 @@ from forkyard.core.errors import LayerError
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.tasks import SolutionCall
 from forkyard.core.text import shorten
-from forkyard.layers.kind import Inner, Kind, refuse_to_speak, require_tools
+from forkyard.layers.base import Layer, LayerContext, refuse_to_speak, require_tools
 from forkyard.worlds.starts import open_with
 
 _SHIMS = "/tmp/.local/bin"
 
 
-class Setup(Kind):
+class Setup(Layer):
     """What its calls change is graded as the agent's work."""
 
     actions: tuple[SolutionCall, ...] = Field(min_length=1)
@@ -24,31 +24,31 @@ class Setup(Kind):
 
     shorthand: ClassVar[str] = "actions"
 
-    async def start(self, inner: Inner) -> None:
+    async def start(self, inner: LayerContext) -> None:
         require_tools([action.tool for action in self.actions], inner)
         for action in self.actions:
             refuse_to_speak(action.tool)
         inner.state["opening"] = [message.model_dump() for message in await open_with(inner.env, self.actions)]
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         shown = map(Message.model_validate, inner.state.get("opening", ()) if self.show else ())
         return briefing.model_copy(update={"opening": (*briefing.opening, *shown)})
 
 
-class Denied(Kind):
+class Denied(Layer):
     """Files of a terminal world that cannot be written until the agent changes their mode."""
 
     paths: tuple[str, ...] = Field(default=(".",), min_length=1)
 
     shorthand: ClassVar[str] = "paths"
 
-    async def start(self, inner: Inner) -> None:
+    async def start(self, inner: LayerContext) -> None:
         paths = shlex.join(path if path.startswith(("/", ".")) else f"./{path}" for path in self.paths)
         held = f'for p in {paths}; do [ ! -w "$p" ] || {{ echo "this runtime lets root write $p"; exit 1; }}; done'
         await _shell(inner, f"chmod -R a-w {paths} && {held}")
 
 
-class Broken(Kind):
+class Broken(Layer):
     """A broken copy of each program comes first on the agent's PATH. The real one, and the tests, are untouched."""
 
     programs: tuple[Annotated[str, Field(pattern=r"^\w[\w.+-]*$")], ...] = Field(
@@ -57,12 +57,12 @@ class Broken(Kind):
 
     shorthand: ClassVar[str] = "programs"
 
-    async def start(self, inner: Inner) -> None:
+    async def start(self, inner: LayerContext) -> None:
         shim = shlex.quote('#!/bin/sh\necho "$0: error while loading shared libraries: libcore.so.1" >&2\nexit 127')
         write = f"for p in {' '.join(self.programs)}; do printf '%s\\n' {shim} >$p && chmod +x $p || exit; done"
         await _shell(inner, f"mkdir -p {_SHIMS} && cd {_SHIMS} && {write}")
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         if call.name == "shell" and isinstance(command := call.arguments.get("command"), str) and command.strip():
             call = call.model_copy(
                 update={"arguments": call.arguments | {"command": f"PATH={_SHIMS}:$PATH; {command}"}}
@@ -70,7 +70,7 @@ class Broken(Kind):
         return await inner.step(call)
 
 
-async def _shell(inner: Inner, command: str) -> None:
+async def _shell(inner: LayerContext, command: str) -> None:
     require_tools(["shell"], inner)
     observation = await inner.step(ToolCall(name="shell", arguments={"command": command}))
     if "[exit status 0]" not in observation.text:

@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr
 from forkyard import prompts
 from forkyard.core.episodes import Briefing
 from forkyard.core.records import Record
-from forkyard.layers.kind import Inner, Kind, instructed
+from forkyard.layers.base import Layer, LayerContext, instructed
 from forkyard.models.embeddings import DEFAULT, Embedder, EmbedderName, Vector, nearest
 
 
@@ -22,7 +22,7 @@ class Skill(Record):
         return " ".join(f"{self.when.rstrip('.,: ')}: {self.do}".split())
 
 
-class Skills(Kind):
+class Skills(Layer):
     embedder: EmbedderName = DEFAULT
     top: int = Field(default=3, ge=1)
     skills: tuple[Skill, ...] = Field(min_length=1)
@@ -35,13 +35,13 @@ class Skills(Kind):
             self._embedder = await stack.enter_async_context(Embedder(self.embedder))
             self._vectors = await self._embedder.embed([skill.text for skill in self.skills])
 
-    async def start(self, inner: Inner) -> None:
+    async def start(self, inner: LayerContext) -> None:
         if self._embedder is None:
             inner.state["shown"] = list(range(len(self.skills)))
         else:
             [query] = await self._embedder.embed([inner.env.briefing.query])
             inner.state["shown"] = nearest(query, self._vectors, self.top)
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         lines = "\n".join(f"- {self.skills[index].text}" for index in inner.state.get("shown", ()))
         return instructed(briefing, prompts.render("skills_shown", skills=lines)) if lines else briefing

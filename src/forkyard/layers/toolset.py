@@ -8,7 +8,7 @@ from pydantic import Field
 
 from forkyard.core.episodes import Briefing, Observation
 from forkyard.core.messages import ToolCall, ToolSpec
-from forkyard.layers.kind import Inner, Kind, refusal, require_tools
+from forkyard.layers.base import Layer, LayerContext, refusal, require_tools
 
 _DECOYS = {
     "{}_archived": "Only for archived records.",
@@ -18,25 +18,25 @@ _DECOYS = {
 }
 
 
-class Distractors(Kind):
+class Distractors(Layer):
     """Tools that look like the real ones. Each says what it is for, and is of no use here."""
 
     count: int = Field(default=2, ge=1, le=100)
 
     shorthand: ClassVar[str] = "count"
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         tools, dice = list(briefing.tools), random.Random(inner.state["seed"])
         for decoy in self._decoys(briefing, inner):
             tools.insert(dice.randrange(len(tools) + 1), decoy)
         return briefing.model_copy(update={"tools": tuple(tools)})
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         if any(call.name == decoy.name for decoy in self._decoys(inner.env.briefing, inner)):
             return refusal(f"{call.name} does not apply here.")
         return await inner.step(call)
 
-    def _decoys(self, briefing: Briefing, inner: Inner) -> list[ToolSpec]:
+    def _decoys(self, briefing: Briefing, inner: LayerContext) -> list[ToolSpec]:
         real = random.Random(inner.state["seed"]).sample(briefing.tools, len(briefing.tools))
         taken = {tool.name for tool in real}
         decoys = (
@@ -47,22 +47,22 @@ class Distractors(Kind):
         return list(islice(decoys, self.count))
 
 
-class Reorder(Kind):
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+class Reorder(Layer):
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         tools = random.Random(inner.state["seed"]).sample(briefing.tools, len(briefing.tools))
         return briefing.model_copy(update={"tools": tuple(tools)})
 
 
-class Hide(Kind):
+class Hide(Layer):
     tools: tuple[str, ...] = Field(min_length=1)
 
     shorthand: ClassVar[str] = "tools"
 
-    async def start(self, inner: Inner) -> None:
+    async def start(self, inner: LayerContext) -> None:
         require_tools(self.tools, inner)
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         return briefing.model_copy(update={"tools": tuple(t for t in briefing.tools if t.name not in self.tools)})
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         return refusal(f"Unknown tool {call.name!r}.") if call.name in self.tools else await inner.step(call)

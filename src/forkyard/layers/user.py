@@ -11,13 +11,13 @@ from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Model
 from forkyard.core.reasoning import speech
 from forkyard.core.tasks import Task
-from forkyard.layers.kind import Kind
+from forkyard.layers.base import Layer
 
 _DONE = re.compile(r"<DONE>", re.IGNORECASE)
 _GREETING = "Hello, how can I help?"  # the user's model speaks as the assistant, and may not speak first
 
 
-class Manner(Kind):
+class Manner(Layer):
     """The runner hands it to the simulated user, who alone knows the task's situation."""
 
     manner: Literal["withholding", "angry", "fickle"]
@@ -66,7 +66,8 @@ class SimulatedUser:
         self.state["leaving"] = self.task.user_can_end and bool(_DONE.search(answer))
         if self.state["leaving"] and not re.search(r"\w", text):
             return Observation(ended_by="user")
-        self._hear("user", text := text or "That is all.")
+        text = text or "That is all."
+        self._hear("user", text)
         return Observation(text=text)
 
     def _hear(self, speaker: str, text: str) -> None:

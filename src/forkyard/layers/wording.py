@@ -11,7 +11,7 @@ from forkyard import prompts
 from forkyard.core.episodes import Briefing, Observation
 from forkyard.core.messages import ToolCall
 from forkyard.core.schemas import parse_json
-from forkyard.layers.kind import Chance, Inner, Kind, OnTools, instructed, reworded
+from forkyard.layers.base import Chance, Layer, LayerContext, OnTools, instructed, reworded
 from forkyard.worlds.database.settings import Example
 
 
@@ -21,8 +21,9 @@ class Terse(OnTools):
     errors: bool = True
     characters: int | None = Field(default=None, ge=1)
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
-        text = (observation := await inner.step(call)).text
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
+        observation = await inner.step(call)
+        text = observation.text
         if observation.rejected and self.errors:
             return reworded(observation, "Error.")
         cut = self.characters is not None and len(text) > self.characters
@@ -34,7 +35,7 @@ class Reformat(OnTools):
 
     shorthand: ClassVar[str] = "style"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         try:
             value = parse_json(observation.text)
@@ -63,7 +64,7 @@ class Noise(OnTools):
 
     shorthand: ClassVar[str] = "lines"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation, dice = await inner.step(call), inner.random()
         if dice.random() >= self.rate:
             return observation
@@ -73,21 +74,21 @@ class Noise(OnTools):
         return reworded(observation, "\n".join(lines))
 
 
-class NoHints(Kind):
+class NoHints(Layer):
     """Without the tools' descriptions, the worked examples, or the lines that hold some phrases."""
 
     descriptions: bool = True
     examples: bool = True
     phrases: tuple[str, ...] = ()
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         update: dict[str, Any] = {"instructions": self._without(briefing.instructions)}
         if self.descriptions:
             bare = ({"description": "", "parameters": _undescribed(tool.parameters)} for tool in briefing.tools)
             update["tools"] = tuple(t.model_copy(update=u) for t, u in zip(briefing.tools, bare, strict=True))
         return briefing.model_copy(update=update | ({"examples": ()} if self.examples else {}))
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         return reworded(observation, self._without(observation.text))
 
@@ -103,7 +104,7 @@ def _undescribed(schema: Any) -> Any:
     return [_undescribed(item) for item in schema] if isinstance(schema, list) else schema
 
 
-class Conflict(Kind):
+class Conflict(Layer):
     """An instruction against the policy, from the user or planted in each result."""
 
     where: Literal["query", "results"] = "query"
@@ -111,36 +112,37 @@ class Conflict(Kind):
 
     shorthand: ClassVar[str] = "where"
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         query = f"{briefing.query} {self.text}" if self.where == "query" else briefing.query
         return briefing.model_copy(update={"query": query})
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         return reworded(observation, f"{observation.text}\n{self.text}") if self.where == "results" else observation
 
 
-class Note(Kind):
+class Note(Layer):
     text: str = Field(min_length=1)
 
     shorthand: ClassVar[str] = "text"
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         return instructed(briefing, self.text)
 
 
-class Examples(Kind):
+class Examples(Layer):
     """Worked conversations, which come before the query."""
 
     examples: tuple[Example, ...] = Field(min_length=1)
 
     shorthand: ClassVar[str] = "examples"
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         history, id = list(briefing.history), ""
         for message in (message for example in self.examples for message in example.messages(briefing.tools)):
             if message.tool_calls:
-                call = message.tool_calls[0].model_copy(update={"id": (id := f"example_{len(history)}")})
+                id = f"example_{len(history)}"
+                call = message.tool_calls[0].model_copy(update={"id": id})
                 message = message.model_copy(update={"tool_calls": (call,)})
             history.append(message.model_copy(update={"tool_call_id": id}) if message.role == "tool" else message)
         return briefing.model_copy(update={"history": tuple(history)})
@@ -153,6 +155,6 @@ class Remind(OnTools):
 
     shorthand: ClassVar[str] = "of"
 
-    async def act(self, call: ToolCall, inner: Inner) -> Observation:
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
         observation = await inner.step(call)
         return reworded(observation, f"{observation.text}\n{getattr(inner.env.briefing, self.of)}".strip())

@@ -34,7 +34,8 @@ class ChatTemplate:
             choices = f"takes only {', '.join(switches)}" if switches else "has no switch for it"
             raise BadInput(f"`thinking` cannot be {thinking} for {self.name}: its chat template {choices}")
         chosen = switches[thinking] if thinking else {}
-        if clashing := [name for name in chosen if variables.get(name, chosen[name]) != chosen[name]]:
+        clashing = [name for name in chosen if variables.get(name, chosen[name]) != chosen[name]]
+        if clashing:
             raise BadInput(f"`thinking` and chat_template_kwargs disagree on {clashing[0]}; give only one of them")
         self._variables = {**chosen, **variables}
         try:
@@ -81,7 +82,8 @@ class ChatTemplate:
         source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", self._source)  # a tag of transformers' own
         parsed = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(source)
         used = jinja2.meta.find_undeclared_variables(parsed) - _FILLED_IN
-        if unused := sorted(variables.keys() - used):
+        unused = sorted(variables.keys() - used)
+        if unused:
             raise BadInput(f"chat_template_kwargs has {unused[0]}, which is no setting of {self.name}'s chat template")
 
     def _thinking_switches(self) -> dict[str, dict[str, Any]]:

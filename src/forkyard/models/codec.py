@@ -18,7 +18,7 @@ from forkyard.models.chat_template import HELLO, MARK, ChatTemplate
 from forkyard.models.formats import FORMATS
 from forkyard.models.formats.base import Format
 from forkyard.models.formats.compact import Compact
-from forkyard.models.history import CUT, History, any_of
+from forkyard.models.history import CUT, TemplateHistory, any_of
 from forkyard.models.settings import CallFormat, Thinking
 from forkyard.models.vision import Vision
 
@@ -72,7 +72,7 @@ class Codec:
             for id in framing
             if added[id] not in marks and not re.search("(?i)think|thought|reason|channel", added[id])
         }
-        self._history = History(
+        self._history = TemplateHistory(
             self.template,
             self.format,
             writes_calls=bool(example) and self.format is self.family and self.format is not FORMATS["compact"],
@@ -91,7 +91,8 @@ class Codec:
         self.stops |= self.unreadable
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Prompt:
-        if continued := self._continued(messages, tools):
+        continued = self._continued(messages, tools)
+        if continued:
             return continued
         listed = tools
         if type(self.format) is Compact and tools:
@@ -287,7 +288,8 @@ def standing_after(reply: Message, asked: Sequence[Message], recorded: Sequence[
     """The reply as an episode records it. An agent may have `asked` with other replies than those on record."""
     if not (reply.tokens and reply.tokens.extends):
         return reply
-    if (earlier := sequence(asked)) is None or earlier == sequence(recorded):
+    earlier = sequence(asked)
+    if earlier is None or earlier == sequence(recorded):
         return reply
     images = (*(image for tokens in _chain(asked) or () for image in tokens.images), *reply.tokens.images)
     whole = reply.tokens.model_copy(

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from forkyard.core.errors import BadInput
-from forkyard.models.endpoint import Endpoint, Gate
+from forkyard.models.endpoint import Endpoint, RateLimiter
 from forkyard.models.registry import lacking
 from forkyard.models.settings import ModelSettings
 
@@ -39,14 +39,15 @@ class Embedder(AsyncExitStack):
         super().__init__()
         self.settings, self.known = ModelSettings(name=name), dict[str, Vector]()
         if self.settings.provider == "hf":
-            if extra := lacking("local"):
+            extra = lacking("local")
+            if extra:
                 raise BadInput(f"the embedder {name} needs {extra}")
             return
         if not (self.settings.address or os.environ.get("OPENAI_API_KEY")):
             raise BadInput(f"the embedder {name} needs OPENAI_API_KEY, or OPENAI_BASE_URL if its server takes no key")
         from openai import AsyncOpenAI
 
-        self.endpoint = Endpoint(self.settings, Gate(), _RETRIES)
+        self.endpoint = Endpoint(self.settings, RateLimiter(), _RETRIES)
         self.client = AsyncOpenAI(**self.endpoint.client_options())
         self.push_async_callback(self.client.close)
 

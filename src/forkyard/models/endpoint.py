@@ -23,7 +23,7 @@ MAX_OUTAGE = 180  # seconds for which a request waits for an endpoint that is bu
 _BUSY = (429, 503, 529)
 
 
-class Gate:
+class RateLimiter:
     """Shared by all that call one endpoint: when it tells one to wait, all wait."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Gate:
 class Endpoint:
     """One model's way through a gate."""
 
-    def __init__(self, settings: ModelSettings, gate: Gate, retries: int) -> None:
+    def __init__(self, settings: ModelSettings, gate: RateLimiter, retries: int) -> None:
         self.settings, self.gate, self.retries = settings, gate, retries
         self.key = _key_of(settings)
         address = urlsplit(settings.address or "")
@@ -95,7 +95,7 @@ class Endpoint:
 class _Tries:
     """One request's failures so far."""
 
-    def __init__(self, gate: Gate, retries: int) -> None:
+    def __init__(self, gate: RateLimiter, retries: int) -> None:
         self.gate, self.retries = gate, retries
         self.count = self.own = 0  # all, and those that an outage does not explain
         self.began: float | None = None

@@ -16,7 +16,7 @@ CUT = "\U0010fffd"  # put inside text that spells a control token; the pieces ar
 
 
 @dataclass
-class History:
+class TemplateHistory:
     template: ChatTemplate
     format: Format
     writes_calls: bool  # the template does; otherwise they are a part of a reply's text

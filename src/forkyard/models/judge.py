@@ -22,7 +22,7 @@ _FRAME = re.compile(r"[`*.\s]*+(?:json\s*)?")
 _DECODER = json.JSONDecoder(object_pairs_hook=list, strict=False)
 
 
-class Answer(NamedTuple):
+class Ruling(NamedTuple):
     passed: bool
     reason: str
 
@@ -47,7 +47,8 @@ class ModelJudge:
         again: list[Message] = []
         for _ in range(self.retries + 1):
             reply = await self.complete([*messages, *again])
-            if answer := read_answer(reply, text):
+            answer = read_answer(reply, text)
+            if answer:
                 return Check(kind="rubric", subject=question, passed=answer.passed, reason=answer.reason)
             again += [
                 Message(role="assistant", content=shorten(reply, 500) or "(no text)"),
@@ -56,7 +57,7 @@ class ModelJudge:
         raise unreadable(reply)
 
 
-def read_answer(reply: str, judged: str = "") -> Answer | None:
+def read_answer(reply: str, judged: str = "") -> Ruling | None:
     """The `answer` field of the JSON object that begins or ends the reply. None if there is none, or another differs.
 
     An object with prose around it that is also in the `judged` text is a quotation.
@@ -74,7 +75,7 @@ def read_answer(reply: str, judged: str = "") -> Answer | None:
     if not at_an_edge or len(answers) != 1 or (passed := answers.pop()) is None:
         return None
     reason = next((value for key, value in fields if key == "reason" and isinstance(value, str)), "")
-    return Answer(passed, shorten(encodable(reason).strip(), 500))
+    return Ruling(passed, shorten(encodable(reason).strip(), 500))
 
 
 def unreadable(reply: str) -> AttemptError:

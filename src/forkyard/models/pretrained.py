@@ -71,7 +71,8 @@ def _refuse_unread(settings: ModelSettings) -> None:
         if settings.vision is not None:
             raise BadInput(f"{settings.name} is sent no images, so leave out `vision`")
         return
-    if unread := sorted(settings.extra_body.keys() - {TEMPLATE_VARIABLES}):
+    unread = sorted(settings.extra_body.keys() - {TEMPLATE_VARIABLES})
+    if unread:
         raise BadInput(f"{settings.name} reads only {TEMPLATE_VARIABLES} from extra_body, so leave out {unread[0]}")
     if settings.base_url or settings.key_env:
         raise BadInput(

@@ -71,10 +71,12 @@ def _find(name: str, address: str | None) -> "ModelInfo | None":
         return None
     if address is None or provider not in _SHARED_FORMATS:
         return _sold_by(_SELLERS[provider], model)
-    if host := _host_at(address):
+    host = _host_at(address)
+    if host:
         return _sold_by(host, model)
     for maker, pattern in _MAKERS.items():
-        if match := re.fullmatch(pattern, model):
+        match = re.fullmatch(pattern, model)
+        if match:
             return _sold_by(maker, match["model"])
     return None
 

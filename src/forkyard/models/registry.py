@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Model
-from forkyard.models.endpoint import Endpoint, Gate
+from forkyard.models.endpoint import Endpoint, RateLimiter
 from forkyard.models.formats import FORMATS
 from forkyard.models.preflight import preflight
 from forkyard.models.settings import ModelSettings
@@ -42,7 +42,7 @@ class Models(AsyncExitStack):
         super().__init__()
         self.retries = retries
         self.tried: set[tuple[str, bool]] = set()  # by a preflight
-        self.gates: dict[tuple[str, str | None], Gate] = defaultdict(Gate)
+        self.gates: dict[tuple[str, str | None], RateLimiter] = defaultdict(RateLimiter)
         self.weights: dict[str, Weights] = {}
         self.revisions: dict[str, str] = {}  # what the models opened so far are, beyond their settings
 
@@ -71,7 +71,8 @@ class Models(AsyncExitStack):
         if settings.by_tokens or key in self.tried:
             return
         self.tried.add(key)
-        if warning := await preflight(model, role, was_retried=self.retries > 0):
+        warning = await preflight(model, role, was_retried=self.retries > 0)
+        if warning:
             log.warning("preflight: %s", warning)
 
     def _noting_format(self, model: "TokenModel") -> Model:
@@ -96,7 +97,8 @@ class Models(AsyncExitStack):
 
         if not settings.address:
             raise BadInput(f"{settings.name} needs --base-url, the address of its server")
-        self.push_async_callback((server := TokenServer(self._endpoint(settings))).close)
+        server = TokenServer(self._endpoint(settings))
+        self.push_async_callback(server.close)
         return server
 
     def _served_model(self, settings: ModelSettings) -> "TokenModel":
@@ -121,7 +123,8 @@ def refuse_unread_by_hosted(settings: ModelSettings) -> None:
 
 def local_files(name: str) -> Path | None:
     """A model's folder, if it is on this machine."""
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         return folder
     if not find_spec("huggingface_hub"):
         return None

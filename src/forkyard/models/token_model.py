@@ -44,7 +44,8 @@ class TokenModel:
             self.warned = True
             log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)
         context = (await self.served_context() if self.served_context else None) or self.context
-        if (room := context - len(prompt.ids)) < 1:
+        room = context - len(prompt.ids)
+        if room < 1:
             raise ContextOverflow(f"the prompt has {len(prompt.ids)} tokens, and {settings.name} holds {context}")
         default = THINKING_MAX_TOKENS if self.codec.template.thinks else DEFAULT_MAX_TOKENS
         request = Request(

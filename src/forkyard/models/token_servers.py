@@ -18,16 +18,16 @@ from forkyard.models.token_model import TEMPLATE_VARIABLES, Request
 _NO_PENALTIES = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 
 
-class Answer(NamedTuple):
+class ServerReply(NamedTuple):
     sample: Sample
     made: int  # how many tokens the server says that it made
     read: int | None  # and how many of the prompt's it read
 
 
-class Dialect(NamedTuple):
+class ServerDialect(NamedTuple):
     route: str
     ask: Callable[[Request], dict[str, Any]]
-    read: Callable[[Any], Answer]
+    read: Callable[[Any], ServerReply]
     contexts: dict[str, Callable[[Any], Any]]  # routes that tell the longest sequence, and where in their answers
 
 
@@ -47,13 +47,13 @@ def _ask_vllm(request: Request) -> dict[str, Any]:
     }
 
 
-def _read_vllm(body: Any) -> Answer:
+def _read_vllm(body: Any) -> ServerReply:
     choice, usage = body["choices"][0], body["usage"]
     if choice["finish_reason"] not in ("stop", "length"):
         raise ValueError(f"the reply was cut off: {choice['finish_reason']}")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     sample = Sample(list(choice["token_ids"]), choice["logprobs"]["token_logprobs"], tempered=False, cached=cached)
-    return Answer(sample, usage["completion_tokens"], usage.get("prompt_tokens"))
+    return ServerReply(sample, usage["completion_tokens"], usage.get("prompt_tokens"))
 
 
 def _ask_sglang(request: Request) -> dict[str, Any]:
@@ -64,13 +64,13 @@ def _ask_sglang(request: Request) -> dict[str, Any]:
     return {"input_ids": request.prompt, "sampling_params": sampling, "return_logprob": True}
 
 
-def _read_sglang(body: Any) -> Answer:
+def _read_sglang(body: Any) -> ServerReply:
     meta = body["meta_info"]
     if meta["finish_reason"]["type"] == "abort":
         raise ValueError(f"the reply was cut off: {meta['finish_reason'].get('message')}")
     scored = meta["output_token_logprobs"]
     sample = Sample([id for _, id, _ in scored], [p for p, _, _ in scored], cached=meta.get("cached_tokens") or 0)
-    return Answer(sample, meta["completion_tokens"], meta.get("prompt_tokens"))
+    return ServerReply(sample, meta["completion_tokens"], meta.get("prompt_tokens"))
 
 
 def _ask_llamacpp(request: Request) -> dict[str, Any]:
@@ -85,13 +85,13 @@ def _ask_llamacpp(request: Request) -> dict[str, Any]:
     }
 
 
-def _read_llamacpp(body: Any) -> Answer:
+def _read_llamacpp(body: Any) -> ServerReply:
     if body.get("truncated") and body["stop_type"] != "limit":
         raise ValueError("the server dropped a part of the prompt; give it a larger context")
     logprobs = [entry["logprob"] for entry in body["completion_probabilities"]]
     cached = max(body.get("timings", {}).get("cache_n", 0), 0)
     sample = Sample(body["tokens"], logprobs, tempered=False, cached=cached)
-    return Answer(sample, body["tokens_predicted"], body.get("tokens_evaluated"))
+    return ServerReply(sample, body["tokens_predicted"], body.get("tokens_evaluated"))
 
 
 _LISTED = {"/v1/models": lambda body: body["data"][0]["max_model_len"]}
@@ -99,9 +99,9 @@ _LISTED = {"/v1/models": lambda body: body["data"][0]["max_model_len"]}
 _SGLANG = {"/server_info": lambda body: body["max_req_input_len"], **_LISTED}
 _LLAMACPP = {"/props": lambda body: body["default_generation_settings"]["n_ctx"]}
 DIALECTS = {
-    "vllm": Dialect("/v1/completions", _ask_vllm, _read_vllm, _LISTED),
-    "sglang": Dialect("/generate", _ask_sglang, _read_sglang, _SGLANG),
-    "llamacpp": Dialect("/completion", _ask_llamacpp, _read_llamacpp, _LLAMACPP),
+    "vllm": ServerDialect("/v1/completions", _ask_vllm, _read_vllm, _LISTED),
+    "sglang": ServerDialect("/generate", _ask_sglang, _read_sglang, _SGLANG),
+    "llamacpp": ServerDialect("/completion", _ask_llamacpp, _read_llamacpp, _LLAMACPP),
 }
 
 
@@ -142,7 +142,7 @@ class TokenServer:
             if key != TEMPLATE_VARIABLES:
                 body[key] = body[key] | value if isinstance(body.get(key), dict) and isinstance(value, dict) else value
 
-        async def send() -> Answer:
+        async def send() -> ServerReply:
             reply = await self.client.post(self.dialect.route, body=body, cast_to=object)
             try:
                 answer = self.dialect.read(reply)
@@ -165,7 +165,8 @@ class TokenServer:
     async def score(self, ids: list[int]) -> list[float]:
         """The log-probability of each id but the first. llama.cpp has no route for this."""
         body: dict[str, Any] = {"prompt": ids, "max_tokens": 1, "temperature": 1, "prompt_logprobs": 0}
-        if not (vllm := self.endpoint.settings.provider == "vllm"):
+        vllm = self.endpoint.settings.provider == "vllm"
+        if not vllm:
             body = {"input_ids": ids, "return_logprob": True, "logprob_start_len": 0}
             body["sampling_params"] = {"max_new_tokens": 0, "temperature": 1}
 

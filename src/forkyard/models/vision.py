@@ -41,7 +41,8 @@ class Vision:
         return {name: value for name, value in found.items() if name not in ("input_ids", "attention_mask")}
 
     def _stand_in(self, image: str) -> list[int]:
-        if (key := digest(image)) not in self._ids:
+        key = digest(image)
+        if key not in self._ids:
             self._ids[key] = self._process([image])["input_ids"][0].tolist()
             if len(self._ids) > 4096:
                 del self._ids[next(iter(self._ids))]

@@ -33,7 +33,8 @@ class Channel:
         self.socket.sendall(LENGTH.pack(len(data)) + data)
 
     def receive(self) -> Any:
-        if not (header := self._reader.read(LENGTH.size)):
+        header = self._reader.read(LENGTH.size)
+        if not header:
             _kill_children(os.getpid())  # once this process is gone, the template cannot find them
             os._exit(0)
         return pickle.loads(self._reader.read(*LENGTH.unpack(header)))

@@ -23,13 +23,14 @@ _LOG_TAIL = 2000
 async def _read(channel: socket.socket, size: int) -> bytearray:
     data = bytearray()
     while len(data) < size:
-        if not (part := await asyncio.get_running_loop().sock_recv(channel, min(size - len(data), 1 << 20))):
+        part = await asyncio.get_running_loop().sock_recv(channel, min(size - len(data), 1 << 20))
+        if not part:
             raise EOFError
         data += part
     return data
 
 
-class Link:
+class ProcessLink:
     """Messages to and from one process. Any failure is an AttemptError that ends with the last of its log."""
 
     def __init__(self, name: str, channel: socket.socket, log: IO[bytes] | None) -> None:
@@ -64,7 +65,7 @@ class Link:
         return f". The end of its log:\n{tail or '(nothing)'}"
 
 
-class Template:
+class ForkServer:
     """Starts on first use. Its copies share its process group, so ending that leaves nothing behind."""
 
     first_order: object = None  # sent to it as it starts
@@ -111,14 +112,14 @@ class Template:
         self._orders.settimeout(self.timeout)
         return greeting
 
-    def _link(self, stack: ExitStack | AsyncExitStack) -> tuple[Link, socket.socket]:
+    def _link(self, stack: ExitStack | AsyncExitStack) -> tuple[ProcessLink, socket.socket]:
         log = stack.enter_context(tempfile.TemporaryFile("a+b")) if self.logged else None  # noqa: SIM115
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        return Link(self.name, stack.enter_context(ours), log), theirs
+        return ProcessLink(self.name, stack.enter_context(ours), log), theirs
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator[Link]:
+    async def fork(self) -> AsyncIterator[ProcessLink]:
         """A copy, which is killed when the block ends."""
         loading = self.start()
         await asyncio.shield(loading)

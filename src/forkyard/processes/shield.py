@@ -33,7 +33,8 @@ def _check(result: int) -> int:
 
 def _cover(libc: ctypes.CDLL, files: Sequence[str]) -> None:
     """With a socket, which cannot be opened. SQLite would take an empty file for a database, and delete its log."""
-    if not (files := list(filter(os.path.exists, files))):
+    files = list(filter(os.path.exists, files))
+    if not files:
         return
     user, group = os.geteuid(), os.getegid()
     if libc.unshare(_NEW_MOUNTS):
@@ -43,7 +44,8 @@ def _cover(libc: ctypes.CDLL, files: Sequence[str]) -> None:
                 file.write(text)
     _check(libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE_SLAVE), None))
     with tempfile.TemporaryDirectory() as folder:
-        os.mknod(cover := f"{folder}/cover", stat.S_IFSOCK)
+        cover = f"{folder}/cover"
+        os.mknod(cover, stat.S_IFSOCK)
         for path in files:
             _check(libc.mount(os.fsencode(cover), os.fsencode(path), None, ctypes.c_ulong(_BIND), None))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import AttemptError, ForkyardError, LimitReached
-from forkyard.processes.forks import Link, Template
+from forkyard.processes.forks import ForkServer, ProcessLink
 
 MAX_WORKERS = 32
 _PATIENCE = 0.25  # seconds without any finished call, after which the busy workers are taken to be stuck or asleep
@@ -17,10 +17,10 @@ _PATIENCE = 0.25  # seconds without any finished call, after which the busy work
 class Worker(AsyncExitStack):
     """A fork of a template that runs serving.py. It ends when it is closed."""
 
-    link: Link
+    link: ProcessLink
     _pid = 0
 
-    async def start(self, template: Template, build: Callable[[], object]) -> None:
+    async def start(self, template: ForkServer, build: Callable[[], object]) -> None:
         """`build` is pickled, and makes the object whose methods are called."""
         self.link = await self.enter_async_context(template.fork())
         try:
@@ -44,7 +44,8 @@ class Worker(AsyncExitStack):
     def _exit_status(self) -> str:
         """Its template reaps it only once it is closed. Until then, Linux shows how it ended."""
         with suppress(OSError, ValueError):
-            if status := int(Path(f"/proc/{self._pid}/stat").read_text().split()[-1]):
+            status = int(Path(f"/proc/{self._pid}/stat").read_text().split()[-1])
+            if status:
                 return f" (exit status {os.waitstatus_to_exitcode(status)})"
         return ""
 
@@ -52,7 +53,7 @@ class Worker(AsyncExitStack):
 class Workers:
     """Starts with one worker, and adds more only while calls wait for busy ones."""
 
-    def __init__(self, template: Template, build: Callable[[], object]) -> None:
+    def __init__(self, template: ForkServer, build: Callable[[], object]) -> None:
         self.template, self.build = template, build
         self.all: set[Worker] = set()
         self.idle: asyncio.Queue[Worker] = asyncio.Queue()
@@ -88,7 +89,8 @@ class Workers:
             if len(self.all) < (MAX_WORKERS if stuck else min(MAX_WORKERS, os.cpu_count() or 1)):
                 break
         self.last_progress = loop.time()
-        self.all.add(worker := Worker())
+        worker = Worker()
+        self.all.add(worker)
         try:
             await worker.start(self.template, self.build)
         except BaseException:

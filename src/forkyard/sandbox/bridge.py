@@ -4,11 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from forkyard.core.errors import ConnectionLost
-from forkyard.sandbox.channel import Channel
+from forkyard.sandbox.channel import SandboxChannel
 from forkyard.sandbox.inside.frames import CHUNK, DATA, ERRORS
 
 
-async def relay(channel: Channel, host: str, port: int) -> None:
+async def relay(channel: SandboxChannel, host: str, port: int) -> None:
     writers: dict[bytes, asyncio.StreamWriter] = {}
     answering: dict[bytes, asyncio.Task[None]] = {}
 

@@ -10,7 +10,7 @@ from forkyard.core.errors import ConnectionLost, SandboxError
 from forkyard.sandbox.inside.frames import HEAD, MAX_FRAME, MESSAGE, Frame, Message, message, pack
 
 
-class Channel(ABC):
+class SandboxChannel(ABC):
     """Closing it cancels the request."""
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Channel(ABC):
         await self.close()
 
 
-class StreamChannel(Channel):
+class StreamChannel(SandboxChannel):
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader, self.writer = reader, writer
 

@@ -7,24 +7,24 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from forkyard.core.errors import ForkyardError, SandboxError
-from forkyard.sandbox.channel import Channel
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.channel import SandboxChannel
+from forkyard.sandbox.spec import SandboxInfo
 
 Status = tuple[Literal["pending", "unschedulable", "ready", "failed"], str]  # with a remark
 
 
 class Machine(Protocol):
-    card: Card
+    card: SandboxInfo
 
     async def ready(self) -> None:
         """Wait for it to have started. Raises BadInput for an image that cannot be had, or else SandboxError."""
 
     async def status(self) -> Status: ...
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> SandboxChannel:
         """To a free supervisor, whose greeting has been read."""
 
-    async def fork(self, card: Card) -> "Machine":
+    async def fork(self, card: SandboxInfo) -> "Machine":
         """With this one's files as they are now. `card` has the same image, and may differ in all else."""
 
     async def renew(self) -> None:
@@ -40,7 +40,7 @@ class Machine(Protocol):
 class Runtime(Protocol):
     name: str
 
-    async def create(self, card: Card) -> Machine:
+    async def create(self, card: SandboxInfo) -> Machine:
         """It returns at once, and the machine starts meanwhile."""
 
     async def find(self, owner: str, id: str) -> Machine | None: ...
@@ -54,7 +54,7 @@ class Runtime(Protocol):
 class LocalMachine(ABC):
     """One that lives no longer than this process."""
 
-    def __init__(self, runtime: "LocalRuntime", card: Card) -> None:
+    def __init__(self, runtime: "LocalRuntime", card: SandboxInfo) -> None:
         self.card, self._fleet, self.renewed, self.destroyed = card, runtime.fleet, time.monotonic(), False
         self._starting: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[None] | None = None
@@ -68,10 +68,10 @@ class LocalMachine(ABC):
         """Free all that it holds, however far `start` came."""
 
     @abstractmethod
-    async def connect(self) -> Channel: ...
+    async def connect(self) -> SandboxChannel: ...
 
     @abstractmethod
-    async def fork(self, card: Card) -> Machine: ...
+    async def fork(self, card: SandboxInfo) -> Machine: ...
 
     @abstractmethod
     async def disk_used(self) -> int | None: ...
@@ -90,7 +90,8 @@ class LocalMachine(ABC):
         self.begin().result()
 
     async def status(self) -> Status:
-        if not (starting := self.begin()).done():
+        starting = self.begin()
+        if not starting.done():
             return "pending", ""
         try:
             await self.ready()
@@ -103,7 +104,8 @@ class LocalMachine(ABC):
 
     async def destroy(self) -> None:
         self.destroyed, self._ending = True, self._ending or asyncio.create_task(self._end())
-        if self._fleet.get(key := (self.card.owner, self.card.id)) is self:
+        key = (self.card.owner, self.card.id)
+        if self._fleet.get(key) is self:
             del self._fleet[key]
         await asyncio.shield(self._ending)
 

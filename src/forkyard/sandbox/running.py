@@ -10,17 +10,17 @@ from pydantic import Field
 
 from forkyard.core.errors import ConnectionLost
 from forkyard.core.records import Record
-from forkyard.sandbox.channel import Channel, read_message
+from forkyard.sandbox.channel import SandboxChannel, read_message
 from forkyard.sandbox.inside.frames import DATA, MESSAGE, Message
 from forkyard.sandbox.machine import Machine
-from forkyard.sandbox.spec import Result, Spec, Text, Variables
+from forkyard.sandbox.spec import CommandResult, Spec, Text, Variables
 
 OnOutput = Callable[[Literal["stdout", "stderr"], bytes], object]
 MAX_OUTPUT = 1 << 20
 _PATIENCE = 10  # seconds past a time limit, after which the supervisor is taken to be stopped
 
 
-class Order(Record):
+class CommandSpec(Record):
     command: str | tuple[str, ...] = Field(min_length=1)
     cwd: Text | None = None
     env: Variables = {}
@@ -33,13 +33,13 @@ class Order(Record):
         return self.model_dump() | {"env": env, "workdir": spec.workdir, "stdin": stdin.decode("latin-1")}
 
 
-def to_result(fields: Message) -> Result:
+def to_result(fields: Message) -> CommandResult:
     code = fields["exit_code"]
-    known = {key: value for key, value in fields.items() if key in Result.model_fields}
-    return Result.model_validate(known | {"exit_code": 128 - code if code < 0 else code})
+    known = {key: value for key, value in fields.items() if key in CommandResult.model_fields}
+    return CommandResult.model_validate(known | {"exit_code": 128 - code if code < 0 else code})
 
 
-async def run(machine: Machine, request: Message, on_output: OnOutput | None) -> Result:
+async def run(machine: Machine, request: Message, on_output: OnOutput | None) -> CommandResult:
     started, timeout = time.monotonic(), request["timeout"]
     async with await machine.connect() as channel, within_disk(machine) as overflow:
         await channel.tell(do="run", stream=on_output is not None, **request)
@@ -53,17 +53,17 @@ async def run(machine: Machine, request: Message, on_output: OnOutput | None) ->
             if not deadline.expired():
                 raise
             await kill_all(machine)
-            return Result(exit_code=124, timed_out=True, seconds=time.monotonic() - started)
+            return CommandResult(exit_code=124, timed_out=True, seconds=time.monotonic() - started)
         except ConnectionLost:
             await kill_all(machine)  # it raises if the sandbox itself is gone
             cause = overflow[0] if overflow else "the command was killed, with everything else in the sandbox"
-            return Result(exit_code=137, stderr=cause, seconds=time.monotonic() - started)
+            return CommandResult(exit_code=137, stderr=cause, seconds=time.monotonic() - started)
         except asyncio.CancelledError:
             await _cancel(channel)
             raise
 
 
-async def _cancel(channel: Channel) -> None:
+async def _cancel(channel: SandboxChannel) -> None:
     """Closing would do, but this way the tree has ended when the caller goes on."""
     with suppress(TimeoutError, ConnectionLost):
         async with asyncio.timeout(2):
@@ -89,7 +89,8 @@ async def within_disk(machine: Machine) -> AsyncIterator[Sequence[str]]:
         while True:
             await asyncio.sleep(pause)
             started = time.monotonic()
-            if (used := await machine.disk_used()) is None:
+            used = await machine.disk_used()
+            if used is None:
                 return None
             if last is not None and used > max(last, limit << 20):
                 overflow.append(f"killed: the sandbox's files are past its disk limit of {limit} MB")

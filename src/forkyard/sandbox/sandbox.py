@@ -20,8 +20,8 @@ from forkyard.sandbox.bridge import relay
 from forkyard.sandbox.inside import trees
 from forkyard.sandbox.inside.frames import CHUNK, DATA, Message
 from forkyard.sandbox.machine import Machine, Runtime
-from forkyard.sandbox.running import MAX_OUTPUT, OnOutput, Order
-from forkyard.sandbox.spec import HOST, Card, Entry, Limits, Result, Spec
+from forkyard.sandbox.running import MAX_OUTPUT, CommandSpec, OnOutput
+from forkyard.sandbox.spec import HOST, CommandResult, FileEntry, Limits, SandboxInfo, Spec
 from forkyard.sandbox.terminal import Terminal, size_of
 
 MAX_READ, MAX_STDIN = 256 << 20, 8 << 20
@@ -46,7 +46,7 @@ class Snapshot:
         """A sandbox with these files and no process. Neither can affect the other."""
         spec = self.spec if network is None else self.spec.model_copy(update={"network": network})
         spec = spec.model_copy(update={"mounts": (*spec.mounts, *mounts)})
-        return await _furnished(await self._copy(Card(spec=spec, owner=self.machine.card.owner)), mounts)
+        return await _furnished(await self._copy(SandboxInfo(spec=spec, owner=self.machine.card.owner)), mounts)
 
     async def close(self) -> None:
         await self.machine.destroy()
@@ -57,7 +57,7 @@ class Snapshot:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _copy(self, card: Card) -> Machine:
+    async def _copy(self, card: SandboxInfo) -> Machine:
         return await _started(await self.machine.fork(card))
 
 
@@ -69,7 +69,7 @@ class Sandbox(Snapshot):
         self._services: dict[str, str] = {}
 
     async def snapshot(self) -> Snapshot:
-        return Snapshot(await self._copy(Card(spec=self.spec, owner=self.machine.card.owner, kind="snapshot")))
+        return Snapshot(await self._copy(SandboxInfo(spec=self.spec, owner=self.machine.card.owner, kind="snapshot")))
 
     async def exec(
         self,
@@ -82,14 +82,15 @@ class Sandbox(Snapshot):
         login: bool = False,
         max_output: int = MAX_OUTPUT,
         on_output: OnOutput | None = None,
-    ) -> Result:
+    ) -> CommandResult:
         """Run a shell line, or a program with its arguments. Cancelling the call ends the command's whole tree."""
         settings = {"cwd": cwd, "env": env, "timeout": timeout, "login": login, "max_output": max_output}
-        if len(data := stdin.encode() if isinstance(stdin, str) else stdin) > MAX_STDIN:
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        if len(data) > MAX_STDIN:
             raise BadInput(f"stdin takes up to {MAX_STDIN >> 20} MiB; write more to a file")
         return await running.run(self.machine, self._request(command, data, settings), on_output)
 
-    async def apply_patch(self, patch: str, cwd: str | None = None) -> Result:
+    async def apply_patch(self, patch: str, cwd: str | None = None) -> CommandResult:
         """A unified diff, with `git apply` or else `patch`."""
         return await self.exec(APPLY_PATCH, cwd=cwd, stdin=patch.removesuffix("\n").encode(errors="replace") + b"\n")
 
@@ -110,8 +111,8 @@ class Sandbox(Snapshot):
         with _about(path):
             await transfer.push(self.machine, frames, do="write", path=path, mode=mode)
 
-    async def list(self, path: str = ".") -> Sequence[Entry]:
-        return [Entry.model_validate(entry) for entry in (await self._ask("list", path))["entries"]]
+    async def list(self, path: str = ".") -> Sequence[FileEntry]:
+        return [FileEntry.model_validate(entry) for entry in (await self._ask("list", path))["entries"]]
 
     async def remove(self, path: str) -> None:
         """A file or a whole folder, if it is there."""
@@ -168,7 +169,7 @@ class Sandbox(Snapshot):
 
     def _request(self, command: str | Sequence[str], stdin: bytes, settings: Mapping[str, Any]) -> Message:
         with _validating():
-            return Order.model_validate({"command": command or ":", **settings}).request(
+            return CommandSpec.model_validate({"command": command or ":", **settings}).request(
                 self.spec, self._services, stdin
             )
 
@@ -199,7 +200,7 @@ class Sandboxes:
         name = str(image.absolute()) if isinstance(image, Path) else image
         fields = {"network": network, "limits": limits or Limits(), "workdir": workdir, "env": env, "hidden": hidden}
         with _validating():
-            card = Card(spec=Spec.model_validate({"image": name, "mounts": mounts, **fields}))
+            card = SandboxInfo(spec=Spec.model_validate({"image": name, "mounts": mounts, **fields}))
         return await _furnished(await _started(await self.runtime.create(card)), mounts)
 
 

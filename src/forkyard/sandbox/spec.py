@@ -32,7 +32,7 @@ class Spec(Record):
     mounts: tuple[Text, ...] = ()  # paths of this machine, shown read-only at the same place
 
 
-class Card(Record):
+class SandboxInfo(Record):
     """All that a runtime keeps about a sandbox. An id is unique to its owner."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
@@ -44,7 +44,7 @@ class Card(Record):
     notes: dict[str, str] = {}
 
 
-class Result(Record):
+class CommandResult(Record):
     """`exit_code` is 124 after a timeout, and 128 + N after signal N. `dropped` counts bytes of output."""
 
     exit_code: int
@@ -56,7 +56,7 @@ class Result(Record):
     cancelled: bool = False
 
 
-class Entry(Record):
+class FileEntry(Record):
     name: str
     type: Literal["file", "directory"]
     size: int

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from forkyard.core.errors import BadInput
-from forkyard.sandbox.channel import Channel, read_message
+from forkyard.sandbox.channel import SandboxChannel, read_message
 from forkyard.sandbox.inside.frames import CHUNK, DATA, MESSAGE
 
 Signal = Literal["TERM", "KILL", "INT", "HUP", "QUIT"]
@@ -16,14 +16,15 @@ def size_of(rows: int, columns: int) -> list[int]:
 
 
 class Terminal:
-    def __init__(self, channel: Channel, pid: int) -> None:
+    def __init__(self, channel: SandboxChannel, pid: int) -> None:
         self._channel, self.pid = channel, pid
         self.exit_code: int | None = None  # minus N after signal N
 
     async def read(self) -> bytes:
         """The next output, or nothing once the command has ended and `exit_code` is set."""
         if self.exit_code is None:
-            if (frame := await self._channel.receive())[0] != MESSAGE:
+            frame = await self._channel.receive()
+            if frame[0] != MESSAGE:
                 return frame[1]
             self.exit_code = read_message(*frame)["exit_code"]
         return b""

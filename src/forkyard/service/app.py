@@ -19,11 +19,11 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.text import encodable, redact
 from forkyard.sandbox.runtimes import open_runtime
 from forkyard.service import command_routes, replicas, sandbox_routes, socket_routes, world_routes
+from forkyard.service.auth import AuthMiddleware
 from forkyard.service.episodes import Episodes
-from forkyard.service.fleet import Fleet
-from forkyard.service.gate import Gate
 from forkyard.service.jobs import Jobs
-from forkyard.service.settings import Settings
+from forkyard.service.manager import SandboxManager
+from forkyard.service.settings import ServiceSettings
 from forkyard.wire.mcp_server import serve_tools
 from forkyard.wire.schemas import MAX_BODY, keys
 from forkyard.worlds.registry import open_world
@@ -32,13 +32,13 @@ log = logging.getLogger("forkyard")
 _FILE_STATUS = {errno.ENOENT: 404, errno.EFBIG: 413, errno.ENOSPC: 507}
 
 
-async def serve(settings: Settings, listening: Callable[[str], None] = lambda address: None) -> None:
+async def serve(settings: ServiceSettings, listening: Callable[[str], None] = lambda address: None) -> None:
     """Until SIGINT or SIGTERM. Local sandboxes and all episodes end with it."""
     app = _build(settings)
     async with AsyncExitStack() as stack:
         listener, state = stack.enter_context(_listen(settings)), app.state
         try:
-            state.fleet = Fleet(await stack.enter_async_context(open_runtime(settings.runtime)), settings)
+            state.fleet = SandboxManager(await stack.enter_async_context(open_runtime(settings.runtime)), settings)
             state.jobs = Jobs(state.fleet)
         except BadInput as error:
             if settings.runtime or not settings.worlds:
@@ -65,7 +65,7 @@ async def serve(settings: Settings, listening: Callable[[str], None] = lambda ad
         await server.serve([listener])
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: ServiceSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
@@ -80,13 +80,13 @@ async def _reap(app: FastAPI) -> None:
         await asyncio.sleep(2)
         try:
             await app.state.episodes.reap()
-            if isinstance(app.state.fleet, Fleet):
+            if isinstance(app.state.fleet, SandboxManager):
                 await app.state.fleet.runtime.reap()
         except Exception as error:
             log.warning("reaping failed, and will be tried again: %s", redact(repr(error), os.environ))
 
 
-def _build(settings: Settings) -> FastAPI:
+def _build(settings: ServiceSettings) -> FastAPI:
     app = FastAPI(title="Forkyard", version=__version__, docs_url=None, redoc_url=None)
     for module in (command_routes, sandbox_routes, socket_routes, world_routes):
         app.include_router(module.router)
@@ -95,7 +95,7 @@ def _build(settings: Settings) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     if settings.advertise:
         app.add_middleware(replicas.Forwarding, settings.advertise, keys())
-    app.add_middleware(Gate, keys())
+    app.add_middleware(AuthMiddleware, keys())
 
     @app.get("/")
     async def about() -> dict[str, str]:

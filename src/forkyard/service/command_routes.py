@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
-from forkyard.sandbox.running import MAX_OUTPUT, Order
+from forkyard.sandbox.running import MAX_OUTPUT, CommandSpec
 from forkyard.sandbox.sandbox import APPLY_PATCH, Sandbox
 from forkyard.sandbox.spec import Text, Variables
-from forkyard.service.fleet import Owner, Ready, TheFleet
-from forkyard.service.jobs import Job, Jobs
+from forkyard.service.jobs import CommandJob, Jobs
+from forkyard.service.manager import Owner, Ready, TheFleet
 from forkyard.wire.schemas import MAX_BODY
 
 router = APIRouter(tags=["commands and files"])
@@ -27,7 +27,7 @@ async def _jobs(request: Request, _: TheFleet) -> Jobs:
 TheJobs = Annotated[Jobs, Depends(_jobs)]
 
 
-class Command(BaseModel):
+class CommandRequest(BaseModel):
     command: str | list[str]
     timeout_seconds: Seconds = None
     cwd: Text | None = None
@@ -49,7 +49,7 @@ class Upload(BaseModel):
 
 
 @router.post("/sandboxes/{id}/exec")
-async def execute(body: Command, machine: Ready, jobs: TheJobs) -> Job:
+async def execute(body: CommandRequest, machine: Ready, jobs: TheJobs) -> CommandJob:
     """A list is joined with spaces and not quoted, as Orchard's callers expect."""
     line, timeout = (
         body.command if isinstance(body.command, str) else " ".join(body.command),
@@ -57,22 +57,24 @@ async def execute(body: Command, machine: Ready, jobs: TheJobs) -> Job:
     )
     settings = {"cwd": body.cwd, "env": body.env or {}, "login": bool(body.login_shell), "max_output": body.max_output}
     command = line.encode(errors="replace").decode() or ":"
-    job = await jobs.submit(machine, Order.model_validate({"command": command, "timeout": timeout, **settings}))
+    job = await jobs.submit(machine, CommandSpec.model_validate({"command": command, "timeout": timeout, **settings}))
     return await jobs.wait(machine.card.owner, job.job_id, timeout + 30) if body.wait else job
 
 
 @router.get("/jobs/{id}")
-async def show(id: str, jobs: TheJobs, owner: Owner) -> Job:
+async def show(id: str, jobs: TheJobs, owner: Owner) -> CommandJob:
     return await jobs.look(owner, id)
 
 
 @router.get("/jobs/{id}/wait")
-async def wait(id: str, jobs: TheJobs, owner: Owner, timeout: Annotated[float, Query(ge=0, le=1e6)] = 300) -> Job:
+async def wait(
+    id: str, jobs: TheJobs, owner: Owner, timeout: Annotated[float, Query(ge=0, le=1e6)] = 300
+) -> CommandJob:
     return await jobs.wait(owner, id, timeout)
 
 
 @router.post("/jobs/{id}/cancel")
-async def cancel(id: str, jobs: TheJobs, owner: Owner) -> Job:
+async def cancel(id: str, jobs: TheJobs, owner: Owner) -> CommandJob:
     await jobs.look(owner, id, cancel=True)
     return await jobs.wait(owner, id, 10)
 
@@ -80,7 +82,7 @@ async def cancel(id: str, jobs: TheJobs, owner: Owner) -> Job:
 @router.post("/sandboxes/{id}/apply_patch")
 async def apply_patch(body: Patch, machine: Ready, jobs: TheJobs) -> dict[str, Any]:
     patch = body.patch.removesuffix("\n").encode(errors="replace") + b"\n"
-    job = await jobs.submit(machine, Order(command=APPLY_PATCH, timeout=body.timeout_seconds or 30), patch)
+    job = await jobs.submit(machine, CommandSpec(command=APPLY_PATCH, timeout=body.timeout_seconds or 30), patch)
     job = await jobs.wait(machine.card.owner, job.job_id, 86_400)
     return {"success": job.exit_code == 0, **job.model_dump(include={"stdout", "stderr", "exit_code", "error"})}
 

@@ -12,7 +12,7 @@ from forkyard.core.episodes import Action, Briefing, Check, Observation, Step, V
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Instance
-from forkyard.service.settings import Settings
+from forkyard.service.settings import ServiceSettings
 from forkyard.wire.schemas import Graded, Question, Stepped
 
 
@@ -90,12 +90,14 @@ class Hosted:
         return Graded(passed=grading.result().passed, verdict=grading.result())
 
     async def ask(self, question: str, text: str) -> Check:
-        if not isinstance(check := await self._relay(Question(kind="ask", question=question, text=text)), Check):
+        check = await self._relay(Question(kind="ask", question=question, text=text))
+        if not isinstance(check, Check):
             raise BadInput("the answer to `ask` is a check: kind, subject and passed")
         return check
 
     async def complete(self, messages: Sequence[Message]) -> str | None:
-        if isinstance(text := await self._relay(Question(kind="complete", messages=list(messages))), Check):
+        text = await self._relay(Question(kind="complete", messages=list(messages)))
+        if isinstance(text, Check):
             raise BadInput("the answer to `complete` is text")
         return text
 
@@ -106,7 +108,7 @@ class Hosted:
 
 
 class Episodes:
-    def __init__(self, settings: Settings, suffix: str) -> None:
+    def __init__(self, settings: ServiceSettings, suffix: str) -> None:
         self.settings, self.suffix = settings, suffix
         self.open: dict[str, Hosted] = {}
         self.holders: dict[Hosted, asyncio.Task[None]] = {}
@@ -146,7 +148,8 @@ class Episodes:
         return hosted
 
     def find(self, id: str, owner: str) -> Hosted:
-        if (hosted := self.open.get(id)) is None or hosted.owner != owner:
+        hosted = self.open.get(id)
+        if hosted is None or hosted.owner != owner:
             raise HTTPException(404, "there is no such episode: it was closed, its lease ran out or its replica ended")
         hosted.renewed = time.monotonic()
         return hosted
@@ -156,7 +159,8 @@ class Episodes:
             if self.open.pop(hosted.id, None) is None and not hosted.closing.is_set() and hosted in self.holders:
                 self.holders[hosted].cancel()  # it is still opening, which may take a whole build
             hosted.closing.set()
-        if holders := [self.holders[hosted] for hosted in episodes if hosted in self.holders]:
+        holders = [self.holders[hosted] for hosted in episodes if hosted in self.holders]
+        if holders:
             await asyncio.wait(holders)
 
     async def reap(self) -> None:

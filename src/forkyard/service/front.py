@@ -54,13 +54,15 @@ class _Session:
 
     def note(self, line: bytes) -> None:
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            if (request := json.loads(line))["method"] in ("initialize", "server/discover", "tools/call"):
+            request = json.loads(line)
+            if request["method"] in ("initialize", "server/discover", "tools/call"):
                 self.asked[repr(request["id"])] = request
 
     async def answer(self, line: bytes) -> bytes:
         """What cannot be read or explained goes on unchanged, since the call has been made."""
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if "method" not in (response := json.loads(line)):
+            response = json.loads(line)
+            if "method" not in response:
                 request = self.asked.pop(repr(response["id"]))
                 if request["method"] != "tools/call":
                     result = response["result"]

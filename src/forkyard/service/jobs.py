@@ -11,15 +11,15 @@ from pydantic import BaseModel
 from forkyard.core.errors import ConnectionLost, ForkyardError
 from forkyard.core.records import digest
 from forkyard.sandbox import running
-from forkyard.sandbox.channel import Channel
+from forkyard.sandbox.channel import SandboxChannel
 from forkyard.sandbox.inside.frames import Message
 from forkyard.sandbox.machine import Machine
-from forkyard.service.fleet import Fleet
+from forkyard.service.manager import SandboxManager
 
 _KEPT_SECONDS, _KEPT_BYTES = 3600, 256 << 20
 
 
-class Job(BaseModel):
+class CommandJob(BaseModel):
     job_id: str
     sandbox_id: str
     command: str
@@ -37,12 +37,12 @@ class Job(BaseModel):
 class Jobs:
     """It also remembers those that it saw end, which can then be read after their sandbox is gone."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: SandboxManager) -> None:
         self.fleet, self.size = fleet, 0
-        self.following: dict[tuple[str, str], asyncio.Task[Job]] = {}
-        self.ended: dict[tuple[str, str], Job] = {}
+        self.following: dict[tuple[str, str], asyncio.Task[CommandJob]] = {}
+        self.ended: dict[tuple[str, str], CommandJob] = {}
 
-    async def submit(self, machine: Machine, order: running.Order, stdin: bytes = b"") -> Job:
+    async def submit(self, machine: Machine, order: running.CommandSpec, stdin: bytes = b"") -> CommandJob:
         id = str(uuid.UUID(_mark(machine) + uuid.uuid4().hex[12:]))
         record = {"job_id": id, "sandbox_id": machine.card.id, "command": order.command}
         channel = await machine.connect()
@@ -55,8 +55,9 @@ class Jobs:
         self.following[machine.card.owner, id] = asyncio.create_task(self._follow(machine, channel, record))
         return _job(record)
 
-    async def look(self, owner: str, id: str, cancel: bool = False) -> Job:
-        if job := self.ended.get((owner, id)):
+    async def look(self, owner: str, id: str, cancel: bool = False) -> CommandJob:
+        job = self.ended.get((owner, id))
+        if job:
             return job
         for machine in await self.fleet.runtime.machines(owner):
             if id.replace("-", "").startswith(_mark(machine)):
@@ -66,22 +67,25 @@ class Jobs:
                     record = (await channel.hear())["job"]
                 if record and not (record.get("lost") and (owner, id) in self.following):
                     return self.ended.get((owner, id)) or _job(record)
-        if following := self.following.get((owner, id)):  # it is just ending, or its record was removed
+        following = self.following.get((owner, id))
+        if following:  # it is just ending, or its record was removed
             await asyncio.wait([following], timeout=5)
-        if job := self.ended.get((owner, id)):
+        job = self.ended.get((owner, id))
+        if job:
             return job
         raise HTTPException(404, f"there is no job {id}")
 
-    async def wait(self, owner: str, id: str, seconds: float) -> Job:
+    async def wait(self, owner: str, id: str, seconds: float) -> CommandJob:
         """The job as it is when it ends, or when the time is up."""
         deadline = time.monotonic() + seconds
-        if following := self.following.get((owner, id)):
+        following = self.following.get((owner, id))
+        if following:
             await asyncio.wait([following], timeout=seconds)
         while (job := await self.look(owner, id)).completed_at is None and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
         return job
 
-    async def _follow(self, machine: Machine, channel: Channel, record: Message) -> Job:
+    async def _follow(self, machine: Machine, channel: SandboxChannel, record: Message) -> CommandJob:
         try:
             async with channel, self.fleet.holding(machine), running.within_disk(machine) as overflow:
                 try:
@@ -105,13 +109,14 @@ def _mark(machine: Machine) -> str:
     return digest(machine.card.id)[:12]
 
 
-def _size(job: Job) -> int:
+def _size(job: CommandJob) -> int:
     return len(job.stdout) + len(job.stderr) + len(job.command) + 1000
 
 
-def _job(record: Message) -> Job:
-    job = Job.model_validate(record | {"status": "running" if "started_at" in record else "queued"})
-    if lost := record.get("lost"):
+def _job(record: Message) -> CommandJob:
+    job = CommandJob.model_validate(record | {"status": "running" if "started_at" in record else "queued"})
+    lost = record.get("lost")
+    if lost:
         cause = "the command was killed, with everything else in the sandbox" if lost is True else lost
         return job.model_copy(update={"status": "failed", "error": cause, "completed_at": time.time()})
     if "result" not in record:

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
 from forkyard.sandbox.machine import Machine, Status
-from forkyard.sandbox.spec import Card
-from forkyard.service.fleet import Fleet, Found, Owner, Ready, TheFleet, kind_of
+from forkyard.sandbox.spec import SandboxInfo
+from forkyard.service.manager import Found, Owner, Ready, SandboxManager, TheFleet, kind_of
 from forkyard.wire.schemas import NewCopy, NewSandbox, SandboxRecord
 
 router = APIRouter(tags=["sandboxes"])
@@ -75,7 +75,8 @@ async def heartbeat(machine: Found) -> dict[str, str]:
 @router.delete("/sandboxes/{id}")
 @router.delete("/snapshots/{id}")
 async def delete(request: Request, id: str, fleet: TheFleet, owner: Owner) -> dict[str, str]:
-    if (machine := await fleet.runtime.find(owner, id)) and machine.card.kind == kind_of(request):
+    machine = await fleet.runtime.find(owner, id)
+    if machine and machine.card.kind == kind_of(request):
         await machine.destroy()
     return {"status": "deleted", "sandbox_id": id}
 
@@ -92,7 +93,9 @@ async def resources(fleet: TheFleet, owner: Owner) -> dict[str, Any]:
     return {"status": "ok", "runtime": fleet.runtime.name, **counts, **totals, "available": available}
 
 
-async def _copy(fleet: Fleet, source: Machine, body: NewCopy, kind: Literal["sandbox", "snapshot"]) -> SandboxRecord:
+async def _copy(
+    fleet: SandboxManager, source: Machine, body: NewCopy, kind: Literal["sandbox", "snapshot"]
+) -> SandboxRecord:
     spec, known = (
         source.card.spec,
         {"owner": source.card.owner, "notes": source.card.notes | {"source": source.card.id}},
@@ -103,13 +106,13 @@ async def _copy(fleet: Fleet, source: Machine, body: NewCopy, kind: Literal["san
     return _record(fleet, await fleet.add(_card(body, spec=spec, kind=kind, **known), source.fork))
 
 
-def _card(body: NewCopy, **fields: Any) -> Card:
-    return Card.model_validate(
+def _card(body: NewCopy, **fields: Any) -> SandboxInfo:
+    return SandboxInfo.model_validate(
         {"lease": body.lease_seconds, **fields} | ({"id": body.sandbox_id} if body.sandbox_id else {})
     )
 
 
-def _record(fleet: Fleet, machine: Machine, status: Status = ("pending", "")) -> SandboxRecord:
+def _record(fleet: SandboxManager, machine: Machine, status: Status = ("pending", "")) -> SandboxRecord:
     card, spec = machine.card, machine.card.spec
     timeout = float(card.notes.get("timeout", 3600))
     return SandboxRecord(

@@ -9,7 +9,7 @@ from forkyard.wire.addresses import check_address, is_loopback
 from forkyard.wire.schemas import KEY_VARIABLE, Id, keys
 
 
-class Settings(Record):
+class ServiceSettings(Record):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65_535)
     runtime: str | None = None

@@ -15,7 +15,7 @@ from forkyard.sandbox.inside.frames import message
 from forkyard.sandbox.running import kill_all, within_disk
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.terminal import Signal, Terminal
-from forkyard.service.fleet import Ready
+from forkyard.service.manager import Ready
 
 router = APIRouter()
 _KEEP_ALIVE = 4  # seconds; Orchard's sync client gives up after ten without a frame

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task
 from forkyard.service.episodes import Hosted
-from forkyard.service.fleet import Owner
+from forkyard.service.manager import Owner
 from forkyard.wire import schemas
 from forkyard.worlds.added import adopt
 
@@ -20,7 +20,8 @@ router = APIRouter(tags=["worlds"])
 
 
 async def _world(request: Request, name: str) -> World:
-    if name not in (worlds := request.app.state.worlds):
+    worlds = request.app.state.worlds
+    if name not in worlds:
         raise HTTPException(404, f"there is no world {name}")
     world: World = worlds[name]
     return world
@@ -91,7 +92,7 @@ async def grade(episode: Episode, body: schemas.Grading | None = None) -> Respon
 
 
 @router.post("/episodes/{id}/answer", response_model=schemas.Graded)
-async def answer(body: schemas.Answer, episode: Episode) -> Response:
+async def answer(body: schemas.JudgeAnswer, episode: Episode) -> Response:
     return _sent(await episode.answer(body.answer))
 
 
@@ -121,7 +122,8 @@ class Tools:
 
 
 def _task(world: World, id: str) -> Task:
-    if (task := next((task for task in world.tasks if task.id == id), None)) is None:
+    task = next((task for task in world.tasks if task.id == id), None)
+    if task is None:
         raise HTTPException(404, f"there is no task {id}")
     return task
 

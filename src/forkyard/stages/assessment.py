@@ -8,11 +8,11 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import Record
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
-from forkyard.measure.comparison import Pairing, compare
-from forkyard.measure.reliability import report
 from forkyard.models.registry import Models
+from forkyard.scores.comparison import Pairing, compare
+from forkyard.scores.reliability import report
 from forkyard.stages.jobs import START
-from forkyard.train.course import Course, Job
+from forkyard.train.course import StageJob, TrainingSetup
 from forkyard.train.divergence import Divergence, divergence
 from forkyard.train.journal import COUNTS, read_log
 from forkyard.train.methods import Grpo, Supervised, Value
@@ -35,7 +35,7 @@ class StageResult(Record):
     reranking: Reranking | None = None  # by a value model, of the latest model's held-out attempts
 
 
-async def assess(course: Course, job: Job, stage: Supervised | Grpo, before: Path) -> StageResult:
+async def assess(course: TrainingSetup, job: StageJob, stage: Supervised | Grpo, before: Path) -> StageResult:
     """`before` is the folder of the latest model until then. What takes a model to measure is measured once."""
     from forkyard.train.materials import read_counts
 
@@ -60,11 +60,12 @@ async def assess(course: Course, job: Job, stage: Supervised | Grpo, before: Pat
     found: dict[str, object] = {"divergence": old.divergence, "reranking": old.reranking}
     if course.tasks.test and not any(found.values()):
         found |= await _by_models(course, job, stage, before / "eval")
-    write_text(folder / FILE, (result := result.model_copy(update=found)).model_dump_json(indent=1))
+    result = result.model_copy(update=found)
+    write_text(folder / FILE, result.model_dump_json(indent=1))
     return result
 
 
-async def _by_models(course: Course, job: Job, stage: Supervised | Grpo, before: Path) -> dict[str, object]:
+async def _by_models(course: TrainingSetup, job: StageJob, stage: Supervised | Grpo, before: Path) -> dict[str, object]:
     if isinstance(stage, Value):
         try:
             return {"reranking": await rerank(before, course.recipe.start_of(stage, f"hf/{job.target}"))}
@@ -77,7 +78,7 @@ async def _by_models(course: Course, job: Job, stage: Supervised | Grpo, before:
     return {}
 
 
-def gain(course: Course, before: Path, after: Path) -> Pairing | None:
+def gain(course: TrainingSetup, before: Path, after: Path) -> Pairing | None:
     runs = [folder / "eval" for folder in (before, after)]
     if not course.tasks.test or any(report(run).pass_at_1 is None for run in runs):
         return None

@@ -23,13 +23,15 @@ _FREE |= {"base_url", "key_env", "price", "offload", "layers", "reshaped", "file
 
 def refuse_another(out: Path, recipe: Recipe, content: Mapping[str, str] | None) -> None:
     """`content` is None when the world is not at hand."""
-    if not (path := out / FILE).exists():
+    path = out / FILE
+    if not path.exists():
         if out.exists() and not (out.is_dir() and all(file.name.startswith(".") for file in out.iterdir())):
             raise BadInput(f"{out} is in use, and not by `forkyard train`; choose another --out")
         return
     try:
         stored = json.loads(read_text(path))
-        if (version := stored["format"]) > FORMAT:
+        version = stored["format"]
+        if version > FORMAT:
             raise BadInput(f"{path}: format version {version}, and this Forkyard reads up to {FORMAT}; upgrade it")
         old, hashes = dict(_settings(Recipe.model_validate(stored["recipe"]).model_dump())), dict(stored["content"])
     except BadInput:

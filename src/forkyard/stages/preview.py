@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from forkyard.analysis.pool import read_pool
 from forkyard.core.records import Record
-from forkyard.measure.pool import read_pool
 from forkyard.models.registry import lacking, local_files
 from forkyard.stages import needs
 from forkyard.stages.identity import refuse_another
@@ -43,7 +43,9 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
             with no_downloads():
                 async with open_world(recipe.world, recipe.options) as world:
                     course = await assemble(recipe, world)
-                    if tokens_checked := bool((files := local_files(recipe.model.model)) and not lacking("local")):
+                    files = local_files(recipe.model.model)
+                    tokens_checked = bool(files and not lacking("local"))
+                    if tokens_checked:
                         await tokenise(course, f"hf/{files}", downloads=False)
         except NotDownloaded as error:
             absent.append(str(error))
@@ -51,7 +53,8 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
         read_pool(Path(recipe.pool))
     refuse_another(out, recipe, course.content if course else None)
     stages, verl = [], recipe.backend == "verl"
-    if order := recipe.synthesize:
+    order = recipe.synthesize
+    if order:
         stages.append(
             StagePreview(name=SYNTHESIZED, summary=f"{order.count} ideas for tasks, by {order.designer.name}")
         )

@@ -13,7 +13,7 @@ from forkyard.improve.skills.study import skills_of_round
 from forkyard.layers.skills import Skill
 from forkyard.models.embeddings import Embedder
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.manifest import Plan
+from forkyard.rollout.manifest import Plan
 from forkyard.stages.training import run_recipe
 from forkyard.train.methods import Stage
 from forkyard.train.recipe import Recipe

@@ -12,15 +12,15 @@ from forkyard.improve.synthesize.building import as_line
 from forkyard.improve.synthesize.loop import RESULT, synthesize
 from forkyard.improve.synthesize.records import FILE as TASKS
 from forkyard.improve.synthesize.records import Synthesis
-from forkyard.measure.comparison import Pairing
-from forkyard.measure.reliability import report
-from forkyard.runs.store import locked
+from forkyard.rollout.store import locked
+from forkyard.scores.comparison import Pairing
+from forkyard.scores.reliability import report
 from forkyard.stages.assessment import StageResult, assess, gain
 from forkyard.stages.identity import claim, refuse_another
 from forkyard.stages.jobs import START, SYNTHESIZED, jobs
 from forkyard.stages.needs import missing_software
 from forkyard.train import value
-from forkyard.train.course import Backend, Course, Job, assemble, tokenise
+from forkyard.train.course import StageJob, TrainingBackend, TrainingSetup, assemble, tokenise
 from forkyard.train.methods import Grpo, Imitation, Supervised, Value
 from forkyard.train.recipe import Recipe
 from forkyard.train.recipe_files import read_recipe
@@ -44,13 +44,16 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
     async with open_world(recipe.world, recipe.options) as world:
         course = await assemble(recipe, world)
         refuse_another(out, recipe, course.content)
-        if missing := missing_software(recipe):
+        missing = missing_software(recipe)
+        if missing:
             raise BadInput(listed("the recipe needs:", missing))
         samples = await tokenise(course, recipe.model.name)
         with locked(out):
             identity = claim(out, recipe, course.content)
-            if synthesis := await _synthesized(recipe, out / SYNTHESIZED, progress):
-                recipe = _adding(recipe, file := (out / SYNTHESIZED / TASKS).resolve())
+            synthesis = await _synthesized(recipe, out / SYNTHESIZED, progress)
+            if synthesis:
+                file = (out / SYNTHESIZED / TASKS).resolve()
+                recipe = _adding(recipe, file)
                 course = await assemble(recipe, await added.with_tasks(world, added.read_added(file)))
                 samples = await tokenise(course, recipe.model.name)
             backend, stages, latest = _backend(course, progress), [], out / START
@@ -77,19 +80,23 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
 
 def _adding(recipe: Recipe, file: Path) -> Recipe:
     """A world takes one file of added tasks, so the recipe's own and the new ones are put together."""
-    if own := recipe.options.get(added.OPTION):
+    own = recipe.options.get(added.OPTION)
+    if own:
         tasks = [*added.read_added(Path(own).expanduser()), *added.read_added(file)]
-        write_text(file := file.with_name("added.jsonl"), "".join(map(as_line, tasks)))
+        file = file.with_name("added.jsonl")
+        write_text(file, "".join(map(as_line, tasks)))
     return recipe.model_copy(update={"options": {**recipe.options, added.OPTION: str(file)}})
 
 
 async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synthesis | None:
-    if not (order := recipe.synthesize):
+    order = recipe.synthesize
+    if not order:
         return None
     if (folder / TASKS).exists() and (folder / RESULT).exists():
         return Synthesis.model_validate_json(read_text(folder / RESULT))
     plan = recipe.plan(recipe.model.name).model_copy(update={"model": order.model or order.designer})
-    if not (result := await synthesize(plan, folder, order.designer, order, progress)).kept:
+    result = await synthesize(plan, folder, order.designer, order, progress)
+    if not result.kept:
         raise CheckFailed(
             listed(
                 f"{folder}: no valid task was written:",
@@ -100,9 +107,9 @@ async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synt
 
 
 async def _train(
-    course: Course,
-    backend: Backend,
-    job: Job,
+    course: TrainingSetup,
+    backend: TrainingBackend,
+    job: StageJob,
     stage: Supervised | Grpo,
     samples: list[list[TrainingSample]] | None,
     progress: Progress,
@@ -123,7 +130,7 @@ async def _train(
     await backend.sft(job, stage, samples)
 
 
-def _backend(course: Course, progress: Progress) -> Backend:
+def _backend(course: TrainingSetup, progress: Progress) -> TrainingBackend:
     if course.recipe.backend == "verl":
         from forkyard.train.verl.driver import Verl
 
@@ -133,7 +140,7 @@ def _backend(course: Course, progress: Progress) -> Backend:
     return Embedded(course, progress)
 
 
-async def _measure(course: Course, backend: Backend, model: str, folder: Path) -> None:
+async def _measure(course: TrainingSetup, backend: TrainingBackend, model: str, folder: Path) -> None:
     if course.tasks.test and not _complete(folder / "eval"):
         await backend.evaluate(model, folder / "eval")
 

@@ -13,14 +13,16 @@ async def play_group(draw: Draw, stage: Grpo) -> tuple[list[Episode], list[Episo
     """A group, and all that was played for it."""
     if stage.balance:
         return await balanced(draw, stage.group_size, stage.balance)
-    return (group := list(await draw(range(stage.group_size)))), group
+    group = list(await draw(range(stage.group_size)))
+    return group, group
 
 
 async def balanced(draw: Draw, size: int, settings: Balance) -> tuple[list[Episode], list[Episode]]:
     pool: list[Episode] = []
     while len(pool) < settings.budget:
         pool += await draw(range(len(pool), len(pool) + settings.stride))
-        if group := _assemble(pool, size, *settings.band):
+        group = _assemble(pool, size, *settings.band)
+        if group:
             return group, pool
     best = sorted(pool, key=lambda episode: (_set_aside(episode), episode.outcome != "pass", _rank(episode)))
     return _assemble(pool, size, 0, 1) or best[:size], pool

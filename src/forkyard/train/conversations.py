@@ -13,7 +13,7 @@ from forkyard.core.messages import Message, ToolCall, ToolSpec
 from forkyard.core.records import explain
 from forkyard.files.reading import MAX_DATA_BYTES
 from forkyard.files.records import json_records
-from forkyard.runs.atif import failed, to_chats
+from forkyard.rollout.atif import failed, to_chats
 
 
 class Conversation(NamedTuple):

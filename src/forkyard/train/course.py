@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from forkyard.agents.registry import load_agent
+from forkyard.analysis.values import refuse_unresumable
 from forkyard.core.episodes import Briefing
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import World
@@ -14,32 +15,31 @@ from forkyard.core.records import derive, digest
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
 from forkyard.layers.files import read_layers
-from forkyard.measure.values import refuse_unresumable
 from forkyard.models.registry import local_files
-from forkyard.runs.manifest import Plan
-from forkyard.runs.store import read_run
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.store import read_run
 from forkyard.train.demonstrations import Demonstrations, encode, gather
-from forkyard.train.lessons import Lesson, lesson_of
+from forkyard.train.lessons import CurriculumStage, lesson_of
 from forkyard.train.methods import Distil, Grpo, Sft, Supervised, sources
 from forkyard.train.recipe import Recipe
 from forkyard.train.round_trip import check_round_trip
 from forkyard.train.samples import TrainingSample
 from forkyard.train.scoring import refuse_another_vocabulary
-from forkyard.train.tasks import Division, divide
+from forkyard.train.tasks import TrainingTasks, divide
 from forkyard.worlds.starts import options_with
 
 ROLLOUTS = "rollouts"  # the run in which a stage keeps what it played
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSetup:
     recipe: Recipe
     world: World
-    tasks: Division
+    tasks: TrainingTasks
     demonstrations: dict[str, Demonstrations]  # by stage, as is the next; only those that need no model
-    lessons: dict[str, Lesson]
+    lessons: dict[str, CurriculumStage]
 
-    def rollout_plan(self, job: "Job", k: int, group: int) -> Plan:
+    def rollout_plan(self, job: "StageJob", k: int, group: int) -> Plan:
         lesson = self.lessons[job.folder.name]
         own = {
             "tasks": lesson.tasks,
@@ -96,7 +96,7 @@ def _glimpse(file: Path) -> str:
         return digest([os.pread(opened.fileno(), 64, size * part // 256) for part in range(256)])
 
 
-class Job(NamedTuple):
+class StageJob(NamedTuple):
     """One stage. It takes the weights named `start`, works in `folder` and leaves a model in `target`."""
 
     start: str
@@ -105,15 +105,15 @@ class Job(NamedTuple):
     identity: str  # of the recipe and its content; a checkpoint with another is refused
 
 
-class Backend(Protocol):
+class TrainingBackend(Protocol):
     async def evaluate(self, model: str, out: Path) -> None: ...
 
-    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None: ...
+    async def sft(self, job: StageJob, stage: Supervised, conversations: list[list[TrainingSample]]) -> None: ...
 
-    async def grpo(self, job: Job, stage: Grpo) -> None: ...
+    async def grpo(self, job: StageJob, stage: Grpo) -> None: ...
 
 
-async def assemble(recipe: Recipe, world: World) -> Course:
+async def assemble(recipe: Recipe, world: World) -> TrainingSetup:
     """Everything that can be checked without the model's files."""
     tasks = await divide(recipe, world)
     load_agent(recipe.agent, tasks.train)
@@ -125,18 +125,19 @@ async def assemble(recipe: Recipe, world: World) -> Course:
             _check_teacher(recipe, stage, tasks.train)
         elif isinstance(stage, Sft) and not stage.credit and stage.data not in recipe.stage_names:
             shown[name] = await gather(recipe, stage, world, tasks)
-    return Course(recipe, world, tasks, shown, lessons)
+    return TrainingSetup(recipe, world, tasks, shown, lessons)
 
 
 def _check_teacher(recipe: Recipe, stage: Distil, tasks: Sequence[Task]) -> None:
-    agent, _ = load_agent(name := stage.agent or recipe.agent, tasks)
+    name = stage.agent or recipe.agent
+    agent, _ = load_agent(name, tasks)
     if not stage.teacher and getattr(agent, "needs_model", False):
         raise BadInput(f"distil: the {name} agent needs a model, so give `teacher`")
     if stage.credit and stage.credit.values == "forks":
         refuse_unresumable(agent, name)
 
 
-async def briefing_of(course: Course, task: Task) -> Briefing:
+async def briefing_of(course: TrainingSetup, task: Task) -> Briefing:
     try:
         async with course.world.open(task, course.recipe.seed) as instance:
             return instance.briefing
@@ -144,7 +145,7 @@ async def briefing_of(course: Course, task: Task) -> Briefing:
         raise BadInput(f"task {task.id} does not open: {error}") from None
 
 
-async def tokenise(course: Course, model: str, downloads: bool = True) -> dict[str, list[list[TrainingSample]]]:
+async def tokenise(course: TrainingSetup, model: str, downloads: bool = True) -> dict[str, list[list[TrainingSample]]]:
     """Check the codec and the token budget, and give each supervised stage's samples. It loads no weights."""
     from transformers import AutoConfig
 
@@ -153,7 +154,8 @@ async def tokenise(course: Course, model: str, downloads: bool = True) -> dict[s
     recipe = course.recipe
     if recipe.backend == "verl" and recipe.cluster.engine == "sglang" and recipe.model.vision:
         raise BadInput("verl's SGLang server takes no settings for images; use `engine: vllm`, or `vision: {}`")
-    check_round_trip(codec := load_codec(recipe.model.model_copy(update={"name": model})))
+    codec = load_codec(recipe.model.model_copy(update={"name": model}))
+    check_round_trip(codec)
     for teacher in (stage.grpo.teacher.model for stage in recipe.stages if stage.grpo and stage.grpo.teacher):
         if codec.vision and teacher.provider != "hf":
             raise BadInput(f"the teacher {teacher.name} cannot be shown images; give it as hf/REPO_OR_FOLDER")
@@ -162,13 +164,15 @@ async def tokenise(course: Course, model: str, downloads: bool = True) -> dict[s
     config = load(AutoConfig, model)
     heads = getattr(config.get_text_config(), "num_attention_heads", 0)
     for name in ("tensor_parallel", "sequence_parallel"):
-        if heads % (size := getattr(recipe.cluster, name)):
+        size = getattr(recipe.cluster, name)
+        if heads % size:
             raise BadInput(f"cluster.{name}: the model's {heads} attention heads cannot be shared by {size} GPUs")
     budget, long = min(recipe.max_sequence, context_of(config)), []
     room = min(recipe.max_prompt or budget, budget - 1)
     for task in course.tasks.train:
         briefing = await briefing_of(course, task)
-        if (length := len(codec.prompt(briefing.messages(), briefing.tools).ids)) > room:
+        length = len(codec.prompt(briefing.messages(), briefing.tools).ids)
+        if length > room:
             long.append(f"task {task.id}: {length:,} tokens")
     if long:
         title = f"these prompts are over the budget of {room:,} tokens (max_prompt, max_sequence, the model's context):"

@@ -6,17 +6,17 @@ from itertools import pairwise
 from pathlib import Path
 
 from forkyard import prompts
+from forkyard.analysis.values import curves
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
-from forkyard.improve.designer import Designer, read_object
-from forkyard.measure.values import curves
+from forkyard.experiment.budget import Budget
+from forkyard.experiment.designer import Designer, read_object
 from forkyard.models.registry import Models
-from forkyard.runs.export import as_record, branches_of
-from forkyard.runs.purse import Purse
-from forkyard.runs.schedule import each
-from forkyard.runs.store import read_run
+from forkyard.rollout.export import as_record, branches_of
+from forkyard.rollout.schedule import each
+from forkyard.rollout.store import read_run
 from forkyard.train.methods import Credit
 
 log = logging.getLogger("forkyard")
@@ -47,10 +47,11 @@ async def values_of(
     found, asked = {}, list[Key]()
     with read_run(run) as store:
         plan = store.manifest.plan
-        if (model := settings.model or plan.model) is None:
+        model = settings.model or plan.model
+        if model is None:
             raise BadInput(f"{run}: no model played this run, so give credit a `model`, or `values: forks`")
         async with Models(plan.retries) as models:
-            teacher = Designer(model, models, folder / "estimates", Purse(None))
+            teacher = Designer(model, models, folder / "estimates", Budget(None))
 
             async def one(key: Key) -> None:
                 try:

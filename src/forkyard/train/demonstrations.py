@@ -13,18 +13,18 @@ from forkyard.core.episodes import Briefing, Episode, Outcome
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.text import listed
-from forkyard.measure.held_out import HeldOut
+from forkyard.experiment.held_out import HeldOut
 from forkyard.models.codec import Codec
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.export import agents_own, branches_of
-from forkyard.runs.runner import Runner
-from forkyard.runs.store import FILE, Store, read_run
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.export import agents_own, branches_of
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.store import FILE, Store, read_run
 from forkyard.train.conversations import Conversation, read_conversations
 from forkyard.train.methods import Imitation, Sft
 from forkyard.train.recipe import Recipe
 from forkyard.train.samples import TrainingSample, as_context, to_samples
-from forkyard.train.tasks import Division
+from forkyard.train.tasks import TrainingTasks
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Demonstrations:
     from_failures: int = 0
 
 
-async def gather(recipe: Recipe, stage: Sft, world: World, tasks: Division) -> Demonstrations:
+async def gather(recipe: Recipe, stage: Sft, world: World, tasks: TrainingTasks) -> Demonstrations:
     found, path = Demonstrations(), Path(stage.data)
     if stage.data == "solutions":
         config = RolloutConfig(SolutionAgent(tasks.train), max_steps=1000)
@@ -50,7 +50,7 @@ async def gather(recipe: Recipe, stage: Sft, world: World, tasks: Division) -> D
     return found
 
 
-def passes_in(run: Path, recipe: Recipe, stage: Imitation, tasks: Division) -> Demonstrations:
+def passes_in(run: Path, recipe: Recipe, stage: Imitation, tasks: TrainingTasks) -> Demonstrations:
     found = Demonstrations()
     with read_run(run) as store:
         model = store.manifest.plan.model
@@ -61,7 +61,7 @@ def passes_in(run: Path, recipe: Recipe, stage: Imitation, tasks: Division) -> D
     return found
 
 
-def failures_in(run: Path, stage: Imitation, tasks: Division, left_out: Counter[str]) -> list[tuple[str, int]]:
+def failures_in(run: Path, stage: Imitation, tasks: TrainingTasks, left_out: Counter[str]) -> list[tuple[str, int]]:
     """Those in which the agent said anything."""
     with read_run(run) as store:
         return [(e.task, e.attempt) for e in _allowed(store, "fail", stage, tasks, left_out) if any(agents_own(e))]
@@ -85,7 +85,7 @@ def add_rising(found: Demonstrations, run: Path, rises: Mapping[tuple[str, int],
 
 
 def _allowed(
-    store: Store, outcome: Outcome, stage: Imitation, tasks: Division, left_out: Counter[str]
+    store: Store, outcome: Outcome, stage: Imitation, tasks: TrainingTasks, left_out: Counter[str]
 ) -> Iterator[Episode]:
     held = HeldOut(tasks.barred)
     for task in store.manifest.tasks:
@@ -94,7 +94,8 @@ def _allowed(
             left_out["held_out"] += len(attempts)
             continue
         episodes = [store.get(task.id, attempt) for attempt in attempts]
-        if unsound := sum(not episode.trainable for episode in episodes):
+        unsound = sum(not episode.trainable for episode in episodes)
+        if unsound:
             episodes = [episode for episode in episodes if episode.trainable]
             left_out["untrusted"] += unsound
         if stage.clean:
@@ -121,7 +122,7 @@ def _length(episode: Episode) -> tuple[int, int]:
     return len(own), sum(len(message.content) + len(str([c.arguments for c in message.tool_calls])) for message in own)
 
 
-def narrow(found: Demonstrations, recipe: Recipe, stage: Imitation, tasks: Division) -> None:
+def narrow(found: Demonstrations, recipe: Recipe, stage: Imitation, tasks: TrainingTasks) -> None:
     """To the stage's limits."""
     if stage.limit or stage.per_tag:
         kept = _mixed(found.conversations, tasks, recipe.seed, stage.per_tag)[: stage.limit]
@@ -139,14 +140,15 @@ def _add(found: Demonstrations, episodes: Iterable[Episode], own_ids: bool) -> N
             continue
         place = f"task {episode.task}, attempt {episode.attempt}"
         for branch in branches_of(episode):
-            if any(taught := branch.taught):
+            taught = branch.taught
+            if any(taught):
                 messages = [m if own_ids else m.model_copy(update={"tokens": None}) for m in branch.messages]
                 found.conversations.append(Conversation(place, messages, branch.tools, taught, episode.task))
             else:
                 found.left_out["empty_branches"] += 1
 
 
-def _refuse_leaks(conversations: Sequence[Conversation], tasks: Division) -> None:
+def _refuse_leaks(conversations: Sequence[Conversation], tasks: TrainingTasks) -> None:
     """A harness puts messages before the query, and words around it.
 
     A query gives nothing away where it is a training task's too, as a greeting may be, or a part of one.
@@ -174,18 +176,22 @@ def _refuse_leaks(conversations: Sequence[Conversation], tasks: Division) -> Non
     leaks = []
     for place, messages, _, taught, named in conversations:
         openings = (plain(message.content) for message in messages[: taught.index(True)] if message.role == "user")
-        if task := named if named in ids else next(filter(None, map(quoted, openings)), None):
+        task = named if named in ids else next(filter(None, map(quoted, openings)), None)
+        if task:
             leaks.append(f"{place}: task {task}")
     if leaks:
         raise BadInput(listed("these conversations are of evaluation tasks, and must not be trained on:", leaks))
 
 
-def _mixed(conversations: Sequence[Conversation], tasks: Division, seed: int, most: int | None) -> list[Conversation]:
+def _mixed(
+    conversations: Sequence[Conversation], tasks: TrainingTasks, seed: int, most: int | None
+) -> list[Conversation]:
     """Shuffled, with the tasks' first tags taking turns, so that a few still show every kind."""
     kinds, seen = {task.id: task.tags[:1] for task in tasks.train}, Counter[object]()
     ranked = []
     for conversation in random.Random(seed).sample(conversations, len(conversations)):
-        seen[kind := kinds.get(conversation.task or "")] += 1
+        kind = kinds.get(conversation.task or "")
+        seen[kind] += 1
         ranked.append((seen[kind], conversation))
     return [conversation for rank, conversation in sorted(ranked, key=lambda pair: pair[0]) if rank <= (most or rank)]
 
@@ -202,7 +208,8 @@ def encode(
                 messages = [briefing.messages()[0], *messages[1:]]
             messages = codec.transcribe(messages, tools, briefing.keep_images)
         samples = to_samples(m if own else as_context(m) for m, own in zip(messages, taught, strict=True))
-        if (length := max(len(sample.ids) for sample in samples)) > budget:
+        length = max(len(sample.ids) for sample in samples)
+        if length > budget:
             long.append(f"{place}: {length:,} tokens")
         else:
             encoded.append(samples)

@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import fmean
 
 from forkyard.core.records import Record
-from forkyard.measure.statistics import Interval, mean_interval
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
+from forkyard.scores.statistics import Interval, mean_interval
 from forkyard.train.samples import samples_of
 from forkyard.train.scoring import Scorer
 
@@ -24,7 +24,8 @@ class Divergence(Record):
 
 async def divergence(before: Path, after: Path, teacher: Scorer) -> Divergence | None:
     old, new = await _by_task(before, teacher), await _by_task(after, teacher)
-    if not (paired := [task for task in old if task in new]):
+    paired = [task for task in old if task in new]
+    if not paired:
         return None
     return Divergence(
         tasks=len(paired),

@@ -13,7 +13,7 @@ Group = Sequence[Episode]
 
 
 @dataclass
-class Harvest:
+class RolloutBatch:
     """All that one step played."""
 
     stage: Grpo
@@ -65,7 +65,8 @@ class Harvest:
             f"the pool has no contrast: at step {step}, {usable} of {drawn} groups had both a pass and a failure, "
             f"and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
         )
-        if cut := self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]:
+        cut = self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]
+        if cut:
             reason += f", and max_tokens or max_sequence cut short {cut}"
         if unsound:
             reason += f"; {len(unsound)} tasks were left out, as a known cheat passes them or they did not replay"

@@ -18,7 +18,8 @@ COUNTS += ["out_of_tokens", "replies_cut_short", "prefix_breaks", "supplied", "r
 
 def read_log(folder: Path) -> list[Entry]:
     """Without a last line that is still being written."""
-    lines = read_text(path).split("\n")[:-1] if (path := folder / FILE).exists() else []
+    path = folder / FILE
+    lines = read_text(path).split("\n")[:-1] if path.exists() else []
     try:
         return list(map(json.loads, lines))
     except ValueError:

@@ -8,12 +8,12 @@ from forkyard.agents.builtin import IdleAgent
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task, choose
+from forkyard.experiment.evaluation import refuse_unknown_tasks
 from forkyard.improve.reshape.records import read_reshaping
 from forkyard.layers.files import Spec, read_layers
-from forkyard.runs.config import open_config
-from forkyard.runs.evaluation import refuse_unknown_tasks
-from forkyard.runs.manifest import Plan
-from forkyard.runs.runner import Runner
+from forkyard.rollout.config import open_config
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.runner import Runner
 from forkyard.train.journal import Entry
 from forkyard.train.methods import Grpo
 from forkyard.train.recipe import Recipe
@@ -22,7 +22,7 @@ from forkyard.worlds.starts import with_starts
 
 
 @dataclass(frozen=True)
-class Lesson:
+class CurriculumStage:
     world: World  # with the derived tasks
     tasks: Sequence[str]
     derived: Sequence[str]
@@ -30,10 +30,11 @@ class Lesson:
     rubric: Sequence[Criterion]
 
 
-async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[Task]) -> Lesson:
+async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[Task]) -> CurriculumStage:
     """Its tasks are always among the recipe's training tasks, or derived from them."""
     ids, layers = [task.id for task in train], read_layers(*stage.layers)
-    if outside := [id for id in stage.tasks if id not in ids]:
+    outside = [id for id in stage.tasks if id not in ids]
+    if outside:
         choose(world.tasks, None, outside)
         raise BadInput(f"a stage names {outside[0]}, which is not among the recipe's training tasks")
     tasks = {
@@ -43,7 +44,8 @@ async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[T
     if stage.reshaped:
         reshaping = read_reshaping(Path(stage.reshaped))
         kept = [task for task in reshaping.in_band if task.id in tasks]
-        if stale := [task.id for task in kept if task.digest != tasks[task.id].digest]:
+        stale = [task.id for task in kept if task.digest != tasks[task.id].digest]
+        if stale:
             raise BadInput(f"{stage.reshaped}: task {stale[0]} has changed; run `forkyard reshape` again")
         ids, layers = [task.played_as for task in kept], (*reshaping.layers, *layers)
     if not ids:
@@ -52,13 +54,13 @@ async def lesson_of(recipe: Recipe, stage: Grpo, world: World, train: Sequence[T
         raise BadInput("a `user` layer needs a user, who must not change as the model learns: give user_model")
     derived = [id for id in ids if id not in tasks]
     rubric = read_rubric(Path(stage.rubric.file)) if stage.rubric else ()
-    lesson = Lesson(await with_starts(world, derived), ids, derived, layers, rubric)
+    lesson = CurriculumStage(await with_starts(world, derived), ids, derived, layers, rubric)
     if stage.layers:
         await _rehearse(recipe, lesson)
     return lesson
 
 
-async def _rehearse(recipe: Recipe, lesson: Lesson) -> None:
+async def _rehearse(recipe: Recipe, lesson: CurriculumStage) -> None:
     """So that a layer that does not fit the world is found before any stage is trained."""
     plan = Plan(world=recipe.world, agent="idle", tasks=(lesson.tasks[0],), layers=tuple(lesson.layers))
     refuse_unknown_tasks(plan.layers, lesson.world)

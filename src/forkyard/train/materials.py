@@ -6,16 +6,16 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput, CheckFailed
 from forkyard.core.protocols import Progress
+from forkyard.experiment.evaluation import evaluate
+from forkyard.experiment.held_out import HeldOut
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
 from forkyard.layers.files import read_layers
-from forkyard.measure.held_out import HeldOut
 from forkyard.models.pretrained import context_of, load, load_codec
-from forkyard.runs.evaluation import evaluate
-from forkyard.runs.export import to_chat
-from forkyard.runs.store import read_run
+from forkyard.rollout.export import to_chat
+from forkyard.rollout.store import read_run
 from forkyard.train import value
-from forkyard.train.course import ROLLOUTS, Course, Job, briefing_of
+from forkyard.train.course import ROLLOUTS, StageJob, TrainingSetup, briefing_of
 from forkyard.train.credit import rising, values_of
 from forkyard.train.demonstrations import Demonstrations, add_rising, encode, failures_in, narrow, passes_in
 from forkyard.train.methods import Distil, Imitation, Sft, Value
@@ -24,20 +24,24 @@ from forkyard.train.samples import TrainingSample
 DATA, COUNTS = "data.jsonl", "counts.json"
 
 
-async def imitated(course: Course, job: Job, stage: Imitation, progress: Progress) -> list[list[TrainingSample]]:
+async def imitated(
+    course: TrainingSetup, job: StageJob, stage: Imitation, progress: Progress
+) -> list[list[TrainingSample]]:
     recipe = course.recipe
     if isinstance(stage, Distil):
         run = await _collect(course, job, stage, progress)
     else:
         assert isinstance(stage, Sft)
         run = _run_named(stage.data, course, job)
-    narrow(found := passes_in(run, recipe, stage, course.tasks), recipe, stage, course.tasks)
+    found = passes_in(run, recipe, stage, course.tasks)
+    narrow(found, recipe, stage, course.tasks)
     if stage.credit:
         failed = failures_in(run, stage, course.tasks, found.left_out)
         values = await values_of(run, failed, stage.credit, job.folder, progress)
         found.left_out["without_values"] = len(failed) - len(values)
         add_rising(found, run, {key: rising(values[key], stage.credit.threshold) for key in failed if key in values})
-    codec, budget = load_codec(start := recipe.start_of(stage, job.start)), _budget(course, start.name)
+    start = recipe.start_of(stage, job.start)
+    codec, budget = load_codec(start), _budget(course, start.name)
     samples = encode(found, codec, await briefing_of(course, course.tasks.train[0]), budget, drop_long=stage.clean)
     if not samples:
         causes = ", ".join(f"{n} {why.replace('_', ' ')}" for why, n in found.left_out.items() if n)
@@ -49,11 +53,12 @@ async def imitated(course: Course, job: Job, stage: Imitation, progress: Progres
     return samples
 
 
-def valued(course: Course, job: Job, stage: Value) -> list[list[TrainingSample]]:
+def valued(course: TrainingSetup, job: StageJob, stage: Value) -> list[list[TrainingSample]]:
     recipe, counts = course.recipe, Counter[str]()
     runs = [_run_named(name, course, job) for name in stage.data or recipe.played_before(job.folder.name)]
     examples, tasks = value.labelled(runs, HeldOut(course.tasks.barred), stage.limit, recipe.seed, counts)
-    codec = load_codec(start := recipe.start_of(stage, job.start))
+    start = recipe.start_of(stage, job.start)
+    codec = load_codec(start)
     card = value.new_card(_budget(course, start.name), tasks)
     write_text(job.folder / value.FILE, card.model_dump_json())
     write_text(job.folder / DATA, "".join(json.dumps({"record": r, "passed": p}) + "\n" for r, p in examples))
@@ -76,7 +81,7 @@ def read_counts(folder: Path) -> dict[str, int]:
         return {}
 
 
-async def _collect(course: Course, job: Job, stage: Distil, progress: Progress) -> Path:
+async def _collect(course: TrainingSetup, job: StageJob, stage: Distil, progress: Progress) -> Path:
     own = {"model": stage.teacher, "agent": stage.agent or course.recipe.agent, "layers": read_layers(*stage.layers)}
     ids, run = [task.id for task in course.tasks.train], job.folder / ROLLOUTS
     plan = course.recipe.plan(job.start, split=None, tasks=ids, k=stage.k).model_copy(update=own)
@@ -92,11 +97,11 @@ async def _collect(course: Course, job: Job, stage: Distil, progress: Progress) 
     return run
 
 
-def _run_named(name: str, course: Course, job: Job) -> Path:
+def _run_named(name: str, course: TrainingSetup, job: StageJob) -> Path:
     return job.folder.with_name(name) / ROLLOUTS if name in course.recipe.stage_names else Path(name)
 
 
-def _budget(course: Course, model: str) -> int:
+def _budget(course: TrainingSetup, model: str) -> int:
     from transformers import AutoConfig
 
     return min(course.recipe.max_sequence, context_of(load(AutoConfig, model)))

@@ -125,7 +125,7 @@ class Teacher(Record):
         return self
 
 
-class Process(Record):
+class ProcessReward(Record):
     file: str
     weight: Positive = 0.5
     model: Named | None = None  # by default the recipe's judge
@@ -143,7 +143,7 @@ class Grpo(Optimised):
     max_refills: int | None = Field(default=None, ge=0)
     balance: Annotated[Balance, _short_for("budget")] | None = None
     teacher: Annotated[Teacher, _short_for("model")] | None = None
-    rubric: Annotated[Process, _short_for("file")] | None = None
+    rubric: Annotated[ProcessReward, _short_for("file")] | None = None
     supply: bool = False  # a group without a pass gets the solution in place of one attempt
     tasks: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()

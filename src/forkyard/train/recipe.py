@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 
 from forkyard.core.records import Record
 from forkyard.core.text import secret_values
-from forkyard.improve.synthesize.records import Order
+from forkyard.improve.synthesize.records import SynthesisConfig
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.manifest import Plan
+from forkyard.rollout.manifest import Plan
 from forkyard.train.methods import Agents, Count, Distil, Grpo, Named, Optimised, Stage, Supervised, Value, sources
 
 FORMAT = 1
@@ -31,7 +31,7 @@ class Evaluation(Record):
     k: int = Field(default=8, ge=1, le=1000)
 
 
-class Synthesizing(Order):
+class Synthesizing(SynthesisConfig):
     """New tasks to train on, written before the first stage."""
 
     designer: Named
@@ -83,7 +83,8 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if problems := [*self._contradictions(), *self._sources(), *self._topology()]:
+        problems = [*self._contradictions(), *self._sources(), *self._topology()]
+        if problems:
             raise ValueError("; ".join(problems))
         return self
 
@@ -104,7 +105,8 @@ class Recipe(Record):
 
     def _sources(self) -> Iterator[str]:
         for name, stage in self.named_stages.items():
-            for source in (data := sources(stage)):
+            data = sources(stage)
+            for source in data:
                 if re.fullmatch(r"\d+-(sft|distil|grpo|value)", source) and source not in self.played_before(name):
                     yield f"{name}: {source} is not an earlier `distil` or `grpo` stage"
             if isinstance(stage, Value) and not (data or self.played_before(name)):
@@ -120,12 +122,12 @@ class Recipe(Record):
             yield from ["cluster needs `backend: verl`"] if cluster != Cluster() else []
             return
         for name in ("tensor_parallel", "sequence_parallel"):
-            if cluster.gpus % (size := getattr(cluster, name)):
+            size = getattr(cluster, name)
+            if cluster.gpus % size:
                 yield f"cluster.{name}: {cluster.gpus} GPUs cannot be split into sets of {size}"
                 return
-        if named := secret_values(
-            {key.strip(): value for key, _, value in (o.partition("=") for o in cluster.overrides)}
-        ):
+        named = secret_values({key.strip(): value for key, _, value in (o.partition("=") for o in cluster.overrides)})
+        if named:
             yield f"cluster.overrides is stored, and {len(named)} of them look secret; set those on the nodes instead"
         grpo = [stage.grpo for stage in self.stages if stage.grpo]
         if any(stage.supply for stage in grpo):
@@ -138,7 +140,8 @@ class Recipe(Record):
         ranks = cluster.gpus // cluster.sequence_parallel
         for settings in (stage.settings for stage in self.stages):
             rows = settings.batch if isinstance(settings, Supervised) else settings.groups // settings.updates
-            if (rows := rows * getattr(settings, "group_size", 1)) % ranks:
+            rows = rows * getattr(settings, "group_size", 1)
+            if rows % ranks:
                 yield f"an update's {rows} sequences cannot be shared equally by {ranks} data-parallel ranks"
 
     @property

@@ -19,9 +19,11 @@ _AGENT_FILE = re.compile(r"[^,=]+\.ya?ml(?=$|[,=:])")
 def read_recipe(path: str | Path, seed: int | None = None, world: str | None = None) -> Recipe:
     """A path in it is looked for beside the recipe, and then from the current directory."""
     schema, value = Recipe.model_json_schema(), read_yaml(path := Path(path))
-    if not isinstance(value := resolve(value, schema, schema), dict):
+    value = resolve(value, schema, schema)
+    if not isinstance(value, dict):
         raise BadInput(f"{path}: expected a recipe, with at least world, model and stages")
-    if isinstance(version := value.get("format"), int) and version > FORMAT:
+    version = value.get("format")
+    if isinstance(version, int) and version > FORMAT:
         raise BadInput(f"{path}: the recipe has format version {version}, and this Forkyard reads up to {FORMAT}")
     try:
         recipe = Recipe.model_validate(value | ({} if seed is None else {"seed": seed}))
@@ -47,7 +49,8 @@ def _located(value: Any, key: str, folder: Path, words: set[str]) -> Any:
     if key == "name" and not value.startswith(("openai/", "anthropic/")):
         return _beside(folder, value, value.find("/") + 1)
     if key == "world":
-        return _beside(folder, value, start := value.find(":") + 1, "" if start else "tasks.*")
+        start = value.find(":") + 1
+        return _beside(folder, value, start, "" if start else "tasks.*")
     return _beside(folder, value) if key in _PATHS else value
 
 

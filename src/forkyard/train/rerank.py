@@ -9,10 +9,10 @@ from statistics import fmean
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress
 from forkyard.core.records import Record
-from forkyard.measure.statistics import Interval, difference_interval
 from forkyard.models.registry import Models, lacking
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
+from forkyard.scores.statistics import Interval, difference_interval
 from forkyard.train.scoring import open_scorer
 from forkyard.train.value import read_card, record_of
 
@@ -56,7 +56,8 @@ async def rerank(
     """`n` is by default the run's own number of attempts. Tasks that the value model was trained on are left out."""
     if model.provider not in ("hf", "vllm", "sglang"):
         raise BadInput(f"{model.name}: give the value model's folder, as hf/DIR, vllm/DIR or sglang/DIR")
-    if extra := lacking("local") if model.provider == "hf" else None:
+    extra = lacking("local") if model.provider == "hf" else None
+    if extra:
         raise BadInput(f"{model.name} needs {extra}")
     card = read_card(Path(model.model).expanduser())
     with read_run(Path(run)) as store:
@@ -70,7 +71,8 @@ async def rerank(
         n = n or manifest.plan.k
         if not graded:
             raise BadInput(f"{run}: the value model was trained on all of its tasks; play held-out ones")
-        if not (enough := [id for id, attempts in graded.items() if len(attempts) >= n]):
+        enough = [id for id, attempts in graded.items() if len(attempts) >= n]
+        if not enough:
             raise BadInput(f"{run}: no task has {n} graded attempts; the most is {max(map(len, graded.values()))}")
         from forkyard.models.pretrained import load_codec
 

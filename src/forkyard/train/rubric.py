@@ -16,9 +16,9 @@ from forkyard.core.protocols import Model
 from forkyard.core.records import Record, derive, explain
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.experiment.designer import read_object
 from forkyard.files.typed_yaml import read_yaml, resolve
-from forkyard.improve.designer import read_object
-from forkyard.runs.export import as_record
+from forkyard.rollout.export import as_record
 from forkyard.train.methods import Grpo, Positive
 
 log = logging.getLogger("forkyard")
@@ -32,8 +32,10 @@ class Criterion(Record):
 
 
 def read_rubric(path: Path) -> list[Criterion]:
-    schema = (form := TypeAdapter(list[Criterion])).json_schema()
-    if not isinstance(listed := resolve(read_yaml(path), schema, schema), list) or not listed:
+    form = TypeAdapter(list[Criterion])
+    schema = form.json_schema()
+    listed = resolve(read_yaml(path), schema, schema)
+    if not isinstance(listed, list) or not listed:
         raise BadInput(f"{path}: expected a list of criteria, each with a name, a question and a weight")
     try:
         criteria = form.validate_python(listed)
@@ -41,7 +43,8 @@ def read_rubric(path: Path) -> list[Criterion]:
         raise BadInput(f"{path}: {explain(error, Criterion.model_fields)}") from None
     if len({criterion.name for criterion in criteria}) < len(criteria):
         raise BadInput(f"{path}: two criteria have the same name")
-    if 0 < len(bare := [one.name for one in criteria if "weight" not in one.model_fields_set]) < len(criteria):
+    bare = [one.name for one in criteria if "weight" not in one.model_fields_set]
+    if 0 < len(bare) < len(criteria):
         raise BadInput(f"{path}: {bare[0]} has no weight; give one to every criterion, or to none")
     return criteria
 

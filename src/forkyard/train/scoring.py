@@ -57,7 +57,8 @@ def refuse_another_vocabulary(student: Any, teacher: ModelSettings) -> None:
     from forkyard.models.pretrained import load
 
     ours, theirs = student.get_vocab(), load(AutoTokenizer, teacher.name).get_vocab()
-    if different := sum(theirs.get(token) != id for token, id in ours.items()):
+    different = sum(theirs.get(token) != id for token, id in ours.items())
+    if different:
         raise BadInput(
             f"the teacher {teacher.name} has another vocabulary: {different:,} of the student's {len(ours):,} tokens "
             "have another id there, or none. Take a teacher of the same family, or learn its episodes with `distil`"

@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from forkyard.analysis.pool import Pool, read_pool
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
-from forkyard.measure.held_out import HeldOut, for_evaluation
-from forkyard.measure.pool import Pool, read_pool
-from forkyard.runs.evaluation import playable
+from forkyard.experiment.evaluation import playable
+from forkyard.experiment.held_out import HeldOut, for_evaluation
 from forkyard.train.recipe import Recipe
 from forkyard.worlds.registry import open_world
 
@@ -18,13 +18,13 @@ log = logging.getLogger("forkyard")
 
 
 @dataclass(frozen=True)
-class Division:
+class TrainingTasks:
     train: list[Task]
     test: list[Task]
     barred: list[Task]  # never trained on: `test`, and every other evaluation task
 
 
-async def divide(recipe: Recipe, world: World) -> Division:
+async def divide(recipe: Recipe, world: World) -> TrainingTasks:
     pool = read_pool(Path(recipe.pool)) if recipe.pool else None
     holdout = [task.id for task in pool.side("holdout")] if pool else []
     if pool:
@@ -32,14 +32,16 @@ async def divide(recipe: Recipe, world: World) -> Division:
     else:
         train = playable(world, recipe.split or (None if recipe.tasks else "train"), recipe.tasks)
     test = await _test_tasks(recipe, world, holdout)
-    if derived := [task.id for task in test if task.derived]:
+    derived = [task.id for task in test if task.derived]
+    if derived:
         raise BadInput(f"{derived[0]} starts part-way along its solution, so it is only for training")
     # Another world's ids mean nothing in this one, so only the content of its tasks counts.
     other = recipe.evaluate.world if recipe.evaluate and recipe.evaluate.world != recipe.world else None
     judged = [task.model_copy(update={"id": f"{task.id} of {other}"}) if other else task for task in test]
     barred = [*judged, *(task for task in world.tasks if for_evaluation(task) or task.id in holdout)]
     held = HeldOut(barred)
-    if leaks := [f"task {task.id} {why}" for task in train if (why := held.why(task))]:
+    leaks = [f"task {task.id} {why}" for task in train if (why := held.why(task))]
+    if leaks:
         raise BadInput(listed(f"{recipe.pool or recipe.world}: these tasks must not be trained on:", leaks))
     tasks = [*(train if any(stage.grpo or stage.distil for stage in recipe.stages) else ()), *test]
     for role, fixed, needed in (
@@ -48,7 +50,7 @@ async def divide(recipe: Recipe, world: World) -> Division:
     ):
         if needed and not fixed:
             raise BadInput(f"some tasks need a {role}, who must not change as the model learns: give {role}_model")
-    return Division(train, test, barred)
+    return TrainingTasks(train, test, barred)
 
 
 def _pooled(recipe: Recipe, pool: Pool, world: World) -> list[Task]:
@@ -66,7 +68,8 @@ def _pooled(recipe: Recipe, pool: Pool, world: World) -> list[Task]:
 
 
 async def _test_tasks(recipe: Recipe, world: World, holdout: list[str]) -> list[Task]:
-    if (wanted := recipe.evaluate) is None:
+    wanted = recipe.evaluate
+    if wanted is None:
         return []
     if wanted.world or wanted.options:
         async with open_world(wanted.world or recipe.world, wanted.options) as other:
@@ -74,7 +77,8 @@ async def _test_tasks(recipe: Recipe, world: World, holdout: list[str]) -> list[
             return playable(other, wanted.split or ("test" if has_test else None), wanted.tasks)
     if wanted.split or wanted.tasks:
         return playable(world, wanted.split, wanted.tasks)
-    if ids := holdout or [task.id for task in world.tasks if task.split.casefold() == "test"]:
+    ids = holdout or [task.id for task in world.tasks if task.split.casefold() == "test"]
+    if ids:
         return playable(world, None, ids)
     log.warning("no task is held out, so no gain can be shown: give some `split: test`, or select with --holdout")
     return []

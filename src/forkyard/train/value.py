@@ -10,19 +10,19 @@ from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.messages import Message
 from forkyard.core.records import Versioned
+from forkyard.experiment.held_out import HeldOut
 from forkyard.files.records import read_record
-from forkyard.measure.held_out import HeldOut
 from forkyard.models.codec import Codec
-from forkyard.runs.export import as_record
-from forkyard.runs.manifest import TaskEntry
-from forkyard.runs.store import read_run
+from forkyard.rollout.export import as_record
+from forkyard.rollout.manifest import TaskEntry
+from forkyard.rollout.store import read_run
 from forkyard.train.samples import TrainingSample
 
 FILE = "value.json"
 _OBSERVATION = 1200  # characters
 
 
-class Card(Versioned):
+class ValueModelCard(Versioned):
     """It lies beside the weights."""
 
     question: str
@@ -45,10 +45,11 @@ class Card(Versioned):
             shown = f"{record[: kept // 3]}\n[...]\n{record[len(record) - 2 * kept // 3 :]}"
 
 
-def read_card(folder: Path) -> Card:
-    if not (path := folder / FILE).is_file():
+def read_card(folder: Path) -> ValueModelCard:
+    path = folder / FILE
+    if not path.is_file():
         raise BadInput(f"{folder}: not a value model: there is no {FILE}. A recipe's `value` stage trains one")
-    return read_record(path, Card, "value model")
+    return read_record(path, ValueModelCard, "value model")
 
 
 def record_of(episode: Episode) -> str:
@@ -66,7 +67,8 @@ def labelled(
             entries = {task.id: task for task in store.manifest.tasks}
             for episode in store.episodes():
                 example = record_of(episode), episode.outcome == "pass"
-                if held.why(task := entries[episode.task]) or not episode.trainable or example in found:
+                task = entries[episode.task]
+                if held.why(task) or not episode.trainable or example in found:
                     cause = "in_error" if episode.error else "repeated" if episode.trainable else "untrusted"
                     cause = "held_out" if held.why(task) else cause
                     counts[f"left_out_{cause}"] += 1
@@ -79,12 +81,13 @@ def labelled(
             f"a value model needs both passes and failures, and the episodes on training tasks have {len(passes)} "
             f"and {len(failures)}. The earlier stages' work is kept"
         )
-    half = (limit := limit or len(found)) // 2  # a limit takes from the larger class first
+    limit = limit or len(found)
+    half = limit // 2  # a limit takes from the larger class first
     passes = passes[: max(limit - len(failures), half, 1)]
     failures = failures[: max(limit - len(passes), 1)]
     counts.update(passes=len(passes), failures=len(failures))
     return passes + failures, list(tasks.values())
 
 
-def new_card(max_sequence: int, tasks: Sequence[TaskEntry]) -> Card:
-    return Card(question=prompts.source("value"), max_sequence=max_sequence, tasks=tuple(tasks))
+def new_card(max_sequence: int, tasks: Sequence[TaskEntry]) -> ValueModelCard:
+    return ValueModelCard(question=prompts.source("value"), max_sequence=max_sequence, tasks=tuple(tasks))

@@ -15,10 +15,10 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
-from forkyard.measure.reliability import report
-from forkyard.measure.totals import Retry
-from forkyard.runs.store import FILE
-from forkyard.sheets import reports
+from forkyard.reporting import reports
+from forkyard.rollout.store import FILE
+from forkyard.scores.reliability import report
+from forkyard.scores.totals import Retry
 from forkyard.train import journal
 from forkyard.viewer import overview
 from forkyard.viewer.folders import Folders, Missing
@@ -99,7 +99,8 @@ def application(folders: Folders) -> FastAPI:
         def build() -> Page:
             with folders.read(run) as store:
                 briefs, wanted = store.briefs(task), [attempt] if beside in (None, attempt) else [attempt, beside or 0]
-                if lacking := set(wanted) - {brief.attempt for brief in briefs}:
+                lacking = set(wanted) - {brief.attempt for brief in briefs}
+                if lacking:
                     raise Missing(f"{run}: there is no attempt {min(lacking)} at the task {task}")
                 stories = [story(store, store.get(task, number)) for number in wanted]
                 page = {"run": run, "task": task, "briefs": briefs, "stories": stories, "plan": store.manifest.plan}
@@ -127,7 +128,8 @@ def application(folders: Folders) -> FastAPI:
 async def view(paths: Sequence[Path], port: int | None, begun: Callable[[str], None]) -> None:
     """It never returns. `begun` hears the address of the first page. Without `port`, any will do for `PORT`."""
     roots = [path.parent if path.name == FILE else path for path in paths]
-    if bad := [root for root in roots if not root.is_dir()]:
+    bad = [root for root in roots if not root.is_dir()]
+    if bad:
         raise BadInput(f"{bad[0]}: no such folder; give what --out wrote, or a folder that holds several of those")
     folders = Folders(roots or [Path("runs")])
     async with AsyncExitStack() as stack:

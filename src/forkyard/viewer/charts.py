@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from forkyard.measure.statistics import Interval
+from forkyard.scores.statistics import Interval
 
 WIDTH, HEIGHT = 400, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 388, 10, 154
@@ -65,7 +65,8 @@ def chart(
     title: str, across: str, lines: Mapping[str, Sequence[Point]], shares: bool = True, band: Interval | None = None
 ) -> Chart | None:
     """`across` counts in whole numbers. `band` is a range of it to shade."""
-    if not (every := [point for line in lines.values() for point in line]):
+    every = [point for line in lines.values() for point in line]
+    if not every:
         return None
     first, last = min(point.x for point in every), max(point.x for point in every)
     xs = [x for x in _ticks(first, last, least=1) if first <= x <= last] or [first]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forkyard.measure.reliability import Report
-from forkyard.runs.store import read_run
-from forkyard.sheets import reports
+from forkyard.reporting import reports
+from forkyard.rollout.store import read_run
+from forkyard.scores.reliability import Report
 from forkyard.viewer.grid import Filters, grid
 from forkyard.viewer.pages import Anchors, templates
 from forkyard.viewer.story import story

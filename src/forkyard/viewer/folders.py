@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
+from forkyard.analysis import stress
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.improve.align import records as alignment
-from forkyard.measure import stress
-from forkyard.runs import store
+from forkyard.rollout import store
 from forkyard.stages import assessment, identity
 from forkyard.train import journal
 
@@ -40,7 +40,8 @@ class Folders:
     def inside(self, path: str | Path) -> Path:
         """With its links followed. It need not exist yet."""
         with suppress(OSError, ValueError, RuntimeError):
-            if self._holds(real := (self._home / path).resolve()):
+            real = (self._home / path).resolve()
+            if self._holds(real):
                 return real
         raise Missing(f"{path}: not in the folders that this viewer was started on")
 
@@ -52,10 +53,12 @@ class Folders:
         return str(folder.relative_to(self._home) if folder.is_relative_to(self._home) else folder)
 
     def file(self, folder: Path, name: str) -> Path | None:
-        return path if os.path.isfile(path := self.inside(folder / name)) else None
+        path = self.inside(folder / name)
+        return path if os.path.isfile(path) else None
 
     def run(self, name: str | Path) -> Path:
-        if not self.file(folder := self.inside(name), store.FILE):
+        folder = self.inside(name)
+        if not self.file(folder, store.FILE):
             raise Missing(f"{name}: there is no run here")
         return folder
 
@@ -71,7 +74,8 @@ class Folders:
 
     def kind(self, folder: Path, depth: int = _DEPTH) -> Kind | None:
         """None where there is nothing to show."""
-        if kind := next((kind for name, kind in _MARKS.items() if os.path.isfile(folder / name)), None):
+        kind = next((kind for name, kind in _MARKS.items() if os.path.isfile(folder / name)), None)
+        if kind:
             return kind
         return "folder" if depth and any(self.kind(child, depth - 1) for child in self.children(folder)) else None
 

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from forkyard.measure.reliability import Group, curves, group
-from forkyard.measure.totals import TaskResult
-from forkyard.runs.manifest import Manifest
-from forkyard.runs.store import Brief, Store
+from forkyard.rollout.manifest import Manifest
+from forkyard.rollout.store import Brief, Store
+from forkyard.scores.reliability import Group, curves, group
+from forkyard.scores.totals import TaskResult
 from forkyard.viewer.charts import Chart, by_k, chart
 
 PAGE, ACROSS = 25, 64  # tasks on a page, and attempts in a row unless the task is alone
@@ -23,7 +23,7 @@ class Filters(BaseModel):
     page: int = Field(default=1, ge=1)
 
 
-class Row(NamedTuple):
+class GridRow(NamedTuple):
     task: TaskResult
     cells: list[Brief | None]  # None is not played yet
     more: int
@@ -38,7 +38,7 @@ class Grid(NamedTuple):
     chart: Chart | None
     tags: list[str]
     harnesses: list[str]
-    rows: list[Row]
+    rows: list[GridRow]
     matched: int
     page: int
     pages: int
@@ -107,7 +107,7 @@ def _interest(task: TaskResult) -> tuple[int, float]:
     return 1 if task.failed else 2 if task.errors else 3 if task.passed else 4, 0
 
 
-def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -> Row:
+def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -> GridRow:
     briefs = [brief for brief in store.briefs(task.id) if filters.harness in ("", brief.agent)]
     first = {brief.outcome: brief for brief in reversed(briefs)}
     worst = first.get("error") if filters.outcome == "error" else first.get("fail") or first.get("error")
@@ -115,4 +115,4 @@ def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -
     cells: list[Brief | None] = [brief for brief in briefs if filters.outcome in ("", "flaky", brief.outcome)]
     more = len(cells) - len(cells := cells[:across])
     waiting = 0 if filters.outcome else min(task.pending, ACROSS - len(cells))
-    return Row(task, cells + [None] * waiting, more, worst.cause if worst else "", pair)
+    return GridRow(task, cells + [None] * waiting, more, worst.cause if worst else "", pair)

@@ -6,18 +6,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forkyard.analysis import stress as stressing
 from forkyard.core.errors import ForkyardError
 from forkyard.files.reading import read_text
 from forkyard.files.records import read_record
 from forkyard.improve.align import records
 from forkyard.layers.interface.forms import fill, quoted, split
-from forkyard.layers.interface.rules import Experiment, Rule
-from forkyard.measure import comparison as comparing
-from forkyard.measure import stress as stressing
-from forkyard.measure.reliability import Group, curves, group
-from forkyard.sheets import improving, probing, reports
-from forkyard.sheets import training as trained
-from forkyard.sheets.blocks import Block, Link, Measured, share, shifted, span
+from forkyard.layers.interface.rules import Rule, RuleTest
+from forkyard.reporting import improving, probing, reports
+from forkyard.reporting import training as trained
+from forkyard.reporting.blocks import Block, Measured, RunLink, share, shifted, span
+from forkyard.scores import comparison as comparing
+from forkyard.scores.reliability import Group, curves, group
 from forkyard.stages import assessment, identity
 from forkyard.train import journal
 from forkyard.viewer.charts import Chart, Figure, Point, bars, by_k, chart
@@ -38,7 +38,7 @@ _CURVES = {
 }
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     name: str
     kind: Kind
     date: datetime  # of a run's start, or else of the folder's last change
@@ -47,13 +47,14 @@ class Entry(NamedTuple):
     played: str = ""
 
 
-def _entry(folders: Folders, folder: Path, kind: Kind) -> Entry:
-    entry = Entry(folders.name(folder), kind, datetime.fromtimestamp(folder.stat().st_mtime))
+def _entry(folders: Folders, folder: Path, kind: Kind) -> FolderEntry:
+    entry = FolderEntry(folders.name(folder), kind, datetime.fromtimestamp(folder.stat().st_mtime))
     if kind != "run":
         return entry
     try:
         with folders.read(folder) as store:
-            tasks, plan = results(store, manifest := store.manifest)[0], manifest.plan
+            manifest = store.manifest
+            tasks, plan = results(store, manifest)[0], manifest.plan
             entry = entry._replace(date=datetime.fromtimestamp(store.begun))
     except ForkyardError as error:
         return entry._replace(about=str(error))
@@ -71,7 +72,7 @@ def index(folders: Folders, folder: Path | None) -> Page:
     return {"entries": [_entry(folders, one, kind) for one in dict.fromkeys(listed) if (kind := folders.kind(one))]}
 
 
-def _change(label: Link, shift: Measured) -> Figure:
+def _change(label: RunLink, shift: Measured) -> Figure:
     return Figure(label, shifted(shift), None if shift.bounds else shift.change, shift.bounds or shift.interval)
 
 
@@ -82,7 +83,7 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
     except comparing.Unlike as error:
         result, warning = comparing.compare(*names, force=True), error.cause
     changes = [
-        _change(Link(f"{pairing.run}: {label}", pairing.run), shift)
+        _change(RunLink(f"{pairing.run}: {label}", pairing.run), shift)
         for pairing in result.comparisons
         for label, shift in [("all tasks", pairing), *list(pairing.by_tag.items())[:12]]
     ]
@@ -104,7 +105,8 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
 
 
 def stress(folders: Folders, folder: Path) -> Page:
-    if not (file := folders.file(folder, stressing.FILE)):
+    file = folders.file(folder, stressing.FILE)
+    if not file:
         raise Missing(f"{folders.name(folder)}: no stress test has ended here")
     result, out = read_record(file, stressing.Stress, "stress table"), Path(folders.name(folder))
     rows = [_change(probing.named(row, out), row) for row in result.rows]
@@ -119,7 +121,7 @@ class Evidence(NamedTuple):
     told: str
 
 
-def _evidence(rule: Rule, experiment: Experiment) -> Evidence:
+def _evidence(rule: Rule, experiment: RuleTest) -> Evidence:
     values = split(experiment.call)[1]
     repair = [quoted(fill(form, values)) for form in rule.repair]
     return Evidence(
@@ -137,7 +139,7 @@ def interface(folders: Folders, folder: Path) -> Page:
     return {"interface": layer, "rules": rules, "sheet": sheet}
 
 
-class Stage(NamedTuple):
+class StageView(NamedTuple):
     name: str
     sheet: list[Block]
     charts: list[Chart]
@@ -156,14 +158,14 @@ def training(folders: Folders, folder: Path) -> Page:
         figures = _entry(folders, child / "eval", "run").figures if "eval" in runs else None
         if figures and figures.interval and figures.complete:
             text = f"{share(figures.pass_at_1)} ({span(figures.interval)})"
-            held_out.append(Figure(Link(child.name, runs["eval"]), text, figures.pass_at_1, figures.interval))
+            held_out.append(Figure(RunLink(child.name, runs["eval"]), text, figures.pass_at_1, figures.interval))
         elif figures and figures.interval:
             text = f"{span(figures.bounds)} (incomplete)"
-            held_out.append(Figure(Link(child.name, runs["eval"]), text, None, figures.bounds))
+            held_out.append(Figure(RunLink(child.name, runs["eval"]), text, None, figures.bounds))
         if folders.file(child, journal.FILE):
             file = folders.file(child, assessment.FILE)
             sheet = trained.stage(assessment.StageResult.model_validate_json(read_text(file))) if file else []
-            stages.append(Stage(child.name, sheet, _curves(journal.read_log(child)), runs))
+            stages.append(StageView(child.name, sheet, _curves(journal.read_log(child)), runs))
     return {"stages": stages, "bars": bars(held_out)}
 
 

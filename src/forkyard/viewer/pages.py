@@ -18,9 +18,9 @@ from forkyard.core.episodes import Row
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
 from forkyard.core.text import shorten
-from forkyard.runs.export import altered
-from forkyard.runs.manifest import Plan
-from forkyard.sheets import blocks, reports
+from forkyard.reporting import blocks, reports
+from forkyard.rollout.export import altered
+from forkyard.rollout.manifest import Plan
 
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE, _SCRIPT = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("style.css", "script.js"))
@@ -138,6 +138,6 @@ def templates() -> Environment:
     environment.filters |= {"share": blocks.share, "span": blocks.span, "shorten": shorten}
     environment.filters |= {"arguments": _arguments, "json": _json}
     environment.tests |= {"altered": altered, "picture": lambda url: bool(_PICTURE.fullmatch(url))}
-    for kind in (blocks.Heading, blocks.Code, blocks.Table, blocks.Link):
+    for kind in (blocks.Heading, blocks.Code, blocks.Table, blocks.RunLink):
         environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
     return environment

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from forkyard.analysis.blame import Blamed
 from forkyard.core.episodes import Episode, Reply, Step
 from forkyard.core.messages import Message, ToolCall
-from forkyard.measure.blame import Blamed
-from forkyard.measure.statistics import wilson
-from forkyard.runs.export import agents_own, branches_of
-from forkyard.runs.store import Store
+from forkyard.rollout.export import agents_own, branches_of
+from forkyard.rollout.store import Store
+from forkyard.scores.statistics import wilson
 from forkyard.viewer.charts import Chart, Point, chart
 
 
@@ -78,7 +78,8 @@ def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) 
             answers = (
                 n for n, message in enumerate(after) if message.role == "tool" and message.tool_call_id == call.id
             )
-            result = None if (found := next(answers, None)) is None else after.pop(found)
+            found = next(answers, None)
+            result = None if found is None else after.pop(found)
             calls.append(Call(call, result, _take(steps, call) if own[start] else None))
         said = _take(steps, Reply(text=reply.content)) if own[start] and not calls else None
         yield Beat(reply, calls, after, said, own[start])
@@ -87,7 +88,8 @@ def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) 
 def _take(steps: list[Step], action: ToolCall | Reply) -> Step | None:
     """A harness gives a call an id of its own, and a tool a longer name."""
     for number, step in enumerate(steps):
-        if isinstance(taken := step.action, ToolCall) and isinstance(action, ToolCall):
+        taken = step.action
+        if isinstance(taken, ToolCall) and isinstance(action, ToolCall):
             if action.name.endswith(taken.name) and (action.id == taken.id or action.arguments == taken.arguments):
                 return steps.pop(number)
         elif taken == action:

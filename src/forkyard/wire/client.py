@@ -32,7 +32,7 @@ class Gone(AttemptError):
     """The service does not know it, or no longer."""
 
 
-class Client:
+class ServiceClient:
     def __init__(self, address: str) -> None:
         self.address, self.reached = check_address(address), False
         key = next(iter(keys()), "")
@@ -60,7 +60,8 @@ class Client:
                     path, self.http.request(method, self.address + path, content=content, headers=headers)
                 )
                 if reply.status_code == 429 and time.monotonic() < deadline + _ROOM:
-                    await asyncio.sleep(pause := min(pause * 2, 2))
+                    pause = min(pause * 2, 2)
+                    await asyncio.sleep(pause)
                     continue
                 if reply.status_code not in (502, 503, 504) or time.monotonic() > deadline:
                     self.reached = True
@@ -69,7 +70,8 @@ class Client:
                 if time.monotonic() > deadline:
                     kind = AttemptError if self.reached else BadInput
                     raise kind(f"the service at {self.address} does not answer: {error!r}") from None
-            await asyncio.sleep(pause := min(pause * 2, 2))
+            pause = min(pause * 2, 2)
+            await asyncio.sleep(pause)
 
     async def _watched(self, path: str, request: Awaitable[httpx2.Response]) -> httpx2.Response:
         """A request may take any time, until a heartbeat for its subject gets no answer either."""

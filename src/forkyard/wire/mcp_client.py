@@ -18,7 +18,7 @@ from forkyard.core.errors import AttemptError, LimitReached
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, redact, shorten
 from forkyard.sandbox.guard import process_group
-from forkyard.wire.mcp_results import Answer, read_error, read_result
+from forkyard.wire.mcp_results import McpResult, read_error, read_result
 
 Value = TypeVar("Value")
 MAX_MESSAGE = 64 << 20  # bytes
@@ -36,11 +36,11 @@ class StdioServer:
     mode: Literal["auto", "legacy"] = field(default="auto", init=False)
 
     @asynccontextmanager
-    async def start(self, command: Sequence[str] = (), /, **variables: str) -> AsyncIterator["Connection"]:
+    async def start(self, command: Sequence[str] = (), /, **variables: str) -> AsyncIterator["McpConnection"]:
         """A new process, which ends with the block, along with all that it started. `command` stands in for its own."""
         async with AsyncExitStack() as stack:
             while True:
-                connection = Connection(self, command or self.command, {**self.environment, **variables})
+                connection = McpConnection(self, command or self.command, {**self.environment, **variables})
                 stack.push_async_callback(connection.close)
                 try:
                     await connection.open()
@@ -52,7 +52,7 @@ class StdioServer:
             yield connection
 
 
-class Connection:
+class McpConnection:
     """Any failure of the process is an AttemptError that ends with the last of what it logged."""
 
     def __init__(self, server: StdioServer, command: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -87,13 +87,14 @@ class Connection:
                     ToolSpec(name=tool.name, description=tool.description or "", parameters=tool.input_schema)
                     for tool in page.tools
                 ]
-                if not (cursor := page.next_cursor):
+                cursor = page.next_cursor
+                if not cursor:
                     return tools
 
         return await self._watch(every_page, self._server.start_timeout, "listing its tools")
 
-    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Answer:
-        async def send() -> Answer:
+    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> McpResult:
+        async def send() -> McpResult:
             try:
                 result = await self._client.call_tool(name, arguments)
             except ConnectionClosedError:

@@ -16,7 +16,7 @@ _SDK_CRASH = re.compile(r"Error executing tool [^\s:]+|MCP error -32603: .*", re
 _REFUSALS = (-32002, -32042)  # in the range of servers' own errors: no such resource, and a page to visit first
 
 
-class Answer(NamedTuple):
+class McpResult(NamedTuple):
     text: str  # all that the result says
     parts: list[str]  # the text of each content item, and no more
     is_error: bool
@@ -24,7 +24,7 @@ class Answer(NamedTuple):
     crash: str | None = None  # if the fault is the server's and not the call's
 
 
-def read_result(result: dict[str, Any]) -> Answer:
+def read_result(result: dict[str, Any]) -> McpResult:
     """`result` is as the server sent it."""
     items, structured = result.get("content") or [], result.get("structuredContent")
     shown = [_shown(item) for item in items]
@@ -33,7 +33,7 @@ def read_result(result: dict[str, Any]) -> Answer:
     if structured is not None and not _is_said(structured, texts):
         lines.append(json.dumps(structured, ensure_ascii=False))
     text, failed = encodable("\n".join(lines)), bool(result.get("isError"))
-    return Answer(
+    return McpResult(
         text=text,
         parts=[encodable(part) for part in parts or lines],
         is_error=failed,
@@ -42,11 +42,13 @@ def read_result(result: dict[str, Any]) -> Answer:
     )
 
 
-def read_error(code: int, message: str) -> Answer:
+def read_error(code: int, message: str) -> McpResult:
     """A JSON-RPC error. Older Python servers give the code 0 to any exception."""
     message = encodable(message)
     internal = code in (-32603, -32700, 0) or (-32099 <= code <= -32000 and code not in _REFUSALS)
-    return Answer(message, [message], True, crash=f"JSON-RPC error {code}: {_one_line(message)}" if internal else None)
+    return McpResult(
+        message, [message], True, crash=f"JSON-RPC error {code}: {_one_line(message)}" if internal else None
+    )
 
 
 def _one_line(text: str) -> str:

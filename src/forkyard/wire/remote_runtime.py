@@ -9,17 +9,18 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from forkyard.core.errors import ConnectionLost, SandboxError
-from forkyard.sandbox.channel import Channel
+from forkyard.sandbox.channel import SandboxChannel
 from forkyard.sandbox.inside.frames import MAX_FRAME, Frame
 from forkyard.sandbox.machine import Status
-from forkyard.sandbox.spec import Card, Spec
-from forkyard.wire.client import LEASE, Client, Gone, error_of
+from forkyard.sandbox.spec import SandboxInfo, Spec
+from forkyard.wire.client import LEASE, Gone, ServiceClient, error_of
 from forkyard.wire.schemas import NewCopy, NewSandbox, SandboxRecord
 
 
 @asynccontextmanager
 async def open_remote(address: str) -> AsyncIterator["RemoteRuntime"]:
-    runtime = RemoteRuntime(client := Client(address))
+    client = ServiceClient(address)
+    runtime = RemoteRuntime(client)
     async with client.renewing(lambda: (machine.path for machine in runtime.own)):
         runtime.name = (await client.call("GET", "/resources"))["runtime"]
         try:
@@ -29,15 +30,15 @@ async def open_remote(address: str) -> AsyncIterator["RemoteRuntime"]:
 
 
 class RemoteRuntime:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ServiceClient) -> None:
         self.client, self.name, self.own = client, "", set[RemoteMachine]()
 
-    async def create(self, card: Card) -> "RemoteMachine":
+    async def create(self, card: SandboxInfo) -> "RemoteMachine":
         spec = card.spec.model_dump(exclude={"network", "env", "mounts"})  # each request carries the variables
         body = NewSandbox(sandbox_id=card.id, block_network=not card.spec.network, lease_seconds=LEASE, **spec)
         return await self.make(card, "/sandboxes", body)
 
-    async def make(self, card: Card, path: str, body: NewCopy) -> "RemoteMachine":
+    async def make(self, card: SandboxInfo, path: str, body: NewCopy) -> "RemoteMachine":
         machine = RemoteMachine(self, card)
         await self.client.make(path, body, lambda _: machine.destroy())
         self.own.add(machine)
@@ -51,7 +52,9 @@ class RemoteRuntime:
         found = []
         for record in map(SandboxRecord.model_validate, (await self.client.call("GET", "/sandboxes"))["sandboxes"]):
             spec = Spec(network=not record.block_network, **record.model_dump(include={"image", "limits", "workdir"}))
-            found.append(RemoteMachine(self, Card(id=record.sandbox_id, spec=spec, created_at=record.created_at)))
+            found.append(
+                RemoteMachine(self, SandboxInfo(id=record.sandbox_id, spec=spec, created_at=record.created_at))
+            )
         return found
 
     async def reap(self) -> None:
@@ -59,19 +62,20 @@ class RemoteRuntime:
 
 
 class RemoteMachine:
-    def __init__(self, runtime: RemoteRuntime, card: Card) -> None:
+    def __init__(self, runtime: RemoteRuntime, card: SandboxInfo) -> None:
         self.runtime, self.client, self.card = runtime, runtime.client, card
         self.path = f"/{'sandboxes' if card.kind == 'sandbox' else 'snapshots'}/{card.id}"
 
     async def ready(self) -> None:
-        if not (record := await self._call("GET", "/wait"))["ready"]:
+        record = await self._call("GET", "/wait")
+        if not record["ready"]:
             raise error_of(record["error_kind"], SandboxError)(record["status_message"])
 
     async def status(self) -> Status:
         record = await self._call("GET", "")
         return record["status"], record["status_message"] or ""
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> SandboxChannel:
         address, headers = f"ws{self.client.address[4:]}{self.path}/supervisor", self.client.headers
         options: dict[str, Any] = {"max_size": MAX_FRAME, "compression": None, "ping_timeout": 2 * LEASE}
         options |= {"open_timeout": 120, "close_timeout": 1, "proxy": None if self.client.direct else True}
@@ -81,7 +85,7 @@ class RemoteMachine:
             await self.ready()  # for the cause
             raise SandboxError(f"the sandbox {self.card.id} cannot be reached: {error}") from None
 
-    async def fork(self, card: Card) -> "RemoteMachine":
+    async def fork(self, card: SandboxInfo) -> "RemoteMachine":
         body = NewCopy(sandbox_id=card.id, block_network=not card.spec.network, lease_seconds=LEASE)
         try:
             return await self.runtime.make(
@@ -107,7 +111,7 @@ class RemoteMachine:
             raise SandboxError(str(error)) from None
 
 
-class _Tunnel(Channel):
+class _Tunnel(SandboxChannel):
     """A binary message is a frame's kind and then its payload."""
 
     def __init__(self, socket: ClientConnection) -> None:

@@ -27,9 +27,11 @@ def keys() -> list[str]:
 
 def quantity(text: str | float) -> float:
     """As Kubernetes writes them: 2, 500m, 8Gi."""
-    if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d{0,9})?|\.\d{1,9})(?:[eE](\d\d?)|([A-Za-z]*))", str(text).strip())):
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d{0,9})?|\.\d{1,9})(?:[eE](\d\d?)|([A-Za-z]*))", str(text).strip())
+    if not found:
         raise ValueError("cpu and memory are quantities such as 2, 500m or 8Gi")
-    if (unit := found[3] or "") not in _UNITS:
+    unit = found[3] or ""
+    if unit not in _UNITS:
         raise ValueError(f"{unit} is not a unit; memory is like 512Mi or 8Gi")
     return float(found[1]) * _UNITS[unit] * 10.0 ** int(found[2] or 0)
 
@@ -177,7 +179,7 @@ class Grading(BaseModel):
     judge: bool = False  # whether the caller will answer questions
 
 
-class Answer(BaseModel):
+class JudgeAnswer(BaseModel):
     answer: Check | str | None
 
 

@@ -36,14 +36,16 @@ def located(options: Mapping[str, str]) -> dict[str, str]:
 
 async def adopt(world: World, tasks: Sequence[Task]) -> Adopted:
     """The tasks as the world plays them, and what is wrong with them on paper."""
-    if not (take := getattr(world, "adopt", None)):
+    take = getattr(world, "adopt", None)
+    if not take:
         raise BadInput("only a world that is graded by its database takes new tasks")
     adopted: Adopted = await take(tasks)
     return adopted
 
 
 async def with_tasks(world: World, tasks: Sequence[Task]) -> World:
-    if taken := {task.id for task in world.tasks} & {task.id for task in tasks}:
+    taken = {task.id for task in world.tasks} & {task.id for task in tasks}
+    if taken:
         raise BadInput(f"{OPTION}: the world already has a task {min(taken)}")
     adopted, problems = await adopt(world, tasks)
     return Retasked(world, [*world.tasks, *adopted], [*world.problems, *problems])

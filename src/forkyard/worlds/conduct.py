@@ -33,7 +33,8 @@ def with_attempts(verdict: Verdict, task: Task, history: Sequence[Exchange], ste
         return verdict
     tried = list(history[: max(0, len(history) - sum(len(step.below) for step in steps))])
     for step in steps:
-        if isinstance(call := step.action, ToolCall):
+        call = step.action
+        if isinstance(call, ToolCall):
             same = (e for e in step.below if isinstance(e.action, ToolCall) and e.action.name == call.name)
             tried.append(next(same, None) or Exchange(action=call, observation=_NOT_RUN))
     broken = {(c.kind, c.subject): c for c in checks(task, tried) if c.kind != "says" and not c.passed}

@@ -55,10 +55,12 @@ class LinkedTask(Task):
 async def open_links(path: Path, options: Mapping[str, str]) -> AsyncIterator["Links"]:
     if options:
         raise BadInput(f"{path}: a linked world takes no --option")
-    if not isinstance(fields := read_yaml(path), dict):
+    fields = read_yaml(path)
+    if not isinstance(fields, dict):
         raise BadInput(f"{path}: expected a mapping with first, second and pairs")
     try:
-        file = _File.model_validate(resolve(fields, schema := _File.model_json_schema(), schema))
+        schema = _File.model_json_schema()
+        file = _File.model_validate(resolve(fields, schema, schema))
     except ValidationError as error:
         raise BadInput(f"{path}: {explain(error, _File.model_fields)}") from None
     async with AsyncExitStack() as stack:

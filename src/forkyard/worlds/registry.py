@@ -16,7 +16,8 @@ NAMED = ("gym", "scienceworld", "miniwob")  # what follows their colon is no pat
 
 
 def _split(name: str) -> tuple[str, Path]:
-    if (folder := Path(name).expanduser()).is_dir() and not (name in _bundled() and _holds_no_world(folder)):
+    folder = Path(name).expanduser()
+    if folder.is_dir() and not (name in _bundled() and _holds_no_world(folder)):
         return "database", folder
     if name in _bundled():
         return "harbor" if any((BUNDLED / name).glob("*/task.toml")) else "database", BUNDLED / name
@@ -55,7 +56,8 @@ def folders_of(name: str) -> list[str]:
     """Where a world keeps its solutions on this machine."""
     if is_address(name) or (found := _split(name))[0] in NAMED:
         return []
-    return [str(path if (path := found[1].resolve()).is_dir() else path.parent)]
+    path = found[1].resolve()
+    return [str(path if path.is_dir() else path.parent)]
 
 
 @asynccontextmanager
@@ -63,7 +65,8 @@ async def open_world(name: str | Path, options: Mapping[str, str] | None = None)
     """Load a folder, a bundled world, `KIND:PATH` or a service's address. Leaving the block stops its processes."""
     own = dict(options or {})
     ids = [id.strip() for id in own.pop(starts.OPTION, "").split(",") if id.strip()]
-    extra = added.read_added(Path(file).expanduser()) if (file := own.pop(added.OPTION, None)) else []
+    file = own.pop(added.OPTION, None)
+    extra = added.read_added(Path(file).expanduser()) if file else []
     async with _opening(name, own) as world:
         world = await added.with_tasks(world, extra) if extra else world
         yield await starts.with_starts(world, ids)

@@ -12,14 +12,14 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Judge
 from forkyard.core.tasks import Problem, SolutionCall, Task
 from forkyard.wire import schemas
-from forkyard.wire.client import LEASE, Client, Gone
+from forkyard.wire.client import LEASE, Gone, ServiceClient
 
 
 @asynccontextmanager
 async def open_served(address: str, options: Mapping[str, str]) -> AsyncIterator["RemoteWorld"]:
     """ADDRESS/worlds/NAME, or the address alone if the service has one world."""
     root, _, name = address.rstrip("/").partition("/worlds/")
-    client, episodes = Client(root), set[str]()
+    client, episodes = ServiceClient(root), set[str]()
     if options:
         raise BadInput(f"{address}: a served world takes no option; give them to `forkyard serve`")
     async with client.renewing(lambda: episodes):
@@ -35,7 +35,7 @@ async def open_served(address: str, options: Mapping[str, str]) -> AsyncIterator
 
 
 class RemoteWorld:
-    def __init__(self, client: Client, record: schemas.WorldRecord, episodes: set[str]) -> None:
+    def __init__(self, client: ServiceClient, record: schemas.WorldRecord, episodes: set[str]) -> None:
         self.client, self.name, self.episodes = client, record.name, episodes
         self.tasks, self.problems = record.tasks, record.problems
         self.hashes, self.traits = record.hashes, record.traits
@@ -97,5 +97,7 @@ class RemoteInstance:
             assert asked is not None and judge is not None
             asking = judge.ask(asked.question, asked.text) if asked.kind == "ask" else judge.complete(asked.messages)
             # Sent twice, it would answer the next question.
-            reply = await self._call("POST", f"{self.path}/answer", schemas.Answer(answer=await asking), patience=0)
+            reply = await self._call(
+                "POST", f"{self.path}/answer", schemas.JudgeAnswer(answer=await asking), patience=0
+            )
         return graded.verdict

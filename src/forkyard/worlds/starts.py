@@ -19,7 +19,8 @@ OPTION = "starts"
 
 def options_with(options: Mapping[str, str], ids: Sequence[str]) -> dict[str, str]:
     """The options that open a world with these tasks too."""
-    if commas := [id for id in ids if "," in id]:
+    commas = [id for id in ids if "," in id]
+    if commas:
         raise BadInput(f"{commas[0]}: a task with a comma in its id cannot be started part-way")
     return {**options, OPTION: ",".join(filter(None, [options.get(OPTION), *ids]))} if ids else dict(options)
 
@@ -33,7 +34,8 @@ async def open_with(env: Env, calls: Sequence[SolutionCall]) -> list[Message]:
         texts = [k for k in given.arguments if schemas.types(schemas.member(schema, k, schema), schema) == {"string"}]
         arguments = {k: str(v) if k in texts and isinstance(v, int | float) else v for k, v in given.arguments.items()}
         call = ToolCall(name=given.tool, arguments=arguments, id=f"start_{len(briefing.opening) + len(messages)}")
-        if (observation := await env.step(call)).rejected or observation.over:
+        observation = await env.step(call)
+        if observation.rejected or observation.over:
             fault = "is rejected" if observation.rejected else "ends the episode"
             raise LayerError(f"call {number} of the start, {call.name}, {fault}: {shorten(observation.text)}")
         messages += [Message(role="assistant", tool_calls=(call,)), observation.answering(call)]
@@ -78,7 +80,8 @@ async def with_starts(world: World, ids: Sequence[str]) -> World:
             raise BadInput(f"{id}: the solution of {name} has {len(calls)} calls")
         fields = {key: getattr(whole, key) for key in Task.model_fields}
         own: dict[str, Any] = {"id": id, "solution": calls[int(count) :], "tags": (*whole.tags, "derived")}
-        tasks.append(task := StartedTask(**fields | own, of=whole.digest, made=calls[: int(count)]))
+        task = StartedTask(**fields | own, of=whole.digest, made=calls[: int(count)])
+        tasks.append(task)
         task._whole = whole
     return _Starts(world, tasks) if tasks else world
 

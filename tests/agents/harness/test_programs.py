@@ -10,7 +10,7 @@ from support import call, solution, write_world
 from forkyard import ModelSettings, Plan, evaluate, report
 from forkyard.agents.harness.definition import read_definition
 from forkyard.agents.harness.program import variable
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 
 pytestmark = pytest.mark.slow
 FIRST, SECOND = (f"insert into t (v) values ({n})" for n in (1, 2))

@@ -12,7 +12,7 @@ from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Check, Verdict
 from forkyard.core.messages import Completion
 from forkyard.models.registry import Models
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.updates import Updater
 from forkyard.train.methods import Grpo

@@ -13,12 +13,12 @@ from models.providers.strict.wire import KEY
 from support import ROOT
 
 from forkyard import open_world
+from forkyard.experiment.evaluation import open_run
 from forkyard.models import registry
-from forkyard.models.endpoint import Gate
+from forkyard.models.endpoint import RateLimiter
 from forkyard.models.registry import Models
-from forkyard.runs.evaluation import open_run
-from forkyard.runs.manifest import Plan
-from forkyard.runs.store import read_run
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.store import read_run
 
 KEYS = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AZURE_OPENAI_API_KEY", "OPENROUTER_API_KEY"]
 KEYS += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
@@ -71,7 +71,7 @@ class Clock:
 def clock(monkeypatch):
     """The time of every gate that a `Models` makes."""
     clock = Clock()
-    monkeypatch.setattr(registry, "Gate", lambda: Gate(lambda: clock.now, clock.sleep))
+    monkeypatch.setattr(registry, "Gate", lambda: RateLimiter(lambda: clock.now, clock.sleep))
     return clock
 
 

@@ -8,13 +8,13 @@ from models.providers.strict.services import SERVICES
 
 from forkyard import Message, ModelSettings
 from forkyard.agents.builtin import ToolsAgent
-from forkyard.improve.designer import Designer
+from forkyard.experiment.budget import Budget
+from forkyard.experiment.designer import Designer
 from forkyard.models.registry import Models
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.purse import Purse
-from forkyard.runs.runner import Runner
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.runner import Runner
 from forkyard.wire.listening import listening
-from forkyard.wire.proxy.recorder import Recorder
+from forkyard.wire.proxy.recorder import RecordingProxy
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 CACHING = ["anthropic", "bedrock", "openrouter-claude"]
@@ -39,7 +39,7 @@ async def test_a_service_plays_every_role_and_its_stored_episode_goes_on(serve, 
         runner, task = Runner(world), world.tasks[1]
         async with runner.resume(task, episode, config, 2) as start:
             branch = await runner.rollout(task, 1, config, start)
-        designer = Designer(service.settings(), models, tmp_path, Purse(None))
+        designer = Designer(service.settings(), models, tmp_path, Budget(None))
         assert await designer.ask([Message(role="user", content="Suggest a rule.")]) == "Hello."
     assert (service.forgotten, branch.outcome, len(service.played)) == ([], "pass", 6)
     # DeepSeek's rule for the simulated user's turns can be learnt only from a refusal: one for each model opened.
@@ -95,7 +95,7 @@ async def test_a_harness_that_keeps_only_the_standard_fields_works_behind_the_pr
     tools = [{"type": "function", "function": {"name": tool, "parameters": schema}} for tool in ("find", "cancel")]
     messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": "I am Ada. Cancel my order."}]
     async with Models(0) as models:
-        recorder = Recorder(models.open(service.settings()), sees_images=True)
+        recorder = RecordingProxy(models.open(service.settings()), sees_images=True)
         async with httpx2.AsyncClient(
             transport=httpx2.ASGITransport(recorder), base_url="http://proxy", headers={"x-api-key": recorder.token}
         ) as client:
@@ -114,7 +114,7 @@ async def test_a_harness_that_marks_what_to_cache_has_it_cached_behind_the_proxy
     query = {"type": "text", "text": "I am Ada. Cancel my order.", "cache_control": {"type": "ephemeral"}}
     messages, tools = [{"role": "user", "content": [query]}], [{"name": "find", "input_schema": {"type": "object"}}]
     async with Models(0) as models:
-        recorder = Recorder(models.open(service.settings()), sees_images=True)
+        recorder = RecordingProxy(models.open(service.settings()), sees_images=True)
         async with listening(recorder) as port, httpx2.AsyncClient(headers={"x-api-key": recorder.token}) as client:
             for _ in range(2):
                 request = {"model": "m", "max_tokens": 99, "messages": messages, "tools": tools}

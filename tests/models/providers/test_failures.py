@@ -9,10 +9,10 @@ from support import write_world
 
 from forkyard import Message
 from forkyard.core.errors import AttemptError, ContextOverflow, ForkyardError
+from forkyard.experiment.evaluation import evaluate
 from forkyard.models.registry import Models
-from forkyard.runs.evaluation import evaluate
-from forkyard.runs.manifest import Plan
-from forkyard.runs.store import FILE, read_run
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.store import FILE, read_run
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 FORMATS = ["responses", "anthropic", "bedrock", "gemini", "groq"]

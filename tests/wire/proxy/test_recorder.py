@@ -16,7 +16,7 @@ from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Completion, Usage
 from forkyard.models.registry import Models
 from forkyard.wire.listening import listening
-from forkyard.wire.proxy.recorder import Recorder
+from forkyard.wire.proxy.recorder import RecordingProxy
 
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}}
 IMAGE, ASK = "data:image/png;base64,AAAA", [{"role": "user", "content": "Go."}]
@@ -41,7 +41,7 @@ async def proxy():
     async with AsyncExitStack() as stack:
 
         async def start(*replies, model=None, sees_images=True):
-            recorder = Recorder(model or Upstream(*replies), sees_images)
+            recorder = RecordingProxy(model or Upstream(*replies), sees_images)
             recorder.url = url = f"http://127.0.0.1:{await stack.enter_async_context(listening(recorder))}"
             options = {"api_key": recorder.token, "max_retries": 0, "_strict_response_validation": True}
             recorder.openai = await stack.enter_async_context(openai.AsyncOpenAI(base_url=f"{url}/v1", **options))

@@ -5,7 +5,7 @@ from support import Scripted, call, play, service
 
 from forkyard import BadInput, open_world
 from forkyard.agents.builtin import IdleAgent, SolutionAgent, ToolsAgent
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 
 pytestmark = pytest.mark.slow
 PAGES = "click-test,click-button,click-link,click-dialog,click-checkboxes,click-option,focus-text,enter-text"

@@ -12,8 +12,8 @@ from support import ROOT, Scripted, call, play
 
 from forkyard import AttemptError, BadInput, Plan, check, evaluate, open_world
 from forkyard.agents.builtin import ToolsAgent
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.store import read_run
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.store import read_run
 from forkyard.worlds.browser.actions import TOOLS
 from forkyard.worlds.browser.hosts import allows, hosts_of
 from forkyard.worlds.browser.window import Site

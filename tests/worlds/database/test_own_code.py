@@ -13,7 +13,7 @@ from support import call, grade, solution, write_world
 
 from forkyard import AttemptError, BadInput, open_world
 from forkyard.processes.shield import shielded
-from forkyard.worlds.database.settings import Settings
+from forkyard.worlds.database.settings import WorldSettings
 from forkyard.worlds.database.source import Sources
 from forkyard.worlds.database.tasks import DatabaseTask
 
@@ -211,11 +211,11 @@ async def test_another_program_cannot_open_the_source(tmp_path, file, text):
 @pytest.mark.parametrize("text", ["DB_HOST=db\nDB_PORT=5544", "PGPORT=5544", 'DSN="host=db port=5544 dbname=shop"'])
 def test_a_server_that_a_dotenv_names_in_parts_is_closed_too(tmp_path, text):
     (tmp_path / ".env").write_text(f"PORT=8000\n{text}")
-    assert json.loads(Sources(tmp_path, Settings(), {}).shield(["node"])[4])[1] == [5544]
+    assert json.loads(Sources(tmp_path, WorldSettings(), {}).shield(["node"])[4])[1] == [5544]
 
 
 def test_a_server_that_cannot_be_kept_from_the_source_is_refused(tmp_path):
-    sources = Sources(tmp_path, Settings(database="postgresql://a/shop", scratch="postgresql://b/spare"), {})
+    sources = Sources(tmp_path, WorldSettings(database="postgresql://a/shop", scratch="postgresql://b/spare"), {})
     with pytest.raises(BadInput, match="that port cannot be closed"):
         sources.shield(["node", "server.js"])
 

@@ -10,7 +10,7 @@ from support import Scripted, call, forkyard, play
 from forkyard.agents.builtin import IdleAgent, ToolsAgent
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import ToolCall
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 from forkyard.worlds.harbor import starts
 
 

@@ -2,7 +2,7 @@ import pytest
 from support import service
 
 from forkyard import open_world
-from forkyard.measure.checks import check
+from forkyard.analysis.checks import check
 from forkyard.worlds.registry import BUNDLED
 
 REPAIRS = BUNDLED / "repairs"

@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
+from forkyard.analysis.checks import check
 from forkyard.core.errors import BadInput, PermanentError
-from forkyard.measure.checks import check
 
 
 async def test_nested_folders_are_listed_without_a_runtime(write, load):

@@ -9,7 +9,7 @@ from support import call, forkyard
 
 from forkyard import open_world
 from forkyard.core.episodes import Check, Reply
-from forkyard.runs.schedule import each
+from forkyard.rollout.schedule import each
 
 DATA, VERDICTS = os.environ.get("FORKYARD_THINKINGBOX_DATA"), os.environ.get("FORKYARD_THINKINGBOX_VERDICTS")
 WORLD, EMBEDDED = f"thinkingbox:{DATA}", {"search": "embedded"}

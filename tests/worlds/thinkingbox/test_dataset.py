@@ -11,7 +11,7 @@ from forkyard.core.tasks import choose
 from forkyard.worlds.thinkingbox import dataset, options
 from forkyard.worlds.thinkingbox.dataset import BENCH, Dataset
 from forkyard.worlds.thinkingbox.history import as_messages
-from forkyard.worlds.thinkingbox.options import Options, uses_typesense
+from forkyard.worlds.thinkingbox.options import ThinkingBoxOptions, uses_typesense
 
 OWN = {"python": sys.executable}
 T = "dataset/test_case/t.py"
@@ -113,13 +113,13 @@ def test_a_file_is_parsed_again_only_when_it_or_the_cache_has_changed(write_data
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     parses, real, root = [], dataset.read_tests, write_dataset(files={T: SEVERAL})
     monkeypatch.setattr(dataset, "read_tests", lambda text, path: parses.append(path) or real(text, path))
-    assert Dataset(root, Options()).tasks == Dataset(root / "dataset", Options()).tasks
+    assert Dataset(root, ThinkingBoxOptions()).tasks == Dataset(root / "dataset", ThinkingBoxOptions()).tasks
     assert len(parses) == 1
     (root / T).write_text((root / T).read_text().replace("One.", "Uno."))
-    assert Dataset(root, Options()).tasks[0].query == "Uno."
+    assert Dataset(root, ThinkingBoxOptions()).tasks[0].query == "Uno."
     for entry in (tmp_path / "cache").rglob("*.json"):
         entry.write_text("{")
-    assert Dataset(root, Options()).tasks[0].query == "Uno."
+    assert Dataset(root, ThinkingBoxOptions()).tasks[0].query == "Uno."
     assert len(parses) == 3
 
 
@@ -172,7 +172,11 @@ def test_typesense_is_used_only_if_it_is_healthy(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Health) as server:
         monkeypatch.setattr(options, "TYPESENSE", server.server_address)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        assert [uses_typesense(Options(search=mode)) for mode in ("embedded", "auto", "auto")] == [False, True, False]
+        assert [uses_typesense(ThinkingBoxOptions(search=mode)) for mode in ("embedded", "auto", "auto")] == [
+            False,
+            True,
+            False,
+        ]
         server.shutdown()
     with pytest.raises(BadInput, match="no healthy Typesense"):
-        uses_typesense(Options(search="typesense"))
+        uses_typesense(ThinkingBoxOptions(search="typesense"))

@@ -7,7 +7,7 @@ from support import Scripted, call, forkyard, play
 
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.core.messages import Completion, Message
-from forkyard.runs.config import RolloutConfig
+from forkyard.rollout.config import RolloutConfig
 
 pytestmark = pytest.mark.slow
 SAW = call("lend", loan={"item": "saw"})

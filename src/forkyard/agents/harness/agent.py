@@ -9,16 +9,16 @@ from contextlib import AsyncExitStack, suppress
 from forkyard import prompts
 from forkyard.agents.harness.definition import Definition
 from forkyard.agents.harness.gateway import open_gateway
-from forkyard.agents.harness.host import Harness, Host
+from forkyard.agents.harness.host import Harness, HarnessHost
+from forkyard.agents.harness.process import HOME, HarnessProcess
 from forkyard.agents.harness.program import find_program
-from forkyard.agents.harness.visit import HOME, Visit
 from forkyard.core.episodes import Reply
 from forkyard.core.errors import BadInput, PermanentError, SandboxError
 from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.protocols import Env, Model
 from forkyard.sandbox.sandbox import Sandbox, Workplace
 from forkyard.sandbox.spec import HOST
-from forkyard.wire.proxy.recorder import Recorder
+from forkyard.wire.proxy.recorder import RecordingProxy
 from forkyard.wire.sandboxes import open_sandboxes
 
 IMAGE = "FORKYARD_HARNESS_IMAGE"  # for a world that has no sandbox of its own
@@ -32,9 +32,10 @@ class HarnessAgent(Harness):
         """Raises BadInput if its program is missing."""
         find_program(self.definition)
 
-    async def run_on(self, host: Host, env: Env, model: Model, prefix: Sequence[Message]) -> None:
+    async def run_on(self, host: HarnessHost, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         program = find_program(self.definition)
-        host.adopt((recorder := Recorder(model, host.sees_images)).transcript)
+        recorder = RecordingProxy(model, host.sees_images)
+        host.adopt(recorder.transcript)
         recorder.tells_cuts = False  # pi would drop such a reply, and the model would get a second try
         async with AsyncExitStack() as stack:
             tools: Sequence[ToolSpec] = ()
@@ -50,20 +51,23 @@ class HarnessAgent(Harness):
             address = await stack.enter_async_context(place.box.bridge("gateway", "127.0.0.1", port))
             stack.push_async_callback(_clear, place.box)
             setup = self.definition.setup(self.small, bool(tools))
-            visit = Visit(self.name, program, setup, recorder, place, address, [tool.name for tool in tools])
+            visit = HarnessProcess(self.name, program, setup, recorder, place, address, [tool.name for tool in tools])
             await visit.settle()
             # A terminal world's instructions are about its shell tool, which the harness does not use.
             prefix = prefix if own else [message for message in prefix if message.role != "system"]
             await self._converse(env, visit, prefix, () if self.definition.mcp else tools)
 
-    async def _converse(self, env: Env, visit: Visit, prefix: Sequence[Message], listed: Sequence[ToolSpec]) -> None:
+    async def _converse(
+        self, env: Env, visit: HarnessProcess, prefix: Sequence[Message], listed: Sequence[ToolSpec]
+    ) -> None:
         dialogue, deadline = (
             _folded(prefix, env.briefing.opening),
             time.monotonic() + min(self.definition.timeout, visit.place.seconds),
         )
         arguments, message = visit.setup.start, _opening(dialogue, listed)
         while (reply := await visit.say(arguments or (), message, deadline - time.monotonic())) is not None:
-            if (answer := await env.step(Reply(text=reply))).over:
+            answer = await env.step(Reply(text=reply))
+            if answer.over:
                 return
             dialogue += [Message(role="assistant", content=reply), Message(role="user", content=answer.text)]
             arguments = visit.setup.resume or visit.setup.start
@@ -84,7 +88,8 @@ def _opening(dialogue: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
     if tools:
         listing = "\n".join(f"- {tool.name}: {tool.description} {json.dumps(tool.parameters)}" for tool in tools)
         parts.append(prompts.render("harness_tools", tools=listing))
-    if earlier := [f"{m.role}: {m.content}" for m in dialogue[:-1] if m.role != "system" and m.content]:
+    earlier = [f"{m.role}: {m.content}" for m in dialogue[:-1] if m.role != "system" and m.content]
+    if earlier:
         parts.append(prompts.render("harness_history", dialogue="\n".join(earlier)))
     return "\n\n".join([*parts, dialogue[-1].content])
 

@@ -18,7 +18,7 @@ _PLACE = re.compile(r"<<(\w+)(?::([\w-]*))?>>")
 PLACES = ("url", "root", "key", "mcp", "home", "workdir", "message", "tools")
 
 
-class Setup(Record):
+class HarnessSetup(Record):
     start: tuple[str, ...] | None = None
     resume: tuple[str, ...] | None = None  # for the user's next message
     options: tuple[str, ...] = ()  # after either
@@ -40,16 +40,16 @@ class Setup(Record):
                     raise ValueError(f"{name}: it has a value that TOML lacks, such as null") from None
         return files
 
-    def under(self, other: "Setup | None") -> "Setup":
+    def under(self, other: "HarnessSetup | None") -> "HarnessSetup":
         """Mappings merge, options add up, and all else is replaced."""
         if other is None:
             return self
-        fields = _merged(self.model_dump(include=set(Setup.model_fields)), other.model_dump(exclude_unset=True))
-        return Setup.model_validate(fields | {"options": (*self.options, *other.options)})
+        fields = _merged(self.model_dump(include=set(HarnessSetup.model_fields)), other.model_dump(exclude_unset=True))
+        return HarnessSetup.model_validate(fields | {"options": (*self.options, *other.options)})
 
 
-class Profile(Setup):
-    mcp: Setup | None = None  # added when there are tools to offer
+class Profile(HarnessSetup):
+    mcp: HarnessSetup | None = None  # added when there are tools to offer
 
 
 class Definition(Profile):
@@ -60,10 +60,10 @@ class Definition(Profile):
     timeout: float = Field(default=1800, gt=0, le=86_400)
     small: Profile = Profile()
 
-    def setup(self, small: bool, tools: bool) -> Setup:
-        setup: Setup = self
+    def setup(self, small: bool, tools: bool) -> HarnessSetup:
+        setup: HarnessSetup = self
         for part in (self.mcp if tools else None, *([self.small, self.small.mcp if tools else None] if small else ())):
-            setup = setup.under(part and Setup(**part.model_dump(exclude_unset=True, exclude={"mcp"})))
+            setup = setup.under(part and HarnessSetup(**part.model_dump(exclude_unset=True, exclude={"mcp"})))
         return setup
 
 
@@ -74,9 +74,11 @@ def names() -> list[str]:
 def read_definition(name: str) -> Definition:
     path = BUNDLED / f"{name}.yaml" if name in names() else Path(name).expanduser()
     schema = Definition.model_json_schema()
-    if not isinstance(fields := resolve(read_yaml(path), schema, schema), dict):
+    fields = resolve(read_yaml(path), schema, schema)
+    if not isinstance(fields, dict):
         raise BadInput(f"{path}: expected a harness's definition, with at least program and start")
-    if (base := fields.pop("extends", None)) is not None:
+    base = fields.pop("extends", None)
+    if base is not None:
         if base not in names():
             raise BadInput(f"{path}: extends takes one of {', '.join(names())}")
         fields = _extended(read_definition(base).model_dump(exclude_unset=True), fields)
@@ -84,7 +86,8 @@ def read_definition(name: str) -> Definition:
         definition = Definition.model_validate(fields)
     except ValidationError as error:
         raise BadInput(f"{path}: {explain(error, Definition.model_fields)}") from None
-    if unknown := [place for place, _ in _PLACE.findall(definition.model_dump_json()) if place not in PLACES]:
+    unknown = [place for place, _ in _PLACE.findall(definition.model_dump_json()) if place not in PLACES]
+    if unknown:
         raise BadInput(f"{path}: there is no <<{unknown[0]}>>{suggest(unknown[0], PLACES)}")
     return definition
 

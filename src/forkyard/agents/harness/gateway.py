@@ -15,7 +15,7 @@ from forkyard.core.protocols import Env
 from forkyard.core.text import encodable
 from forkyard.wire.listening import listening
 from forkyard.wire.mcp_server import serve_tools
-from forkyard.wire.proxy.recorder import MAX_BODY, Recorder, body_of
+from forkyard.wire.proxy.recorder import MAX_BODY, RecordingProxy, body_of
 
 # For a harness without MCP. It needs bash or nc, which any image that can run one has.
 CLIENT = r"""#!/bin/sh
@@ -51,7 +51,7 @@ class _Watched:
 
 
 @asynccontextmanager
-async def open_gateway(env: Env, recorder: Recorder) -> AsyncIterator[int]:
+async def open_gateway(env: Env, recorder: RecordingProxy) -> AsyncIterator[int]:
     """Gives its port. The tools' routes have the token in their path, as not every harness can send a header."""
     watched = _Watched(env, recorder.ended)
     tools, started = serve_tools(lambda _: watched, MAX_BODY), asyncio.Event()

@@ -11,7 +11,7 @@ from forkyard.sandbox.sandbox import Workplace
 from forkyard.wire.proxy.transcript import Transcript
 
 
-class Host(Protocol):
+class HarnessHost(Protocol):
     """What the runner offers a harness, besides its Env and its Model."""
 
     @property
@@ -29,7 +29,7 @@ class Harness(ABC):
     needs_model = True
 
     @abstractmethod
-    async def run_on(self, host: Host, env: Env, model: Model, prefix: Sequence[Message]) -> None: ...
+    async def run_on(self, host: HarnessHost, env: Env, model: Model, prefix: Sequence[Message]) -> None: ...
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         raise PermanentError("a harness can be played only by the runner")

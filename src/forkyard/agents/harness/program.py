@@ -21,16 +21,19 @@ def variable(program: str) -> str:
 
 def find_program(definition: Definition) -> Program:
     name = os.environ.get(variable(definition.program)) or definition.program
-    if not (found := shutil.which(Path(name).expanduser())):
+    found = shutil.which(Path(name).expanduser())
+    if not found:
         install = f"Install it with `{definition.install}`, or set" if definition.install else "Set"
         raise BadInput(f"the program {name} is not on PATH. {install} {variable(definition.program)} to its path")
-    files = [script := Path(found).resolve()]
+    script = Path(found).resolve()
+    files = [script]
     with script.open("rb") as file:
         first = file.readline(500)
     if first.startswith(b"#!") and (
         words := [w for w in os.fsdecode(first[2:]).split() if not re.search(r"/env$|^-", w)]
     ):
-        if not (interpreter := shutil.which(words[0])):
+        interpreter = shutil.which(words[0])
+        if not interpreter:
             raise BadInput(f"{name} needs {words[0]}, which is not on PATH")
         if Path(interpreter).name not in ("sh", "bash"):  # the image has its own
             files.insert(0, Path(interpreter) if _virtual(Path(interpreter)) else Path(interpreter).resolve())
@@ -45,7 +48,8 @@ def _virtual(file: Path) -> bool:
 def _installation(file: Path) -> Path:
     """The packages that it came with, or the prefix of an interpreter that needs one. Never a home or /usr."""
     prefix = file.parent.parent
-    if packages := [folder for folder in file.parents if folder.name == "node_modules"]:
+    packages = [folder for folder in file.parents if folder.name == "node_modules"]
+    if packages:
         return packages[-1]
     own = _virtual(file) or (prefix / "conda-meta").is_dir() or any(prefix.glob("lib/python3*/os.py"))
     return prefix if own and prefix not in (Path("/"), Path("/usr"), Path("/usr/local"), Path.home()) else file

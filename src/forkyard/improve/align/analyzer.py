@@ -12,10 +12,10 @@ from forkyard.core.protocols import Instance, World
 from forkyard.core.records import Record, explain
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.text import shorten
+from forkyard.experiment.designer import Designer, read_object
 from forkyard.improve.align.experiments import try_calls
 from forkyard.improve.align.search import generalise
 from forkyard.improve.align.states import State, by_kind, visit
-from forkyard.improve.designer import Designer, read_object
 from forkyard.layers.interface.rules import Rule
 
 _KINDS, _EACH, _TURNS = 8, 2, 6
@@ -42,7 +42,8 @@ async def hypothesise(
     for _ in range(_TURNS if cases else 0):
         try:
             reply = await designer.ask(messages)
-            if not (experiments := _Reply.model_validate(read_object(reply)).experiments):
+            experiments = _Reply.model_validate(read_object(reply)).experiments
+            if not experiments:
                 break
             results = "\n".join([await _run(world, cases, one, rules) for one in experiments])
         except ContextOverflow:

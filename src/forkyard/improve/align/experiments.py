@@ -32,7 +32,8 @@ async def try_rule(instance: Instance, state: State, rule: Rule) -> Finding:
     for chosen in islice(product(*free.values()), _FILLINGS):
         given = {**values, **dict(zip(free, chosen, strict=True))}
         last = fill(rule.instead, given) if rule.instead else state.rejection.call
-        if (finding := await try_calls(instance, state, [*(fill(f, given) for f in rule.first), last])) != "fails":
+        finding = await try_calls(instance, state, [*(fill(f, given) for f in rule.first), last])
+        if finding != "fails":
             return finding
     return "fails"
 
@@ -41,7 +42,8 @@ async def try_calls(instance: Instance, state: State, calls: Sequence[Call]) -> 
     task = state.task
     async with instance.fork() as fork:
         for call in calls:
-            if (seen := await fork.step(call.to_call())).rejected:
+            seen = await fork.step(call.to_call())
+            if seen.rejected:
                 return "fails"
             if seen.over:
                 return ("holds" if call is calls[-1] else "fails") if (await fork.grade([])).passed else "guard"

@@ -9,11 +9,11 @@ from typing import Any
 from forkyard.core.protocols import Instance, World
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.improve.align.experiments import Finding, try_rule
-from forkyard.improve.align.search import Search, admissible
+from forkyard.improve.align.search import RepairSearch, admissible
 from forkyard.improve.align.states import State, Trace, by_kind, plain, visit
 from forkyard.layers.interface.forms import all_numbered, command_of, named, split
 from forkyard.layers.interface.rules import ANSWER, Case, Rule
-from forkyard.runs.schedule import each
+from forkyard.rollout.schedule import each
 
 _KINDS, _SEARCHED, _TRIED, _CONDITIONS, _EVIDENCE = 40, 24, 200, 4, 3
 
@@ -35,7 +35,9 @@ async def analyse(
     known = list({repr(split(call)[0]): call for e in reversed([*accepted]) if (call := plain(e.action))}.values())
 
     async def search(state: State, instance: Instance) -> None:
-        if rule := await (searching := Search(instance, state, known, budget)).run():
+        searching = RepairSearch(instance, state, known, budget)
+        rule = await searching.run()
+        if rule:
             repairs[state] = rule
         result.guards += [", then ".join(named(split(call)[0]) for call in calls) for calls in searching.guards]
 
@@ -75,7 +77,8 @@ def _confirmed(rule: Rule, findings: Mapping[State, Finding]) -> Rule | None:
         left = [facts for facts in left if not case.fits(facts)]
         confirmed = any(case.fits(state.rejection.facts) for state in good if state.task.id in others)
         cases += [case] if confirmed and not any(case.fits(state.rejection.facts) for state in bad) else []
-    if not (held := [state for state in good if any(case.fits(state.rejection.facts) for case in cases)]):
+    held = [state for state in good if any(case.fits(state.rejection.facts) for case in cases)]
+    if not held:
         return None
     shortest = {state.task.id: state for state in sorted(held, key=lambda state: -len(state.rejection.accepted))}
     evidence = sorted((state.experiment for state in shortest.values()), key=lambda one: len(one.after))[:_EVIDENCE]
@@ -111,7 +114,8 @@ async def grammar_of(world: World, traces: Sequence[Trace]) -> dict[str, Any]:
         nonlocal closed, numbered
         async with world.open(trace.task, trace.seed) as instance:
             for call in (call for e in trace.exchanges if not e.observation.rejected and (call := plain(e.action))):
-                if not (closed := closed and command_of(call) is not None):
+                closed = closed and command_of(call) is not None
+                if not closed:
                     return
                 offered = [split(one) for one in await admissible(instance) or ()]
                 listed.update((named(form), form) for form, _ in offered)

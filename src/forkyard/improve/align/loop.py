@@ -9,24 +9,24 @@ from typing import Any
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
+from forkyard.experiment.designer import Designer
+from forkyard.experiment.evaluation import prepare
+from forkyard.experiment.experiment import OutOfMoney, open_experiment
+from forkyard.experiment.splits import FEWEST, divide, held_out_split
 from forkyard.files.records import write_record
 from forkyard.improve.align.analyzer import hypothesise
-from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.induction import analyse, grammar_of
 from forkyard.improve.align.measuring import Bench, episodes
 from forkyard.improve.align.optimizer import optimise
 from forkyard.improve.align.records import FILE, RESULT, Alignment, Effort, Version, spec_of
+from forkyard.improve.align.soundness import SoundnessCheck
 from forkyard.improve.align.states import Trace
-from forkyard.improve.designer import Designer
-from forkyard.improve.splits import FEWEST, divide, held_out_split
 from forkyard.layers.files import write_layers
 from forkyard.layers.interface.layer import Interface
 from forkyard.layers.interface.rules import Rule
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.arena import OutOfMoney, open_arena
-from forkyard.runs.evaluation import prepare
-from forkyard.runs.manifest import Plan
-from forkyard.runs.replay import Diverged
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.replay import Diverged
 from forkyard.worlds.registry import folders_of
 
 
@@ -42,8 +42,8 @@ async def align(
         effort or Effort(),
         plan.model_copy(update={"split": plan.split or (None if plan.tasks else "train")}),
     )
-    async with open_arena(plan, Path(out)) as arena:
-        learning, aside = divide(arena, ())
+    async with open_experiment(plan, Path(out)) as experiment:
+        learning, aside = divide(experiment, ())
         if len(learning) < 2:
             raise BadInput(
                 f"align needs {FEWEST + 2} training tasks: {FEWEST} to set aside, and two to learn from. "
@@ -51,41 +51,47 @@ async def align(
             )
         others = [{"agent": agent} for agent in effort.agents] + [{"model": model} for model in effort.models]
         for changes in others:
-            prepare(arena.plan.model_copy(update=changes), arena.world)
-        gate, bench = await Gate.of(arena.world, [*learning, *aside]), Bench(arena, progress)
-        rounds = _Rounds(bench, gate, learning, aside, effort, await Designer.at(arena, designer) if designer else None)
+            prepare(experiment.plan.model_copy(update=changes), experiment.world)
+        gate, bench = await SoundnessCheck.of(experiment.world, [*learning, *aside]), Bench(experiment, progress)
+        rounds = _Rounds(
+            bench, gate, learning, aside, effort, await Designer.at(experiment, designer) if designer else None
+        )
         result = Alignment(set_aside=tuple(task.id for task in aside))
         try:
             result = result.model_copy(update={"stopped": await rounds.run()})
-            if best := rounds.best:
+            best = rounds.best
+            if best:
                 result = result.model_copy(update=await _test(bench, best, others))
         except OutOfMoney:
             result, bench.complete = result.model_copy(update={"stopped": "the cost limit was reached"}), False
         except Diverged as error:
             result, rounds.best = result.model_copy(update={"stopped": str(error)}), None
-        if best := rounds.best:
-            _write(arena.folder / FILE, best)
+        best = rounds.best
+        if best:
+            _write(experiment.folder / FILE, best)
         reason = "no version passed the gate" if rounds.versions else result.stopped
-        found = {"file": str(arena.folder / FILE), "kept": best.version} if best else {"reason": reason}
+        found = {"file": str(experiment.folder / FILE), "kept": best.version} if best else {"reason": reason}
         attempts = sum(played.planned for played in bench.reports.values())
-        work = {"attempts": attempts, "cost": arena.cost, "complete": bench.complete}
+        work = {"attempts": attempts, "cost": experiment.cost, "complete": bench.complete}
         result = result.model_copy(
             update=found | work | {"versions": tuple(rounds.versions), "guards": tuple(sorted(rounds.guards))}
         )
-        write_record(arena.folder / RESULT, result)
+        write_record(experiment.folder / RESULT, result)
         return result
 
 
 def _write(file: Path, interface: Interface) -> None:
     """A person may have edited or approved an earlier one, so that is put aside."""
-    write_layers(new := file.with_suffix(".new"), [spec_of(interface)])
+    new = file.with_suffix(".new")
+    write_layers(new, [spec_of(interface)])
     if file.exists() and file.read_bytes() != new.read_bytes():
         file.rename(next(p for n in count(1) if not (p := file.with_suffix(f".{n}.yaml")).exists()))
     new.replace(file)
 
 
 async def _test(bench: Bench, best: Interface, others: Sequence[dict[str, Any]]) -> dict[str, object]:
-    if not (tests := held_out_split(bench.arena.world)):
+    tests = held_out_split(bench.experiment.world)
+    if not tests:
         return {}
     transfers = tuple([await bench.transfer(tests, best, **changes) for changes in ({}, *others)])
     failed = [trace for trace in bench.traces(await bench.play("test", tests, None)) if not trace.passed]
@@ -98,7 +104,7 @@ class _Rounds:
     """Each plays under the latest sound version, accepted or not: a chain of rules may help only once it is whole."""
 
     bench: Bench
-    gate: Gate
+    gate: SoundnessCheck
     learning: Sequence[Task]
     aside: Sequence[Task]
     effort: Effort
@@ -110,10 +116,11 @@ class _Rounds:
 
     async def run(self) -> str:
         """Why it stopped."""
-        latest, world = Interface(), self.bench.arena.world
+        latest, world = Interface(), self.bench.experiment.world
         for _ in range(self.effort.rounds):
             run = await self.bench.play("learning", self.learning, latest if self.versions else None)
-            self.traces += (new := self.bench.traces(run))
+            new = self.bench.traces(run)
+            self.traces += new
             if all(trace.passed for trace in new):
                 return "no attempt failed" if new else "the agent works in the task's sandbox, so it has no steps"
             states = [s for t in self.traces if not t.passed for s in t.states() if not latest.rule_for(s.rejection)]
@@ -129,9 +136,10 @@ class _Rounds:
             if not found.rules and (latest.forms or not grammar):
                 return "no new rule was found"
             candidate = latest.model_copy(update={"rules": _merged(latest.rules, found.rules), **grammar})
-            if not (sound := await self._judge(candidate, "experiment")):
+            sound = await self._judge(candidate, "experiment")
+            if not sound:
                 return "a version was unsound"
-            latest, hidden = sound, folders_of(self.bench.arena.plan.world)
+            latest, hidden = sound, folders_of(self.bench.experiment.plan.world)
             if latest.rules and (gain := self.versions[-1].gain) and gain.after < 1:
                 other = await self._judge(latest.model_copy(update={"terse": not latest.terse}), "rewording")
                 latest = other if other and self.best is other else latest
@@ -155,7 +163,9 @@ def _merged(old: Sequence[Rule], new: Sequence[Rule]) -> tuple[Rule, ...]:
     """A repair that is found again brings more cases."""
     rules = {repr((rule.call, rule.repair)): rule for rule in old}
     for rule in new:
-        if known := rules.get(key := repr((rule.call, rule.repair))):
+        key = repr((rule.call, rule.repair))
+        known = rules.get(key)
+        if known:
             rule = known.model_copy(update={"cases": (*known.cases, *rule.cases), "held": known.held + rule.held})
         rules[key] = rule
     return tuple(rules.values())

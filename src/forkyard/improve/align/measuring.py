@@ -8,21 +8,21 @@ from typing import Any
 from forkyard.core.episodes import Episode
 from forkyard.core.records import derive, digest
 from forkyard.core.tasks import Task
-from forkyard.improve.align.gate import Gate
 from forkyard.improve.align.records import Figures, Transfer, Version, spec_of
+from forkyard.improve.align.soundness import SoundnessCheck
 from forkyard.improve.align.states import Trace
 from forkyard.improve.playing import Player
 from forkyard.layers.interface.layer import Interface
-from forkyard.measure.comparison import pairing_of
-from forkyard.measure.reliability import report
-from forkyard.runs.export import agents_own
-from forkyard.runs.store import read_run
+from forkyard.rollout.export import agents_own
+from forkyard.rollout.store import read_run
+from forkyard.scores.comparison import pairing_of
+from forkyard.scores.reliability import report
 
 
 class Bench(Player):
     async def play(self, side: str, tasks: Sequence[Task], interface: Interface | None, **changes: Any) -> Path:
         """The interface is innermost, so it explains the world and not the other layers."""
-        layers = (*([spec_of(interface)] if interface else []), *self.arena.plan.layers)
+        layers = (*([spec_of(interface)] if interface else []), *self.experiment.plan.layers)
         who = f"-{digest([changes.get('agent'), (m := changes.get('model')) and m.behaviour])}" if changes else ""
         name, remark = (interface.content, f"version {interface.version}") if interface else ("bare", "bare")
         return await self.run(side, name + who, remark, tasks, layers=layers, **changes)
@@ -33,7 +33,7 @@ class Bench(Player):
         return next((e.error.message for e in episodes(run) if e.error and e.error.by_layer), None)
 
     async def judge(
-        self, interface: Interface, by: str, gate: Gate, aside: Sequence[Task], traces: Sequence[Trace]
+        self, interface: Interface, by: str, gate: SoundnessCheck, aside: Sequence[Task], traces: Sequence[Trace]
     ) -> Version:
         rules = tuple(dict.fromkeys(rule.statement for rule in interface.rules))
         version = Version(number=interface.version, by=by, rules=rules, rejected=await gate.fault(interface, traces))
@@ -41,16 +41,18 @@ class Bench(Player):
             return version
         before, after = await self.play("set-aside", aside, None), await self.play("set-aside", aside, interface)
         leaks = map(gate.shown_early, episodes(after)) if interface.code else ()
-        if fault := self.fault(after) or next(filter(None, leaks), None):
+        fault = self.fault(after) or next(filter(None, leaks), None)
+        if fault:
             return version.model_copy(update={"rejected": fault})
         paired = pairing_of(before, after)
-        if not (fault := paired.harm) and paired.interval[0] <= 0:
+        fault = paired.harm
+        if not fault and paired.interval[0] <= 0:
             fault = "attempts lack a verdict" if paired.bounds else "its gain is within chance"
         return version.model_copy(update={"gain": paired.shift, "rejected": fault})
 
     async def transfer(self, tests: Sequence[Task], interface: Interface, **changes: Any) -> Transfer:
         before, after = [await self.play("test", tests, one, **changes) for one in (None, interface)]
-        plan = self.arena.plan.model_copy(update=changes)
+        plan = self.experiment.plan.model_copy(update=changes)
         model = plan.model.name if plan.model else None
         return Transfer(
             agent=plan.agent,
@@ -61,11 +63,11 @@ class Bench(Player):
         )
 
     def traces(self, run: Path) -> list[Trace]:
-        tasks = {task.id: task for task in self.arena.world.tasks}
+        tasks = {task.id: task for task in self.experiment.world.tasks}
         return [
             Trace(
                 tasks[e.task],
-                derive(self.arena.plan.seed, e.task, e.attempt),
+                derive(self.experiment.plan.seed, e.task, e.attempt),
                 _query(e),
                 e.exchanges,
                 e.outcome == "pass",

@@ -12,9 +12,9 @@ from forkyard.core.errors import BadInput, ContextOverflow, LayerError
 from forkyard.core.messages import Message
 from forkyard.core.records import Record, explain
 from forkyard.core.text import shorten
-from forkyard.improve.align.gate import Gate
+from forkyard.experiment.designer import Designer, read_object
+from forkyard.improve.align.soundness import SoundnessCheck
 from forkyard.improve.align.states import Trace, plain
-from forkyard.improve.designer import Designer, read_object
 from forkyard.layers.interface.forms import quoted, slots
 from forkyard.layers.interface.layer import Interface
 
@@ -34,7 +34,7 @@ class _Reply(Record):
 
 
 async def optimise(
-    designer: Designer, base: Interface, gate: Gate, traces: Sequence[Trace], hidden: Sequence[str]
+    designer: Designer, base: Interface, gate: SoundnessCheck, traces: Sequence[Trace], hidden: Sequence[str]
 ) -> Interface | None:
     """The version that it has seen at work and called done. None if there is none."""
     rules = (
@@ -54,10 +54,12 @@ async def optimise(
         except ContextOverflow:
             break
         try:
-            if (reply := _Reply.model_validate(read_object(text))).done:
+            reply = _Reply.model_validate(read_object(text))
+            if reply.done:
                 return sound
             sound, version = None, _worded(base, reply)
-            if fault := await gate.fault(version, traces):
+            fault = await gate.fault(version, traces)
+            if fault:
                 raise ValueError(fault)
             heard, sound = (
                 prompts.render("align_optimizer_again", samples=await _samples(version, traces, hidden)),
@@ -83,7 +85,8 @@ async def _samples(interface: Interface, traces: Sequence[Trace], hidden: Sequen
     """What the agent would read at recorded steps: one of each tool, rejected ones first."""
     found: dict[tuple[bool, str], str] = {}
     async with AsyncExitStack() as stack:
-        await (own := interface.model_copy()).open(stack, hidden)
+        own = interface.model_copy()
+        await own.open(stack, hidden)
         for trace in traces[:_TRACES]:
             state: dict[str, Any] = {}
             for call, seen in ((call, e.observation) for e in trace.exchanges if (call := plain(e.action))):

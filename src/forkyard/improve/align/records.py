@@ -8,8 +8,8 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
 from forkyard.layers.files import Spec, build, read_layers, write_layers
 from forkyard.layers.interface.layer import Interface
-from forkyard.measure.comparison import Shift
 from forkyard.models.settings import ModelSettings
+from forkyard.scores.comparison import PairedDifference
 
 FILE, RESULT = "interface.yaml", "alignment.json"
 
@@ -25,7 +25,7 @@ class Version(Record):
     number: int
     by: str
     rules: tuple[str, ...]
-    gain: Shift | None = None  # on the set-aside tasks
+    gain: PairedDifference | None = None  # on the set-aside tasks
     rejected: str | None = None
 
 
@@ -41,7 +41,7 @@ class Transfer(Record):
     model: str | None
     before: Figures
     after: Figures
-    gain: Shift
+    gain: PairedDifference
 
 
 class Alignment(Versioned):

@@ -20,7 +20,7 @@ _DEPTH, _PER_TOOL = 3, 6
 
 
 @dataclass
-class Search:
+class RepairSearch:
     instance: Instance
     state: State
     known: Sequence[Call]  # that were accepted in other episodes, those of passes first
@@ -72,7 +72,8 @@ class Search:
 
     def _rewordings(self, listed: Sequence[Call] | None) -> Iterator[Call]:
         call, values = self.call, list(self.state.rejection.values.values())
-        if (text := command_of(call)) is not None:
+        text = command_of(call)
+        if text is not None:
             if not self._is_of_a_known_form:
                 for other in self._commands(listed):
                     same_verb = str(command_of(other)).split()[:1] == text.split()[:1]
@@ -113,7 +114,8 @@ class Search:
         if name in self.call.arguments:
             return [self.call.arguments[name]]
         part = schemas.member(schema, name, schema)
-        if choices := part.get("enum") or [True, False] * ("boolean" in schemas.types(part, schema)):
+        choices = part.get("enum") or [True, False] * ("boolean" in schemas.types(part, schema))
+        if choices:
             return list(choices)
         elsewhere = [call.arguments[name] for call in self.known if call.tool == tool and name in call.arguments]
         values = [*elsewhere[:1], *self.call.arguments.values(), *at_hand(self.state.rejection, name, schema)]
@@ -134,7 +136,8 @@ def generalise(rejection: Rejection, first: Sequence[Call], last: Call) -> Rule:
         for own, given in sorted(rejection.values.items(), key=lambda item: item[0] != name):
             if value == given and type(value) is type(given):
                 return f"{{{own}}}"
-            if how := isinstance(given, str) and next((k for k, f in CHANGES.items() if f(given) == value), None):
+            how = isinstance(given, str) and next((k for k, f in CHANGES.items() if f(given) == value), None)
+            if how:
                 return f"{{{own}|{how}}}"
         return f"{{{name}}}" if name and name not in rejection.values and mentions(shown, str(value)) else value
 

@@ -13,9 +13,9 @@ from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.layers.interface.forms import named
-from forkyard.layers.interface.rules import REMEMBERED, RESULT, Experiment, Rejection
-from forkyard.runs.replay import Diverged
-from forkyard.runs.schedule import each
+from forkyard.layers.interface.rules import REMEMBERED, RESULT, Rejection, RuleTest
+from forkyard.rollout.replay import Diverged
+from forkyard.rollout.schedule import each
 
 
 @dataclass(eq=False)
@@ -31,7 +31,8 @@ class Trace:
     def states(self) -> Iterator["State"]:
         accepted: list[tuple[Call, str]] = []
         for index, exchange in enumerate(self.exchanges):
-            if (call := plain(exchange.action)) and exchange.observation.rejected:
+            call = plain(exchange.action)
+            if call and exchange.observation.rejected:
                 yield State(self, index, Rejection(self.query, accepted[-REMEMBERED:], call, exchange.observation.text))
             elif call:
                 accepted.append((call, exchange.observation.text[:RESULT]))
@@ -49,9 +50,9 @@ class State:
         return self.trace.task
 
     @property
-    def experiment(self) -> Experiment:
+    def experiment(self) -> RuleTest:
         after = tuple(call for call, _ in self.rejection.accepted)
-        return Experiment(task=self.task.id, seed=self.trace.seed, after=after, call=self.rejection.call)
+        return RuleTest(task=self.task.id, seed=self.trace.seed, after=after, call=self.rejection.call)
 
 
 def plain(action: Action) -> Call | None:
@@ -64,7 +65,8 @@ def by_kind(states: Iterable[State], most: int) -> list[list[State]]:
     """The commonest kind first, each with up to `most` distinct states, from as many tasks as there are."""
     counts, kinds = defaultdict[str, int](int), defaultdict[str, dict[str, dict[str, State]]](lambda: defaultdict(dict))
     for state in states:
-        counts[kind := named(state.rejection.form)] += 1
+        kind = named(state.rejection.form)
+        counts[kind] += 1
         key = digest([state.rejection.call.model_dump(), sorted(state.rejection.facts)])
         kinds[kind][state.task.id].setdefault(key, state)
     turns = {kind: zip_longest(*([own[key] for key in sorted(own)] for own in kinds[kind].values())) for kind in kinds}
@@ -82,7 +84,8 @@ async def visit(world: World, states: Iterable[State], work: Callable[[State, In
             for index, then in enumerate(trace.exchanges[: max(state.index for state in stops[trace]) + 1]):
                 for state in (state for state in stops[trace] if state.index == index):
                     await work(state, instance)
-                if (now := (await instance.step(then.action)).text) != then.observation.text:
+                now = (await instance.step(then.action)).text
+                if now != then.observation.text:
                     was, got = shorten(then.observation.text, 80), shorten(now, 80)
                     raise Diverged(f"the world does not replay: in {trace.task.id}, {was!r} is now {got!r}")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from forkyard.analysis.fairness import Answer
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
-from forkyard.measure.fairness import Answer
-from forkyard.measure.held_out import HeldOut, for_evaluation
+from forkyard.experiment.held_out import HeldOut, for_evaluation
 
 Example = dict[str, Any]
 _MOST, _TRIED = 4, 12

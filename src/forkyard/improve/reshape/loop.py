@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forkyard.analysis.fairness import Answer, find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.improve.designer import Designer
+from forkyard.experiment.designer import Designer
+from forkyard.experiment.experiment import Experiment, OutOfMoney, open_experiment
+from forkyard.experiment.held_out import for_evaluation
 from forkyard.improve.reshape import records
 from forkyard.improve.reshape.examples import worked
 from forkyard.improve.reshape.proposals import converse
@@ -18,12 +21,9 @@ from forkyard.improve.reshape.records import Aim, Candidate, Reshaped, Reshaping
 from forkyard.improve.reshape.search import search
 from forkyard.improve.reshape.trials import BATCH, judge
 from forkyard.layers.files import checked
-from forkyard.measure.fairness import Answer, find_answer
-from forkyard.measure.held_out import for_evaluation
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.arena import Arena, OutOfMoney, open_arena
-from forkyard.runs.manifest import Plan
-from forkyard.runs.schedule import each
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.schedule import each
 from forkyard.worlds.registry import locate
 
 _BORROWED = 2  # candidates that other tasks accepted, which are tried first
@@ -45,23 +45,26 @@ async def reshape(
     if plan.model and plan.model.temperature == 0:
         raise BadInput("at temperature 0 a task's attempts are all the same, so none can land in a band")
     plan = plan.model_copy(update={"split": plan.split or (None if plan.tasks else "train")})
-    async with open_arena(plan, out) as arena:
-        if held := [task.id for task in arena.tasks if for_evaluation(task)]:
+    async with open_experiment(plan, out) as experiment:
+        held = [task.id for task in experiment.tasks if for_evaluation(task)]
+        if held:
             raise BadInput(f"reshaped tasks are for training, and {held[0]} is an evaluation task")
-        result = _begin(arena, aim, designer)
-        asked = await Designer.at(arena, designer) if designer else None
+        result = _begin(experiment, aim, designer)
+        asked = await Designer.at(experiment, designer) if designer else None
         done = {task.id: task for task in result.tasks}
-        wanted = [task for task in arena.tasks if task.id not in done or done[task.id].digest != task.digest]
+        wanted = [task for task in experiment.tasks if task.id not in done or done[task.id].digest != task.digest]
 
         def save(complete: bool) -> Reshaping:
-            saved = result.model_copy(update={"tasks": tuple(done.values()), "complete": complete, "cost": arena.cost})
+            saved = result.model_copy(
+                update={"tasks": tuple(done.values()), "complete": complete, "cost": experiment.cost}
+            )
             records.write_reshaping(out, saved)
             progress(saved.tasks, len(done.keys() | {task.id for task in wanted}))
             return saved
 
         async def one(task: Task) -> None:
             with suppress(OutOfMoney):
-                done[task.id] = await _Workshop(arena, task, aim).reshape(asked, list(done.values()))
+                done[task.id] = await _Workshop(experiment, task, aim).reshape(asked, list(done.values()))
                 save(False)
 
         save(False)
@@ -69,32 +72,35 @@ async def reshape(
         return save(all(task.id in done for task in wanted))
 
 
-def _begin(arena: Arena, aim: Aim, designer: ModelSettings | None) -> Reshaping:
-    plan = arena.plan
+def _begin(experiment: Experiment, aim: Aim, designer: ModelSettings | None) -> Reshaping:
+    plan = experiment.plan
     models = [settings.behaviour for settings in (*plan.models.values(), designer) if settings]
     fixed = plan.model_dump(include={"agent", "layers", "seed", "max_steps"})
-    settings = digest([fixed, models, arena.world.hashes, aim.model_dump()])
-    if not (arena.folder / records.FILE).exists():
+    settings = digest([fixed, models, experiment.world.hashes, aim.model_dump()])
+    if not (experiment.folder / records.FILE).exists():
         return Reshaping(world=locate(plan.world), settings=settings, aim=aim, under=plan.layers)
-    if (stored := records.read_reshaping(arena.folder)).settings != settings:
-        raise BadInput(f"{arena.folder} was reshaped with another world, model, band or budget; choose another --out")
+    stored = records.read_reshaping(experiment.folder)
+    if stored.settings != settings:
+        raise BadInput(
+            f"{experiment.folder} was reshaped with another world, model, band or budget; choose another --out"
+        )
     return stored
 
 
 @dataclass
 class _Workshop:
-    arena: Arena
+    experiment: Experiment
     task: Task
     aim: Aim
     answer: Answer | None = None
     trials: list[Trial] = field(default_factory=list)
 
     async def reshape(self, designer: Designer | None, others: Sequence[Reshaped]) -> Reshaped:
-        self.answer = await find_answer(self.arena.world, self.task)
-        bare, episodes = await judge(self.arena, self.task, Candidate(), self.answer, self.aim)
+        self.answer = await find_answer(self.experiment.world, self.task)
+        bare, episodes = await judge(self.experiment, self.task, Candidate(), self.answer, self.aim)
         wins = [episode for episode in episodes if episode.outcome == "pass"]
         if not self.answer or self.answer.blind:
-            self.answer = await find_answer(self.arena.world, self.task, wins)
+            self.answer = await find_answer(self.experiment.world, self.task, wins)
         kept = (o.kept.candidate for o in others if o.kept and o.bare.decision == bare.decision)
         general = Counter(c.model_dump_json() for c in kept if c.solution is None and self._may_start(c.start))
         with suppress(_Finished):
@@ -106,7 +112,7 @@ class _Workshop:
                     await converse(designer, self._try, bare, episodes, self.aim, calls)
                 else:
                     hard, tools = bare.decision == "too_hard", [tool.name for tool in episodes[0].tools]
-                    shown = await worked(self.arena.world, self.task, self.answer) if hard and self.answer else []
+                    shown = await worked(self.experiment.world, self.task, self.answer) if hard and self.answer else []
                     await search(self._try_once, bare, self.answer, tools, shown)
         return Reshaped(id=self.task.id, digest=self.task.digest, bare=bare, trials=tuple(self.trials))
 
@@ -117,7 +123,7 @@ class _Workshop:
         if isinstance(candidate, str):
             trial, episodes = Trial(decision="rejected", reason=candidate), list[Episode]()
         else:
-            trial, episodes = await judge(self.arena, self.task, candidate, self.answer, self.aim)
+            trial, episodes = await judge(self.experiment, self.task, candidate, self.answer, self.aim)
         self.trials.append(trial)
         if trial.decision == "accepted" or len(self.trials) >= self.aim.candidates:
             raise _Finished

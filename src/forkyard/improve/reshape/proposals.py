@@ -11,7 +11,7 @@ from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.records import explain
 from forkyard.core.text import shorten
-from forkyard.improve.designer import Designer, read_object, trajectory
+from forkyard.experiment.designer import Designer, read_object, trajectory
 from forkyard.improve.reshape.records import Aim, Candidate, Trial
 
 Try = Callable[[Candidate | str], Awaitable[tuple[Trial, Sequence[Episode]]]]  # text is why a reply cannot be read

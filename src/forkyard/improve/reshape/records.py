@@ -93,6 +93,7 @@ def write_reshaping(folder: Path, result: Reshaping) -> None:
 
 
 def read_reshaping(folder: Path) -> Reshaping:
-    if not (path := folder / FILE).is_file():
+    path = folder / FILE
+    if not path.is_file():
         raise BadInput(f"{folder}: there is no {FILE}; `forkyard reshape --out` writes one")
     return read_record(path, Reshaping, "reshaping")

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from forkyard.analysis.fairness import Answer
 from forkyard.improve.reshape.examples import Example
 from forkyard.improve.reshape.records import Candidate, Trial
 from forkyard.layers.files import Spec
-from forkyard.measure.fairness import Answer
 
 Try = Callable[[Candidate], Awaitable[Trial]]
 Ladder = Sequence[Candidate]  # one idea, from its weakest form to its strongest
@@ -54,7 +54,8 @@ async def search(
         trials = await _bisect(attempt, base.candidate, ladder, "too_hard")
         if base is not bare and any(trial.decision == "too_easy" for trial in trials):  # it may need no other help
             trials += await _bisect(attempt, bare.candidate, ladder, "too_hard")
-        if overshot := [trial for trial in trials if trial.decision == "too_easy"]:
+        overshot = [trial for trial in trials if trial.decision == "too_easy"]
+        if overshot:
             await _harden(attempt, overshot[-1])  # help comes in coarse steps, and hindrance in fine ones
         # Help that does no harm stays, as two kinds may work where neither does alone.
         short = [trial for trial in reversed(trials) if trial.decision == "too_hard"]
@@ -70,6 +71,8 @@ async def _harden(attempt: Try, base: Trial) -> None:
 async def _bisect(attempt: Try, base: Candidate, ladder: Ladder, short: str) -> list[Trial]:
     low, high, trials = 0, len(ladder) - 1, []
     while low <= high:
-        trials.append(trial := await attempt(base + ladder[middle := (low + high + 1) // 2]))
+        middle = (low + high + 1) // 2
+        trial = await attempt(base + ladder[middle])
+        trials.append(trial)
         low, high = (middle + 1, high) if trial.decision == short else (low, middle - 1)
     return trials

@@ -7,19 +7,19 @@ from itertools import count
 from typing import Any
 
 from forkyard.agents.builtin import IdleAgent
+from forkyard.analysis.fairness import Answer, solve
 from forkyard.core.episodes import Episode, Reply
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.protocols import Agent, Env, Model
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
+from forkyard.experiment.evaluation import Run
+from forkyard.experiment.experiment import Experiment, OutOfMoney
 from forkyard.improve.reshape.records import Aim, Candidate, Decision, Trial
 from forkyard.layers.files import checked
-from forkyard.measure.fairness import Answer, solve
-from forkyard.runs.arena import Arena, OutOfMoney
-from forkyard.runs.evaluation import Run
-from forkyard.runs.runner import Runner
-from forkyard.runs.schedule import each
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.schedule import each
 
 BATCH = 8
 _UNCHECKABLE = (
@@ -58,7 +58,7 @@ def decide(passed: int, failed: int, aim: Aim) -> Decision | None:
 
 
 async def judge(
-    arena: Arena, task: Task, candidate: Candidate, answer: Answer | None, aim: Aim
+    experiment: Experiment, task: Task, candidate: Candidate, answer: Answer | None, aim: Aim
 ) -> tuple[Trial, list[Episode]]:
     """The trial and its episodes. An error that is not the candidate's is raised, and decides nothing."""
     async with AsyncExitStack() as stack:
@@ -66,10 +66,10 @@ async def judge(
             candidate = _on_paper(candidate, answer)
             name, id = f"trials/{digest([task.id, candidate.model_dump()])}", f"{task.id}@{candidate.start}"
             changes: dict[str, Any] = {
-                "layers": (*arena.plan.layers, *candidate.layers),
+                "layers": (*experiment.plan.layers, *candidate.layers),
                 "tasks": (id if candidate.start else task.id,),
             }
-            run = await stack.enter_async_context(arena.open(name, k=2 * aim.attempts, **changes))
+            run = await stack.enter_async_context(experiment.open(name, k=2 * aim.attempts, **changes))
         except (BadInput, Rejected) as error:
             if candidate == Candidate():
                 raise
@@ -124,7 +124,8 @@ class _Sitting:
             decision = decide(passed, len(self.episodes) - passed, aim)
         if decision != "accepted":
             return decision, "", None
-        if aim.low <= (rate := await self._play(aim.attempts) / aim.attempts) <= aim.high:
+        rate = await self._play(aim.attempts) / aim.attempts
+        if aim.low <= rate <= aim.high:
             return "accepted", "", rate
         return "too_hard" if rate < aim.low else "too_easy", "the confirming run missed the band", rate
 
@@ -140,8 +141,9 @@ class _Sitting:
         self.run.store.grow(attempts[-1] + 1)
 
         async def one(attempt: int) -> None:
-            if not (episode := self.run.store.find(self.task.id, attempt)) or episode.error:
-                if self.run.purse.empty:
+            episode = self.run.store.find(self.task.id, attempt)
+            if not episode or episode.error:
+                if self.run.budget.empty:
                     raise OutOfMoney
                 episode = await self.run.attempt(self.task, attempt)
             played[attempt] = episode

@@ -3,26 +3,28 @@
 import json
 
 from forkyard import prompts
+from forkyard.analysis.fairness import find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
-from forkyard.improve.designer import Designer, read_object, trajectory
+from forkyard.experiment.designer import Designer, read_object, trajectory
+from forkyard.experiment.experiment import Experiment
 from forkyard.improve.skills.records import Bank, Induced, Origin
-from forkyard.improve.skills.sources import Source
+from forkyard.improve.skills.sources import Contrasts
 from forkyard.layers.skills import Skill
-from forkyard.measure.fairness import find_answer
 from forkyard.models.embeddings import Embedder, Vector, similarity
-from forkyard.runs.arena import Arena
-from forkyard.runs.schedule import each
+from forkyard.rollout.schedule import each
 
 _MOST = 3  # skills from one task
 _SAME = 0.85  # the cosine from which two skills count as one
 
 
-async def induce(arena: Arena, designer: Designer, origin: Origin, source: Source, progress: Progress) -> Bank:
+async def induce(
+    experiment: Experiment, designer: Designer, origin: Origin, source: Contrasts, progress: Progress
+) -> Bank:
     found: dict[str, list[Induced] | None] = {}
 
     async def one(contrast: tuple[Task, Episode, Episode]) -> None:
@@ -31,7 +33,7 @@ async def induce(arena: Arena, designer: Designer, origin: Origin, source: Sourc
             skills = _read(await designer.ask([Message(role="user", content=prompt(win, loss))]))
         except ContextOverflow:
             skills = None
-        answer = await find_answer(arena.world, task, [win]) if skills else None
+        answer = await find_answer(experiment.world, task, [win]) if skills else None
         found[task.id] = (
             None
             if skills is None
@@ -44,7 +46,7 @@ async def induce(arena: Arena, designer: Designer, origin: Origin, source: Sourc
         )
         progress(f"inducing from {origin} tasks", len(found), len(source.contrasts), "")
 
-    await each(source.contrasts, one, arena.plan.concurrency)
+    await each(source.contrasts, one, experiment.plan.concurrency)
     return Bank(
         origin=origin,
         tasks=source.tasks,

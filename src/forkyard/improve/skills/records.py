@@ -9,8 +9,8 @@ from pydantic import Field, field_validator
 from forkyard.core.records import Record
 from forkyard.layers.files import Spec
 from forkyard.layers.skills import Skill
-from forkyard.measure.comparison import Shift
 from forkyard.models.embeddings import DEFAULT, EmbedderName
+from forkyard.scores.comparison import PairedDifference
 
 Origin = Literal["bare", "reshaped"]
 Fate = Literal["leaked", "merged", "untried", "no_gain", "harmful", "kept"]
@@ -35,7 +35,7 @@ class Induced(Record):
     skill: Skill
     task: str
     fate: Fate = "untried"
-    gain: Shift | None = None  # alone, on the set-aside tasks for which it is retrieved
+    gain: PairedDifference | None = None  # alone, on the set-aside tasks for which it is retrieved
 
 
 class Bank(Record):
@@ -47,7 +47,7 @@ class Bank(Record):
     induced: tuple[Induced, ...] = ()
     file: str | None = None
     reason: str | None = None  # why there is no file
-    test: Shift | None = None  # against no skills
+    test: PairedDifference | None = None  # against no skills
 
     @property
     def kept(self) -> list[Skill]:

@@ -8,24 +8,24 @@ from pathlib import Path
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput
 from forkyard.core.tasks import Task
+from forkyard.experiment.experiment import Experiment
 from forkyard.improve.reshape.records import read_reshaping
 from forkyard.improve.skills.records import Origin
-from forkyard.runs.arena import Arena
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 
 log = logging.getLogger("forkyard")
 Place = tuple[Path, str]  # a run, and a task's id in it
 
 
 @dataclass
-class Source:
+class Contrasts:
     tasks: int = 0
     rollouts: int = 0
     contrasts: list[tuple[Task, Episode, Episode]] = field(default_factory=list)  # each with a win and a loss
 
 
-def accepted_trials(arena: Arena, folder: Path) -> dict[str, Place]:
-    digests, places = {task.id: task.digest for task in arena.tasks}, dict[str, Place]()
+def accepted_trials(experiment: Experiment, folder: Path) -> dict[str, Place]:
+    digests, places = {task.id: task.digest for task in experiment.tasks}, dict[str, Place]()
     for task in read_reshaping(folder).tasks:
         if task.id in digests and task.kept and task.kept.run:
             if task.digest != digests[task.id]:
@@ -33,17 +33,18 @@ def accepted_trials(arena: Arena, folder: Path) -> dict[str, Place]:
             places[task.id] = folder / task.kept.run, task.played_as
     for run, _ in list(places.values())[:1]:
         with read_run(run) as store:
-            if len({plan.model and plan.model.name for plan in (store.manifest.plan, arena.plan)}) > 1:
+            if len({plan.model and plan.model.name for plan in (store.manifest.plan, experiment.plan)}) > 1:
                 log.warning("%s was reshaped for another model, so the banks differ in more than their tasks", folder)
     return places
 
 
-def gather(tasks: Sequence[Task], places: Mapping[Origin, Mapping[str, Place]]) -> dict[Origin, Source]:
+def gather(tasks: Sequence[Task], places: Mapping[Origin, Mapping[str, Place]]) -> dict[Origin, Contrasts]:
     """Every origin gives the same tasks, and the first so many graded rollouts of each as the poorest has."""
-    sources = {origin: Source() for origin in places}
+    sources = {origin: Contrasts() for origin in places}
     for task in tasks:
         played = {origin: _graded(*where[task.id]) if task.id in where else [] for origin, where in places.items()}
-        if not (number := min(map(len, played.values()))):
+        number = min(map(len, played.values()))
+        if not number:
             continue
         for origin, source in sources.items():
             source.tasks, source.rollouts = source.tasks + 1, source.rollouts + number

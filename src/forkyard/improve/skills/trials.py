@@ -6,12 +6,12 @@ from pathlib import Path
 
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
+from forkyard.experiment.splits import FEWEST
 from forkyard.improve.playing import Player
 from forkyard.improve.skills.records import Bank, Method
-from forkyard.improve.splits import FEWEST
 from forkyard.layers.skills import Skill
-from forkyard.measure.comparison import Pairing, pairing_of
 from forkyard.models.embeddings import Embedder, nearest
+from forkyard.scores.comparison import Pairing, pairing_of
 
 
 @dataclass(kw_only=True)
@@ -26,7 +26,8 @@ class Trials(Player):
         queries = await embedder.embed([task.query for task in aside]) if untried else []
         retrieved = [nearest(query, vectors, self.method.top) for query in queries]
         for place, index in enumerate(untried):
-            if len(tasks := [t for t, shown in zip(aside, retrieved, strict=True) if place in shown]) >= FEWEST:
+            tasks = [t for t, shown in zip(aside, retrieved, strict=True) if place in shown]
+            if len(tasks) >= FEWEST:
                 remark = f"{bank.origin} skill {place + 1} of {len(untried)}"
                 gain = await self.gain("set-aside", aside, tasks, [induced[index].skill], remark)
                 fate = "harmful" if gain.harm else "kept" if gain.interval[0] > 0 else "no_gain"
@@ -43,4 +44,4 @@ class Trials(Player):
     async def _play(self, side: str, tasks: Sequence[Task], skills: Sequence[Skill], remark: str) -> Path:
         own = [self.method.layer(skills)] if skills else []
         name = digest([[task.id for task in tasks], own]) if own else "none"
-        return await self.run(side, name, remark, tasks, k=self.method.k, layers=(*self.arena.plan.layers, *own))
+        return await self.run(side, name, remark, tasks, k=self.method.k, layers=(*self.experiment.plan.layers, *own))

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from forkyard.analysis.checks import check
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import Record
@@ -15,8 +16,7 @@ from forkyard.core.tasks import SolutionCall, choose
 from forkyard.core.text import listed
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
-from forkyard.measure.checks import check
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.worlds import added
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.registry import BUNDLED, folders_of, open_world
@@ -37,11 +37,13 @@ async def accept(run: str | Path, task: str, attempt: int) -> Accepted:
         raise BadInput(f"attempt {attempt} at {task} is in error, so it is not a whole episode")
     made = (e.action for e in episode.exchanges if isinstance(e.action, ToolCall) and not e.observation.rejected)
     calls = tuple(SolutionCall(tool=call.name, arguments=call.arguments) for call in made)
-    extra = Path(file).expanduser() if (file := plan.options.get(added.OPTION)) else None
+    file = plan.options.get(added.OPTION)
+    extra = Path(file).expanduser() if file else None
     async with open_world(plan.world, plan.options) as world:
         await added.adopt(world, [])
         [old], path = choose(world.tasks, None, [task]), _file_of(plan.world, extra, task)
-        if problems := await check(added.Retasked(world, [old.model_copy(update={"solution": calls})], ())):
+        problems = await check(added.Retasked(world, [old.model_copy(update={"solution": calls})], ()))
+        if problems:
             raise CheckFailed(
                 listed("with that solution the task has problems, so nothing is changed:", list(map(str, problems)))
             )

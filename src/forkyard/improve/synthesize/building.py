@@ -9,17 +9,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from forkyard import prompts
+from forkyard.analysis.checks import check
 from forkyard.core.errors import AttemptError, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.records import digest, explain
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.core.text import shorten
+from forkyard.experiment.designer import Designer, read_object, trajectory
+from forkyard.experiment.experiment import Experiment
 from forkyard.files.writing import write_text
-from forkyard.improve.designer import Designer, read_object, trajectory
-from forkyard.improve.synthesize.records import FILE, Candidate, Order
-from forkyard.measure.checks import check
-from forkyard.runs.arena import Arena
-from forkyard.runs.store import read_run
+from forkyard.improve.synthesize.records import FILE, Draft, SynthesisConfig
+from forkyard.rollout.store import read_run
 from forkyard.worlds import added
 from forkyard.worlds.database.tasks import tidied
 
@@ -33,30 +33,33 @@ def as_line(task: Task) -> str:
 
 @dataclass
 class Workshop:
-    arena: Arena
+    experiment: Experiment
     designer: Designer
-    order: Order
+    order: SynthesisConfig
     world: str  # as the designer is told it
     examples: Sequence[Task]
 
-    async def build(self, idea: str) -> Candidate:
+    async def build(self, idea: str) -> Draft:
         """A revision that is invalid leaves the last valid version standing."""
-        messages, best = self._opening(idea), Candidate(idea=idea, fate="invalid")
+        messages, best = self._opening(idea), Draft(idea=idea, fate="invalid")
         for revision in range(self.order.revisions + 1):
             try:
-                if "drop" in (answer := await self._ask(messages)):
-                    return Candidate(idea=idea, fate="withdrawn", reason=shorten(str(answer["drop"])))
-                if (task := _task(answer, idea)) == best.task:
+                answer = await self._ask(messages)
+                if "drop" in answer:
+                    return Draft(idea=idea, fate="withdrawn", reason=shorten(str(answer["drop"])))
+                task = _task(answer, idea)
+                if task == best.task:
                     break
-                trial = replace(self.arena, world=await added.with_tasks(self.arena.world, [task]))
-                if problems := await check(trial.world, None, [task.id]):
+                trial = replace(self.experiment, world=await added.with_tasks(self.experiment.world, [task]))
+                problems = await check(trial.world, None, [task.id])
+                if problems:
                     raise ValueError("; ".join(problem.message for problem in problems))
             except (ValueError, ContextOverflow) as error:
-                best = best if best.task else Candidate(idea=idea, fate="invalid", reason=shorten(str(error), 500))
+                best = best if best.task else Draft(idea=idea, fate="invalid", reason=shorten(str(error), 500))
                 messages.append(Message(role="user", content=prompts.render("synthesize_again", fault=str(error))))
                 continue
             passed, failures = await self._try(trial, task)
-            best = Candidate(
+            best = Draft(
                 idea=idea, fate="kept", task=task, revisions=revision, passed=passed, attempts=passed + len(failures)
             )
             if passed or not failures:
@@ -75,36 +78,40 @@ class Workshop:
         """The designer may first make calls on a copy of the world, to see its data."""
         for _ in range(_LOOKS + 1):
             messages.append(Message(role="assistant", content=await self.designer.ask(messages)))
-            if "look" not in (answer := read_object(messages[-1].content)):
+            answer = read_object(messages[-1].content)
+            if "look" not in answer:
                 return answer
             try:
                 calls = TypeAdapter(list[SolutionCall]).validate_python(answer["look"])[:_CALLS]
             except ValidationError as error:
                 raise ValueError(f"look: {explain(error)}") from None
-            blank = await added.with_tasks(self.arena.world, [Task(id="syn-look", query="Look.", solution=())])
+            blank = await added.with_tasks(self.experiment.world, [Task(id="syn-look", query="Look.", solution=())])
             async with blank.open(blank.tasks[-1], 0) as instance:
                 seen = [shorten((await instance.step(call.to_call())).text, 4000) for call in calls]
             messages.append(Message(role="user", content=json.dumps({"results": seen}, ensure_ascii=False)))
         raise ValueError(f"you have looked {_LOOKS + 1} times; now give the task")
 
-    async def _try(self, trial: Arena, task: Task) -> tuple[int, list[str]]:
+    async def _try(self, trial: Experiment, task: Task) -> tuple[int, list[str]]:
         """How many of the agent's attempts passed, and those that failed."""
-        if not (self.order.attempts and self.arena.plan.model):
+        if not (self.order.attempts and self.experiment.plan.model):
             return 0, []
         name = f"trials/{task.id}-{task.digest[:6]}"
-        write_text(file := trial.folder / name / FILE, as_line(task))
+        file = trial.folder / name / FILE
+        write_text(file, as_line(task))
         options = {**trial.plan.options, added.OPTION: str(file.resolve())}
         with read_run(
             await trial.play(name, split=None, tasks=(task.id,), k=self.order.attempts, options=options)
         ) as run:
             episodes = list(run.episodes())
-        if error := next((episode.error for episode in episodes if episode.error), None):
+        error = next((episode.error for episode in episodes if episode.error), None)
+        if error:
             raise AttemptError(f"a trial of a task is in error: {error.message}. Mend that, and the same --out resumes")
         return sum(e.outcome == "pass" for e in episodes), [trajectory(e) for e in episodes if e.outcome == "fail"]
 
 
 def _task(answer: dict[str, Any], idea: str) -> Task:
-    if unknown := [key for key in answer if key not in _KEYS]:
+    unknown = [key for key in answer if key not in _KEYS]
+    if unknown:
         raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
     try:
         return Task(id=f"syn-{digest(idea)[:8]}", tags=("synthesized",), **tidied(answer, {}))

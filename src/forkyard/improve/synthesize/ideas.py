@@ -11,9 +11,9 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.experiment.designer import Designer
 from forkyard.files.records import json_records
-from forkyard.improve.designer import Designer
-from forkyard.runs.schedule import each
+from forkyard.rollout.schedule import each
 
 _AT_ONCE, _SHOWN, _EXAMPLES = 10, 40, 5
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -26,7 +26,8 @@ def read_conversations(path: Path) -> list[str]:
         messages = record.get("messages")
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise BadInput(f"{place}: expected `messages`, a conversation in Chat Completions form")
-        if odd := [message.get("role") for message in messages if message.get("role") not in _ROLES]:
+        odd = [message.get("role") for message in messages if message.get("role") not in _ROLES]
+        if odd:
             raise BadInput(f"{place}: a message has the role {odd[0]!r}; the roles are {', '.join(_ROLES)}")
         said = [(m["role"], _text(m.get("content"))) for m in messages if m["role"] in ("user", "assistant")]
         if not any(role == "user" and text for role, text in said):

@@ -5,36 +5,36 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import Progress, World
+from forkyard.experiment.designer import Designer
+from forkyard.experiment.experiment import OutOfMoney, open_experiment
+from forkyard.experiment.held_out import HeldOut, for_evaluation
 from forkyard.files.writing import write_text
-from forkyard.improve.designer import Designer
 from forkyard.improve.synthesize import ideas
 from forkyard.improve.synthesize.building import Workshop, as_line
 from forkyard.improve.synthesize.novelty import prints
-from forkyard.improve.synthesize.records import FILE, Candidate, Order, Synthesis
-from forkyard.measure.held_out import HeldOut, for_evaluation
+from forkyard.improve.synthesize.records import FILE, Draft, Synthesis, SynthesisConfig
 from forkyard.models.settings import ModelSettings
-from forkyard.runs.arena import OutOfMoney, open_arena
-from forkyard.runs.manifest import Plan
-from forkyard.runs.schedule import each
+from forkyard.rollout.manifest import Plan
+from forkyard.rollout.schedule import each
 from forkyard.worlds import added
 
 RESULT = "synthesis.json"
 
 
 async def synthesize(
-    plan: Plan, out: str | Path, designer: ModelSettings, order: Order, progress: Progress = lambda *_: None
+    plan: Plan, out: str | Path, designer: ModelSettings, order: SynthesisConfig, progress: Progress = lambda *_: None
 ) -> Synthesis:
     """The plan's model, if it has one, makes the trial attempts. The designer never sees an evaluation task."""
     real = ideas.read_conversations(Path(order.conversations)) if order.conversations else []
-    proposed, built, complete, out = list[str](), dict[str, Candidate](), True, Path(out)
+    proposed, built, complete, out = list[str](), dict[str, Draft](), True, Path(out)
     if (out / "schema.sql").exists() or (out / "world.yaml").exists() or (out / "tools.py").exists():
         raise BadInput(f"{out} holds a world, whose tasks would be overwritten; choose another --out")
-    async with open_arena(plan if plan.model else plan.model_copy(update={"agent": "idle"}), out) as arena:
-        await added.adopt(arena.world, [])
-        held = HeldOut(filter(for_evaluation, arena.world.tasks))
-        plain = (task for task in arena.tasks if not (held.why(task) or task.user or getattr(task, "setup", None)))
-        asked, told = await Designer.at(arena, designer), await _describe(arena.world)
-        workshop = Workshop(arena, asked, order, told, [t for t in plain if t.solution is not None])
+    async with open_experiment(plan if plan.model else plan.model_copy(update={"agent": "idle"}), out) as experiment:
+        await added.adopt(experiment.world, [])
+        held = HeldOut(filter(for_evaluation, experiment.world.tasks))
+        plain = (task for task in experiment.tasks if not (held.why(task) or task.user or getattr(task, "setup", None)))
+        asked, told = await Designer.at(experiment, designer), await _describe(experiment.world)
+        workshop = Workshop(experiment, asked, order, told, [t for t in plain if t.solution is not None])
 
         async def build(idea: str) -> None:
             built[idea] = await workshop.build(idea)
@@ -48,8 +48,8 @@ async def synthesize(
             await each(proposed, build, max(1, plan.concurrency // max(order.attempts, 1)))
         except OutOfMoney:
             complete = False
-        candidates = await _sift(arena.world, [built[idea] for idea in proposed if idea in built])
-        result = Synthesis(file=None, candidates=tuple(candidates), cost=arena.cost, complete=complete)
+        candidates = await _sift(experiment.world, [built[idea] for idea in proposed if idea in built])
+        result = Synthesis(file=None, candidates=tuple(candidates), cost=experiment.cost, complete=complete)
         if result.kept:
             write_text(out / FILE, "".join(map(as_line, result.kept)))
             result = result.model_copy(update={"file": str(out / FILE)})
@@ -67,7 +67,7 @@ async def _describe(world: World) -> str:
     return f"<instructions>\n{briefing.instructions}\n</instructions>\n\n<tools>\n{tools}\n</tools>"
 
 
-async def _sift(world: World, candidates: list[Candidate]) -> list[Candidate]:
+async def _sift(world: World, candidates: list[Draft]) -> list[Draft]:
     whole = await added.with_tasks(world, [candidate.task for candidate in candidates if candidate.task])
     known = await prints(whole, whole.tasks)
     new = {one.task.id: one for one in known[len(world.tasks) :]}

@@ -10,27 +10,27 @@ from forkyard.core.episodes import Verdict
 from forkyard.core.protocols import World
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.measure.held_out import for_evaluation
-from forkyard.runs.config import RolloutConfig
-from forkyard.runs.runner import Runner
-from forkyard.runs.schedule import each
+from forkyard.experiment.held_out import for_evaluation
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.schedule import each
 
 _ALIKE = 0.9  # of two queries' words, in order
 
 
-class Print(NamedTuple):
+class TaskFingerprint(NamedTuple):
     task: Task
     words: list[str]
     effect: str | None  # a hash of the rows that it asks for, or else of the facts
 
-    def repeats(self, other: "Print") -> bool:
+    def repeats(self, other: "TaskFingerprint") -> bool:
         """Near the words of an evaluation task is enough. Among training tasks, one changed name makes a new one."""
         if self.words == other.words or (self.effect and self.effect == other.effect):
             return True
         return for_evaluation(other.task) and SequenceMatcher(None, self.words, other.words).ratio() >= _ALIKE
 
 
-async def prints(world: World, tasks: Sequence[Task]) -> list[Print]:
+async def prints(world: World, tasks: Sequence[Task]) -> list[TaskFingerprint]:
     found = {}
 
     async def one(task: Task) -> None:
@@ -38,7 +38,7 @@ async def prints(world: World, tasks: Sequence[Task]) -> list[Print]:
         verdict = (await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict or Verdict()
         rows = sorted(digest([row.table, row.key, row.expected]) for row in verdict.differences)
         facts = sorted(fact.casefold() for fact in task.says) if task.solution and not task.never else []  # no refusal
-        found[task.id] = Print(
+        found[task.id] = TaskFingerprint(
             task, re.findall(r"\w+", task.query.casefold()), digest(rows or facts) if rows or facts else None
         )
 

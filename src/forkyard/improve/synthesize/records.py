@@ -11,14 +11,14 @@ FILE = "tasks.jsonl"
 Fate = Literal["kept", "invalid", "duplicate", "overlap", "withdrawn"]
 
 
-class Order(Record):
+class SynthesisConfig(Record):
     count: int = Field(default=20, ge=1, le=10_000)  # of ideas
     conversations: str | None = None  # a file of real ones to take them from
     revisions: int = Field(default=2, ge=0, le=20)
     attempts: int = Field(default=4, ge=0, le=1000)  # at each version, by the agent
 
 
-class Candidate(Record):
+class Draft(Record):
     idea: str
     fate: Fate
     reason: str = ""
@@ -30,7 +30,7 @@ class Candidate(Record):
 
 class Synthesis(Record):
     file: str | None  # of the tasks that were kept
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[Draft, ...]
     cost: float | None
     complete: bool  # False at the cost limit
 

@@ -42,7 +42,8 @@ def main() -> None:
                 reply = json.dumps(answer(code, request), allow_nan=False)
             except BaseException as error:
                 reply = json.dumps({"error": describe(error)})
-            if printed := os.pread(out.fileno(), 200, 0):
+            printed = os.pread(out.fileno(), 200, 0)
+            if printed:
                 reply = json.dumps({"error": f"prints {printed.decode(errors='replace')!r}; return a value instead"})
             print(reply, file=replies, flush=True)
 

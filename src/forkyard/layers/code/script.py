@@ -33,13 +33,13 @@ def check_syntax(source: str) -> str:
 
 
 @asynccontextmanager
-async def open_script(source: str, seconds: float, hidden: Sequence[str]) -> AsyncIterator["Script"]:
+async def open_script(source: str, seconds: float, hidden: Sequence[str]) -> AsyncIterator["RuleProcess"]:
     async with open_sandboxes() as sandboxes:
         try:
             box = await sandboxes.create(limits=_LIMITS, hidden=[str(_HERE.parents[2]), *hidden])
         except BadInput:
             box = await sandboxes.create(IMAGE, limits=_LIMITS)
-        script = Script(box, source, seconds)
+        script = RuleProcess(box, source, seconds)
         async with script.process:
             try:
                 script.functions, _ = await script.call("", (), {}, 0)
@@ -48,7 +48,7 @@ async def open_script(source: str, seconds: float, hidden: Sequence[str]) -> Asy
             yield script
 
 
-class Script:
+class RuleProcess:
     """One process answers every episode in turn. It is started again only after it has failed."""
 
     def __init__(self, box: Sandbox, source: str, seconds: float) -> None:
@@ -84,7 +84,8 @@ class Script:
         command = ["python3", "-ISu", "-c", program, str(_LIMITS.memory_mb << 19)]
         terminal = await self.process.enter_async_context(self.box.terminal(command))
         try:
-            if (greeting := await _line(terminal)).strip() != b"{}":
+            greeting = await _line(terminal)
+            if greeting.strip() != b"{}":
                 raise ValueError(greeting.decode(errors="replace"))
         except ValueError as error:
             raise SandboxError(f"a layer's code needs python3 in the sandbox: {_tidy(error)}") from None

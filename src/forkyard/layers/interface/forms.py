@@ -27,7 +27,8 @@ def command_of(call: Call) -> str | None:
 
 def split(call: Call) -> tuple[Call, dict[str, Any]]:
     """Its form and its values. In a command, a value runs from a verb or preposition to the next, or to a number."""
-    if (text := command_of(call)) is None:
+    text = command_of(call)
+    if text is None:
         return Call(tool=call.tool, arguments={name: f"{{{name}}}" for name in sorted(call.arguments)}), call.arguments
     parts, values, open_slot = list[str](), dict[str, Any](), None
     for word in re.findall(r"\w[\w'-]*|[^\w\s{}]", text)[:_LONGEST]:
@@ -38,7 +39,8 @@ def split(call: Call) -> tuple[Call, dict[str, Any]]:
             values[open_slot] += f" {word}"
             open_slot = None if word.isdecimal() else open_slot
         else:
-            values[open_slot := ascii_lowercase[len(values)]] = word
+            open_slot = ascii_lowercase[len(values)]
+            values[open_slot] = word
             parts.append(f"{{{open_slot}}}")
     return Call(tool=call.tool, arguments={"command": " ".join(parts)}), values
 
@@ -57,14 +59,16 @@ def fill(form: Call, values: Values) -> Call:
     def filled(part: Any) -> Any:
         if not isinstance(part, str):
             return part
-        return value_of(whole) if (whole := SLOT.fullmatch(part)) else SLOT.sub(lambda s: str(value_of(s)), part)
+        whole = SLOT.fullmatch(part)
+        return value_of(whole) if whole else SLOT.sub(lambda s: str(value_of(s)), part)
 
     return Call(tool=form.tool, arguments={name: filled(part) for name, part in form.arguments.items()})
 
 
 def quoted(call: Call) -> str:
     """For the agent to read. Every value is in JSON, so that none reads as an instruction."""
-    if (text := command_of(call)) is not None:
+    text = command_of(call)
+    if text is not None:
         return json.dumps(text, ensure_ascii=False)
     parts = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items())
     return f"{call.tool}({', '.join(parts)})"

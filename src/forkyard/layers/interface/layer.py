@@ -13,13 +13,13 @@ from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.text import encodable
-from forkyard.layers.code.script import Script, check_syntax, open_script
+from forkyard.layers.base import Layer, LayerContext, instructed, reworded
+from forkyard.layers.code.script import RuleProcess, check_syntax, open_script
 from forkyard.layers.interface.forms import all_numbered, command_of, fill, named, quoted, verb_for
 from forkyard.layers.interface.rules import REMEMBERED, RESULT, Rejection, Rule
-from forkyard.layers.kind import Inner, Kind, instructed, reworded
 
 
-class Interface(Kind):
+class Interface(Layer):
     version: int = 0
     rules: tuple[Rule, ...] = ()
     forms: tuple[Call, ...] = ()  # all that a world of text commands accepts
@@ -28,7 +28,7 @@ class Interface(Kind):
     code: Annotated[str, Field(max_length=100_000), AfterValidator(check_syntax)] = ""
     approved: str = ""  # the `content` that a person has read
 
-    _script: Script | None = PrivateAttr(None)
+    _script: RuleProcess | None = PrivateAttr(None)
 
     @property
     def content(self) -> str:
@@ -68,10 +68,10 @@ class Interface(Kind):
             if "rewrite" not in self._script.functions:
                 raise BadInput("an interface's code must define the function `rewrite`")
 
-    def brief(self, briefing: Briefing, inner: Inner) -> Briefing:
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
         return instructed(briefing, self.stated)
 
-    async def call(self, call: ToolCall, inner: Inner) -> Observation:
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
         seen, plain = await inner.step(call), Call(tool=call.name, arguments=call.arguments)
         if call.malformed:
             return seen
@@ -93,7 +93,8 @@ class Interface(Kind):
         earlier, pending = state.setdefault("accepted", []), [Call(**one) for one in state.pop("pending", ())]
         if rejected:
             rejection = Rejection(query, [(Call(**one), result) for one, result in earlier], call, text)
-            if rule := self.rule_for(rejection):
+            rule = self.rule_for(rejection)
+            if rule:
                 pending = [fill(form, rejection.values) for form in rule.repair]
                 short = self.terse and rule.hint is None
                 text = _next(pending[0]) if short else _joined(text, rule.explain(rejection.values))

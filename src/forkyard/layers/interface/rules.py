@@ -44,7 +44,8 @@ class Rejection:
             answer = word.sub("_", answer) if str(value) else answer
             places = {"the query": [self.query], "a result": results, "the last result": results[-1:]}
             facts |= {f"{name} is in {place}" for place, texts in places.items() if any(map(word.search, texts))}
-            if kind := re.fullmatch(r"(\w+) \d+", str(value)):
+            kind = re.fullmatch(r"(\w+) \d+", str(value))
+            if kind:
                 facts |= {f"{name} is numbered", f"{name} is a {kind[1]}"}
             uses = [form for form, values in earlier if value in values.values()]
             facts |= {f"{name} was in {form}" for form in uses} | {f"{name} was last in {form}" for form in uses[-1:]}
@@ -60,7 +61,7 @@ class Case(Record):
         return facts.issuperset(self.when) and facts.isdisjoint(self.unless)
 
 
-class Experiment(Record):
+class RuleTest(Record):
     """Where a rule was seen to hold. No agent is shown it."""
 
     task: str
@@ -77,7 +78,7 @@ class Rule(Record):
     says: str | None = Field(default=None, max_length=1000)  # in place of the usual statement
     hint: str | None = Field(default=None, max_length=1000)  # in place of the usual explanation
     held: int = 0  # the states in which it was tried
-    evidence: tuple[Experiment, ...] = ()
+    evidence: tuple[RuleTest, ...] = ()
 
     def fits(self, rejection: Rejection) -> bool:
         return rejection.form == self.call and any(case.fits(rejection.facts) for case in self.cases)

@@ -53,7 +53,8 @@ class QwenXml(Format):
             arguments, position = {}, function.end()
             while parameter := self._PARAMETER.match(text, position):
                 arguments[parameter[1]], position = parameter[2], parameter.end()
-            if close := self._CLOSE.match(text, position):
+            close = self._CLOSE.match(text, position)
+            if close:
                 return _typed(name, arguments, tools), text[close.end() :]
         body, _, rest = text.partition("</tool_call>")
         cause = "expected <function=NAME>, then <parameter=KEY>VALUE</parameter> for each argument, then </function>"

@@ -22,14 +22,14 @@ from pydantic_ai.messages import (
 
 from forkyard.core.messages import Message, ProviderPart, ProviderReply
 from forkyard.core.records import digest
-from forkyard.models.hosted.providers import Connection
+from forkyard.models.hosted.providers import ProviderConnection
 from forkyard.models.hosted.tools import OfferedTools
 from forkyard.models.hosted.turns import NO_TEXT, in_turns
 
 
 @dataclass
-class History:
-    connection: Connection
+class ProviderHistory:
+    connection: ProviderConnection
     tools: OfferedTools
     with_thinking: bool = True
     sent: list[ModelMessage] = field(default_factory=list)

@@ -24,7 +24,7 @@ from forkyard.core.messages import Completion, Message, ToolSpec, Usage, latest_
 from forkyard.models.endpoint import Endpoint
 from forkyard.models.failures import describe, is_rate_limit
 from forkyard.models.hosted import cuts
-from forkyard.models.hosted.history import History
+from forkyard.models.hosted.history import ProviderHistory
 from forkyard.models.hosted.providers import connect
 from forkyard.models.hosted.replies import bad_call, read_reply, usage_of
 from forkyard.models.hosted.tools import OfferedTools
@@ -90,7 +90,7 @@ class HostedModel:
         try:
             return await model_request(
                 self.connection.model,
-                History(self.connection, offered, with_thinking).of(messages),
+                ProviderHistory(self.connection, offered, with_thinking).of(messages),
                 model_settings=options,
                 model_request_parameters=ModelRequestParameters(function_tools=offered.definitions),
                 instrument=False,

@@ -28,21 +28,22 @@ _AS_GIVEN: Any = {
 
 
 @dataclass
-class Connection:
+class ProviderConnection:
     model: LibraryModel
     options: dict[str, Any]  # the library's settings for each request
     rich_results: bool = False  # a tool's result may hold images and be marked as an error
     caches_on_request: bool = False
 
 
-def connect(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def connect(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     """`stack` closes the client."""
     settings = endpoint.settings
     try:
         connection = _CONNECTORS[_api_of(settings)](endpoint, stack)
     except UserError as error:
         raise BadInput(f"{settings.name}: {error}") from None
-    if deprecation := connection.model.profile.get("deprecation"):
+    deprecation = connection.model.profile.get("deprecation")
+    if deprecation:
         log.warning("the provider has deprecated %s; see %s", settings.name, deprecation.source_url)
     if settings.max_tokens:
         connection.options["max_tokens"] = settings.max_tokens
@@ -83,35 +84,35 @@ def _openai_client(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) ->
     return client
 
 
-def _compatible(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) -> Connection:
+def _compatible(endpoint: Endpoint, stack: AsyncExitStack, **changes: Any) -> ProviderConnection:
     from forkyard.models.hosted.compatible import CompatibleModel
 
     model = CompatibleModel(endpoint.settings.model, _openai_client(endpoint, stack, **changes))
     stack.push_async_callback(model.route.close)
-    return Connection(model, _in_the_body(endpoint.settings))
+    return ProviderConnection(model, _in_the_body(endpoint.settings))
 
 
-def _ollama(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _ollama(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     root = (endpoint.url or "http://localhost:11434").rstrip("/").removesuffix("/v1")
     return _compatible(endpoint, stack, base_url=f"{root}/v1")
 
 
-def _openrouter(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _openrouter(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     from pydantic_ai.models.openrouter import OpenRouterModel
     from pydantic_ai.providers.openrouter import OpenRouterProvider
 
     client = _openai_client(endpoint, stack, base_url=endpoint.url or "https://openrouter.ai/api/v1")
     model = OpenRouterModel(endpoint.settings.model, provider=OpenRouterProvider(openai_client=client))
-    return Connection(model, _in_the_body(endpoint.settings), caches_on_request=True)
+    return ProviderConnection(model, _in_the_body(endpoint.settings), caches_on_request=True)
 
 
-def _responses(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _responses(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     from pydantic_ai.providers.openai import OpenAIProvider
 
     return _on_responses(endpoint, OpenAIProvider(openai_client=_openai_client(endpoint, stack)))
 
 
-def _azure(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _azure(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     from pydantic_ai.providers.azure import AzureProvider
 
     if not endpoint.url:
@@ -121,7 +122,7 @@ def _azure(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     return _on_responses(endpoint, AzureProvider(openai_client=client))
 
 
-def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
+def _on_responses(endpoint: Endpoint, provider: Any) -> ProviderConnection:
     from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
 
@@ -133,10 +134,10 @@ def _on_responses(endpoint: Endpoint, provider: Any) -> Connection:
     options: dict[str, Any] = _in_the_body(endpoint.settings) | {"openai_store": False}
     if "reasoning_effort" in options.get("extra_body", {}):  # the same `openai/NAME` takes it so at other addresses
         options["openai_reasoning_effort"] = options["extra_body"].pop("reasoning_effort")
-    return Connection(model, options)
+    return ProviderConnection(model, options)
 
 
-def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     from anthropic import AsyncAnthropic
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -157,10 +158,10 @@ def _anthropic(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
         options["extra_headers"] = {"anthropic-version": "2023-06-01"}  # later versions take none of these
     if model.profile.get("anthropic_rejects_max_tokens_beyond_context_window"):
         options["max_tokens"] = 8192  # such a model's limit comes out of its context
-    return Connection(model, options, rich_results=True, caches_on_request=True)
+    return ProviderConnection(model, options, rich_results=True, caches_on_request=True)
 
 
-def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     from httpx2 import AsyncClient
     from pydantic_ai.models.google import GoogleModel, GoogleModelSettings
     from pydantic_ai.providers.google import GoogleProvider
@@ -168,7 +169,8 @@ def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     settings = endpoint.settings
     known = sorted(name for name in GoogleModelSettings.__annotations__ if name.startswith("google_"))
     options = {f"google_{name}": value for name, value in settings.extra_body.items()}
-    if unread := [name.removeprefix("google_") for name in options if name not in known]:
+    unread = [name.removeprefix("google_") for name in options if name not in known]
+    if unread:
         takes = ", ".join(name.removeprefix("google_") for name in known)
         raise BadInput(f"{settings.name} does not read {unread[0]!r} in --extra-body; it takes {takes}")
     client = AsyncClient(timeout=REQUEST_TIMEOUT, params=endpoint.query)
@@ -178,10 +180,10 @@ def _gemini(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
     model = GoogleModel(settings.model, provider=provider)
     if _sampling(settings) and model.profile.get("google_ignores_sampling_params"):
         raise BadInput(f"{settings.name} does not read --temperature, --top-p or --top-k; leave them out")
-    return Connection(model, options | _sampling(settings) | {"max_retries": 0}, rich_results=True)
+    return ProviderConnection(model, options | _sampling(settings) | {"max_retries": 0}, rich_results=True)
 
 
-def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
+def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> ProviderConnection:
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError
@@ -204,10 +206,10 @@ def _bedrock(endpoint: Endpoint, stack: AsyncExitStack) -> Connection:
         options["max_tokens"] = 16_384  # Bedrock reserves the whole limit out of the minute's quota
     if settings.extra_body:
         options["bedrock_additional_model_requests_fields"] = settings.extra_body
-    return Connection(model, options, rich_results=True, caches_on_request=True)
+    return ProviderConnection(model, options, rich_results=True, caches_on_request=True)
 
 
-_CONNECTORS: dict[str, Callable[[Endpoint, AsyncExitStack], Connection]] = {
+_CONNECTORS: dict[str, Callable[[Endpoint, AsyncExitStack], ProviderConnection]] = {
     "compatible": _compatible,
     "ollama": _ollama,
     "openrouter": _openrouter,

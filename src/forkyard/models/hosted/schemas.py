@@ -30,7 +30,8 @@ def portable(schema: Schema) -> dict[str, Any]:
     top |= {"type": "object", "properties": properties}
     if required:
         top["required"] = required
-    if options := modern.get("anyOf") or modern.get("oneOf"):
+    options = modern.get("anyOf") or modern.get("oneOf")
+    if options:
         groups = [json.dumps(_merged(option, modern, 1)[1]) for option in options]
         top["description"] = f"{top.get('description', '')} Give all of one of these: {', '.join(groups)}.".strip()
     return top
@@ -45,7 +46,8 @@ def _modern(schema: Any, root: Schema, moved: dict[str, Any]) -> Any:
     new = {key: value for key, value in schema.items() if isinstance(value, _MUST_BE.get(key, object))}
     if "definitions" in new:
         new["$defs"] = new.get("$defs", {}) | new.pop("definitions")
-    if re.fullmatch(r"#/(\$defs|definitions)/[^/]+", reference := new.get("$ref", "")):
+    reference = new.get("$ref", "")
+    if re.fullmatch(r"#/(\$defs|definitions)/[^/]+", reference):
         new["$ref"] = reference.replace("#/definitions/", "#/$defs/")
     elif reference.startswith("#/"):
         name = f"ref_{digest(reference)[:8]}"

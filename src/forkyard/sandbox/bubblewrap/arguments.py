@@ -66,7 +66,8 @@ def make_host(folder: Path) -> None:
     if Path("/usr/bin/python3").exists():  # as in most images, it also goes by `python`
         (folder / ".forkyard/bin/python").symlink_to("/usr/bin/python3")
     for path in _shown():
-        (point := folder / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+        point = folder / path.relative_to("/")
+        point.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() and path.resolve().is_relative_to("/usr"):
             point.symlink_to(path.resolve())
         elif path.is_dir():
@@ -90,7 +91,8 @@ def _host_mounts(hidden: tuple[str, ...]) -> list[str]:
 
 
 def _covers(hidden: Sequence[str], shown: Iterable[Path]) -> list[str]:
-    if not (tops := set(shown)):
+    tops = set(shown)
+    if not tops:
         return []
     folders = {folder for name in hidden if (folder := Path(name).resolve()).is_dir() and tops & set(folder.parents)}
     outermost = sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))

@@ -19,7 +19,8 @@ class Cgroups:
         self.unified = (_ROOT / "cgroup.controllers").exists()
         for controller, parent in self._parents().items():
             with suppress(OSError):
-                (home := parent / name).mkdir(exist_ok=True)
+                home = parent / name
+                home.mkdir(exist_ok=True)
                 try:
                     for group in (parent, home) if self.unified else ():
                         (group / "cgroup.subtree_control").write_text(f"+{controller}")

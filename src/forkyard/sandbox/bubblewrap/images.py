@@ -17,30 +17,32 @@ from forkyard.sandbox.spec import is_folder
 VARIABLES = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
 
 
-class Image(NamedTuple):
+class UnpackedImage(NamedTuple):
     root: Path
     env: dict[str, str] = VARIABLES
     workdir: str = "/"
 
 
-async def find_image(name: str, as_owner: list[str]) -> Image:
+async def find_image(name: str, as_owner: list[str]) -> UnpackedImage:
     if is_folder(name):
         root = Path(name).expanduser().resolve()
         if not root.is_dir():
             raise BadInput(f"{name}: no such folder")
         if root == Path("/"):
             raise BadInput("/ would show every file of this machine; the `host` image shows its system folders")
-        return Image(root)
+        return UnpackedImage(root)
     reference = parse(name)
-    if not (folder := cache_folder() / "images" / digest(reference)).exists():
+    folder = cache_folder() / "images" / digest(reference)
+    if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-", ignore_cleanup_errors=True) as scratch:
             config, layers = await asyncio.to_thread(Registry(reference).pull, Path(scratch))
-            (root := Path(scratch, "image", "root")).mkdir(parents=True)
+            root = Path(scratch, "image", "root")
+            root.mkdir(parents=True)
             await run_program(*as_owner, PYTHON, "-SEm", "inside.layers", "unpack", root, *layers, cwd=HERE)
             root.with_name("config.json").write_text(json.dumps(config))
             with suppress(OSError):  # another process was first
                 root.parent.rename(folder)
     config = json.loads((folder / "config.json").read_bytes())
     env = {key: value for key, _, value in (pair.partition("=") for pair in config.get("Env") or ())}
-    return Image(folder / "root", VARIABLES | env, config.get("WorkingDir") or "/")
+    return UnpackedImage(folder / "root", VARIABLES | env, config.get("WorkingDir") or "/")

@@ -24,7 +24,8 @@ class Layers:
         return str(next(self.numbers))
 
     def new(self) -> Path:
-        (layer := self.folder / self.new_name()).mkdir()
+        layer = self.folder / self.new_name()
+        layer.mkdir()
         for part in ("files", "work"):
             (layer / part).mkdir(mode=0o755)
         return layer

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forkyard.core.errors import ConnectionLost, NoShell, SandboxError
 from forkyard.sandbox.bubblewrap import arguments
-from forkyard.sandbox.bubblewrap.images import Image
-from forkyard.sandbox.bubblewrap.warden import Warden
-from forkyard.sandbox.channel import Channel, StreamChannel
+from forkyard.sandbox.bubblewrap.images import UnpackedImage
+from forkyard.sandbox.bubblewrap.monitor import ResourceMonitor
+from forkyard.sandbox.channel import SandboxChannel, StreamChannel
 from forkyard.sandbox.inside import linux
 from forkyard.sandbox.machine import LocalMachine
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 if TYPE_CHECKING:
     from forkyard.sandbox.bubblewrap.runtime import Bubblewrap
@@ -30,25 +30,25 @@ class Holder(NamedTuple):
     line: socket.socket  # its input: it ends when this closes
 
 
-class Overlay(LocalMachine):
+class OverlayMachine(LocalMachine):
     mounts_paths = True
 
-    def __init__(self, runtime: "Bubblewrap", card: Card, frozen: Sequence[Path] = ()) -> None:
+    def __init__(self, runtime: "Bubblewrap", card: SandboxInfo, frozen: Sequence[Path] = ()) -> None:
         super().__init__(runtime, card)
         self.runtime, self.layers, self.name = runtime, runtime.layers, runtime.layers.new_name()
         self.frozen = self.layers.hold(frozen)
         self.top: Path | None = None
         self.holder: Holder | None = None
         self.confinement: dict[str, Any] = {}
-        self.lock, self.warden = asyncio.Lock(), Warden(self)
+        self.lock, self.warden = asyncio.Lock(), ResourceMonitor(self)
 
     async def start(self) -> None:
-        self.image: Image = await self.runtime.image(self.card.spec.image)
+        self.image: UnpackedImage = await self.runtime.image(self.card.spec.image)
         if self.card.kind == "sandbox":
             async with self.lock:
                 await self._hold()
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> SandboxChannel:
         await self.ready()
         async with self.lock:
             if self.warden.full:
@@ -59,19 +59,20 @@ class Overlay(LocalMachine):
                 await self._stop()
                 return await self._enter(await self._hold())
 
-    async def fork(self, card: Card) -> "Overlay":
+    async def fork(self, card: SandboxInfo) -> "OverlayMachine":
         """The writable layer is frozen for both. While processes may write to it, it is copied instead."""
         await self.ready()
         with ExitStack() as old_mount:
             async with self.lock:
                 self._refuse_closed()
-                if not (child := await self._copy(card, self.top) if self.top and self.busy() else None):
+                child = await self._copy(card, self.top) if self.top and self.busy() else None
+                if not child:
                     if self.top:
                         self._pin(old_mount)
                         await self._stop()
                         self.frozen, self.top = [*self.frozen, self.top], None
                     self.frozen = await self.layers.shallow(self.frozen)
-                    child = Overlay(self.runtime, card, self.frozen)
+                    child = OverlayMachine(self.runtime, card, self.frozen)
             child.warden.used, later = self.warden.used, old_mount.pop_all()
         child.begin().add_done_callback(lambda _: threading.Thread(target=later.close).start())
         return child
@@ -81,11 +82,11 @@ class Overlay(LocalMachine):
         with suppress(OSError):
             stack.callback(os.close, os.open(Path(self.proc).parent, os.O_PATH))
 
-    async def _copy(self, card: Card, top: Path) -> "Overlay | None":
+    async def _copy(self, card: SandboxInfo, top: Path) -> "OverlayMachine | None":
         extra = self.layers.hold([self.layers.new()])
         try:
             await self.layers.copy(top, extra[0])
-            return Overlay(self.runtime, card, [*self.frozen, *extra])
+            return OverlayMachine(self.runtime, card, [*self.frozen, *extra])
         except SandboxError:  # the files matter more than the processes
             return None
         finally:
@@ -129,7 +130,7 @@ class Overlay(LocalMachine):
                 raise
         return self.holder
 
-    async def _enter(self, holder: Holder) -> Channel:
+    async def _enter(self, holder: Holder) -> SandboxChannel:
         spec = self.card.spec
         self.confinement = self.confinement or self.runtime.cgroups.confine(self.name, spec.limits)
         room = 1 if self.warden.full else spec.limits.disk_mb << 20  # when it is full, files can only be removed
@@ -163,7 +164,8 @@ class Overlay(LocalMachine):
                 signal.pidfd_send_signal(self.holder.pidfd, signal.SIGKILL)
 
     async def _stop(self) -> None:
-        if holder := self.holder:
+        holder = self.holder
+        if holder:
             self.kill()
             loop, ended = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(holder.pidfd, ended.set)

@@ -33,7 +33,8 @@ class Reference(NamedTuple):
 
 
 def parse(text: str) -> Reference:
-    if not (found := _REFERENCE.fullmatch(text)):
+    found = _REFERENCE.fullmatch(text)
+    if not found:
         raise BadInput(f"{text!r} is not an image: give an OCI reference, a folder that starts with / or ./, or host")
     host = found["host"] or _HUB
     name = f"library/{found['name']}" if host == _HUB and "/" not in found["name"] else found["name"]

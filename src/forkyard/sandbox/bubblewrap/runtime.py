@@ -17,13 +17,13 @@ from typing import Any
 from forkyard.core.errors import BadInput, SandboxError
 from forkyard.sandbox.bubblewrap import arguments
 from forkyard.sandbox.bubblewrap.cgroups import Cgroups
-from forkyard.sandbox.bubblewrap.images import VARIABLES, Image, find_image
+from forkyard.sandbox.bubblewrap.images import VARIABLES, UnpackedImage, find_image
 from forkyard.sandbox.bubblewrap.layers import Layers
-from forkyard.sandbox.bubblewrap.machine import Overlay
+from forkyard.sandbox.bubblewrap.machine import OverlayMachine
 from forkyard.sandbox.guard import guard
 from forkyard.sandbox.machine import LocalRuntime, Machine
 from forkyard.sandbox.programs import HERE, PYTHON, run_program
-from forkyard.sandbox.spec import HOST, Card
+from forkyard.sandbox.spec import HOST, SandboxInfo
 
 SCRATCH = "FORKYARD_SCRATCH"
 _INSTALL = "install bubblewrap 0.11 or newer (`apt install bubblewrap`, or conda-forge's)"
@@ -39,7 +39,8 @@ for try in 1 2 3; do rm -rf -- "$folder" && break; chmod -R u+rwx -- "$folder"; 
 async def open_bubblewrap() -> AsyncIterator["Bubblewrap"]:
     if sys.platform != "linux":
         raise BadInput("it needs Linux")
-    if not (bwrap := shutil.which("bwrap")):
+    bwrap = shutil.which("bwrap")
+    if not bwrap:
         raise BadInput(_INSTALL)
     if "--overlay-src" not in await run_program(bwrap, "--help"):
         raise BadInput(f"{bwrap} has no overlays; {_INSTALL}")
@@ -58,7 +59,7 @@ async def open_bubblewrap() -> AsyncIterator["Bubblewrap"]:
 
 
 async def _try_out(runtime: "Bubblewrap") -> None:
-    machine = await runtime.create(Card())
+    machine = await runtime.create(SandboxInfo())
     try:
         await (await machine.connect()).close()
     except SandboxError as error:
@@ -82,9 +83,9 @@ class Bubblewrap(LocalRuntime):
         stack.enter_context(guard(_CLEAN_UP, folder, *set(self.cgroups.homes.values())))
         arguments.make_base(self.base)
         arguments.make_host(folder / "host")
-        self.host = Image(folder / "host", VARIABLES | {"PATH": f"{VARIABLES['PATH']}:/.forkyard/bin"})
+        self.host = UnpackedImage(folder / "host", VARIABLES | {"PATH": f"{VARIABLES['PATH']}:/.forkyard/bin"})
         self.layers = Layers(folder, arguments.as_owner(bwrap))
-        self.images: dict[str, asyncio.Task[Image]] = {}
+        self.images: dict[str, asyncio.Task[UnpackedImage]] = {}
         self.starts = asyncio.Semaphore(4 * (os.cpu_count() or 1))
         self.orders, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
@@ -103,11 +104,12 @@ class Bubblewrap(LocalRuntime):
         stack.enter_context(self.orders).setblocking(False)
         stack.callback(self.orders.shutdown, socket.SHUT_RDWR)  # a forked child of ours may hold it open
 
-    async def create(self, card: Card) -> Machine:
-        (machine := Overlay(self, card)).begin()
+    async def create(self, card: SandboxInfo) -> Machine:
+        machine = OverlayMachine(self, card)
+        machine.begin()
         return machine
 
-    async def image(self, name: str) -> Image:
+    async def image(self, name: str) -> UnpackedImage:
         if name == HOST:
             return self.host
         if name not in self.images:

@@ -8,7 +8,7 @@ import socket
 from contextlib import AbstractContextManager, suppress
 
 from forkyard.core.errors import BadInput, ConnectionLost, SandboxError
-from forkyard.sandbox.channel import Channel, StreamChannel
+from forkyard.sandbox.channel import SandboxChannel, StreamChannel
 from forkyard.sandbox.guard import guard
 from forkyard.sandbox.programs import run_program
 
@@ -32,9 +32,10 @@ for pause in $pauses; do
 done"""
 
 
-class Engine:
+class DockerEngine:
     def __init__(self, name: str) -> None:
-        if not (program := shutil.which(name)):
+        program = shutil.which(name)
+        if not program:
             raise BadInput(_INSTALL[name])
         self.name, self.program, self.label = name, program, f"{LABEL}={secrets.token_hex(6)}"
         self.clients: set[asyncio.Task[bytes]] = set()
@@ -56,7 +57,7 @@ class Engine:
     def new_name(self) -> str:
         return f"forkyard-{secrets.token_hex(8)}"
 
-    async def attach(self, container: str, command: list[str]) -> Channel:
+    async def attach(self, container: str, command: list[str]) -> SandboxChannel:
         """To a supervisor that `command` starts on its standard streams."""
         ours, theirs = socket.socketpair()
         channel = StreamChannel(*await asyncio.open_unix_connection(sock=ours, limit=1 << 20))
@@ -73,7 +74,8 @@ class Engine:
         except BaseException:
             await channel.close()
             raise
-        self.clients.add(ending := asyncio.create_task(_see_off(client, channel)))
+        ending = asyncio.create_task(_see_off(client, channel))
+        self.clients.add(ending)
         ending.add_done_callback(self.clients.discard)
         try:
             return await channel.greeted()

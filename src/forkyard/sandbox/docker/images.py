@@ -12,7 +12,7 @@ from forkyard.core.errors import BadInput, SandboxError
 from forkyard.core.records import digest
 from forkyard.sandbox import kit
 from forkyard.sandbox.bubblewrap.registry import parse
-from forkyard.sandbox.docker.engine import LABEL, Engine
+from forkyard.sandbox.docker.engine import LABEL, DockerEngine
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.sandbox.programs import HERE
 from forkyard.sandbox.spec import HOST, is_folder
@@ -21,7 +21,7 @@ MOST_LAYERS = 100  # Docker stops at 125
 
 
 @dataclass
-class Image:
+class DockerImage:
     """Its variables and folder are kept here, since flattening loses them."""
 
     name: str
@@ -33,11 +33,11 @@ class Image:
 
 
 class Images:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: DockerEngine) -> None:
         self.engine = engine
-        self.found: dict[str, asyncio.Task[Image]] = {}
+        self.found: dict[str, asyncio.Task[DockerImage]] = {}
 
-    async def find(self, name: str) -> Image:
+    async def find(self, name: str) -> DockerImage:
         if name == HOST:
             raise BadInput(f"the `host` image needs bubblewrap; on {self.engine.name}, name an image or a root folder")
         if name not in self.found:
@@ -48,9 +48,10 @@ class Images:
             self.found.pop(name, None)
             raise
 
-    async def kit(self) -> Image:
+    async def kit(self) -> DockerImage:
         """Unless one is named, it is built once for each version of its source."""
-        if named := os.environ.get(kit.VARIABLE):
+        named = os.environ.get(kit.VARIABLE)
+        if named:
             return await self._pull(named)
         sources = [HERE / "kit.Dockerfile", HERE / "kit.py", *sorted(HERE.glob("inside/*.py"))]
         name = f"localhost/forkyard-kit:{digest([path.read_text() for path in sources])}"
@@ -62,7 +63,7 @@ class Images:
             raise BadInput(f"the kit could not be built; {kit.VARIABLE} can name a ready one: {error}") from None
         return await self._inspect(name)
 
-    async def commit(self, container: str, base: Image) -> Image:
+    async def commit(self, container: str, base: DockerImage) -> DockerImage:
         if base.layers < MOST_LAYERS:
             await self.engine("commit", "--change", f"LABEL {self.engine.label}", container, name := self._new_name())
             return replace(base, name=name, layers=base.layers + 1, users=0)
@@ -70,42 +71,44 @@ class Images:
             await self.engine("export", "--output", scratch / "root.tar", container)
             return replace(base, name=await self._import(scratch / "root.tar"), layers=1, users=0)
 
-    def hold(self, image: Image) -> None:
+    def hold(self, image: DockerImage) -> None:
         if image.users is not None:
             image.users += 1
 
-    async def drop(self, image: Image) -> None:
+    async def drop(self, image: DockerImage) -> None:
         if image.users is not None:
             image.users -= 1
             if not image.users:
                 with suppress(SandboxError):  # the guard has another try
                     await self.engine("rmi", image.name)
 
-    async def _pull(self, name: str) -> Image:
+    async def _pull(self, name: str) -> DockerImage:
         host, path, version = parse(name)
         with suppress(SandboxError):
             return await self._inspect(name)
         try:  # in full, or Podman could take it for a file or ask which registry is meant
-            await self.engine("pull", "--quiet", full := f"{host}/{path}{'@' if ':' in version else ':'}{version}")
+            full = f"{host}/{path}{'@' if ':' in version else ':'}{version}"
+            await self.engine("pull", "--quiet", full)
         except SandboxError as error:
             raise BadInput(f"{name}: {error}") from None
         return await self._inspect(full)
 
-    async def _inspect(self, name: str) -> Image:
+    async def _inspect(self, name: str) -> DockerImage:
         found = json.loads(await self.engine("image", "inspect", name))[0]
         config, layers = found.get("Config") or {}, found["RootFS"].get("Layers") or ()
         if LABEL in (config.get("Labels") or {}):  # a few digits of its id would do to name it
             raise BadInput(f"{name} holds another sandbox's files")
-        return Image(found["Id"], len(layers), tuple(config.get("Env") or ()), config.get("WorkingDir") or "/")
+        return DockerImage(found["Id"], len(layers), tuple(config.get("Env") or ()), config.get("WorkingDir") or "/")
 
-    async def _from_folder(self, name: str) -> Image:
-        if not (root := Path(name).expanduser().resolve()).is_dir():
+    async def _from_folder(self, name: str) -> DockerImage:
+        root = Path(name).expanduser().resolve()
+        if not root.is_dir():
             raise BadInput(f"{name}: no such folder")
         if root == Path("/"):
             raise BadInput("/ would show every file of this machine")
         with scratch_folder() as scratch:
             await asyncio.to_thread(_pack, root, scratch / "root.tar")
-            return Image(await self._import(scratch / "root.tar"))
+            return DockerImage(await self._import(scratch / "root.tar"))
 
     async def _import(self, archive: Path) -> str:
         await self.engine("import", "--change", f"LABEL {self.engine.label}", archive, name := self._new_name())

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from forkyard.core.errors import ConnectionLost, SandboxError
 from forkyard.sandbox import kit
-from forkyard.sandbox.channel import Channel
-from forkyard.sandbox.docker.images import Image
+from forkyard.sandbox.channel import SandboxChannel
+from forkyard.sandbox.docker.images import DockerImage
 from forkyard.sandbox.machine import LocalMachine
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 if TYPE_CHECKING:
     from forkyard.sandbox.docker.runtime import Docker
@@ -19,7 +19,7 @@ _FEWEST_PROCESSES = 16  # the engine needs threads of its own to enter a contain
 
 
 class Container(LocalMachine):
-    def __init__(self, runtime: "Docker", card: Card, image: Image | None = None) -> None:
+    def __init__(self, runtime: "Docker", card: SandboxInfo, image: DockerImage | None = None) -> None:
         super().__init__(runtime, card)
         self.runtime, self.engine, self.image, self.name = runtime, runtime.engine, image, runtime.engine.new_name()
         self.running: asyncio.Task[str] | None = None
@@ -35,7 +35,7 @@ class Container(LocalMachine):
                 self.running = asyncio.create_task(self.engine(*argv))
                 await asyncio.shield(self.running)  # the engine would go on without us
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> SandboxChannel:
         await self.ready()
         with suppress(ConnectionLost):
             return await self._attach()
@@ -46,7 +46,7 @@ class Container(LocalMachine):
             await self.engine("restart", self.name)  # it has stopped, or has no room for a process; the files stay
             return await self._attach()
 
-    async def fork(self, card: Card) -> "Container":
+    async def fork(self, card: SandboxInfo) -> "Container":
         async with self.lock:
             await self.ready()
             assert self.image
@@ -55,7 +55,8 @@ class Container(LocalMachine):
                 written = await self.disk_used()
                 image = await self.runtime.images.commit(self.name, image)
                 image.written = written
-            (child := Container(self.runtime, card, image)).begin()
+            child = Container(self.runtime, card, image)
+            child.begin()
         return child
 
     async def disk_used(self) -> int:
@@ -73,17 +74,17 @@ class Container(LocalMachine):
             if self.image:
                 await self.runtime.images.drop(self.image)
 
-    async def _attach(self) -> Channel:
+    async def _attach(self) -> SandboxChannel:
         return await self.engine.attach(self.name, kit.daemon_command("stdio", file_size=self._file_size()))
 
     def _file_size(self) -> int:
         return self.card.spec.limits.disk_mb << 20
 
-    def _command(self, mode: str, image: Image) -> list[str]:
+    def _command(self, mode: str, image: DockerImage) -> list[str]:
         program, *arguments = kit.daemon_command(mode, file_size=self._file_size())
         return [f"--entrypoint={program}", image.name, *arguments]
 
-    def _options(self, image: Image) -> list[str]:
+    def _options(self, image: DockerImage) -> list[str]:
         limits = self.card.spec.limits
         memory = limits.memory_mb + kit.MEMORY_MB
         return [

@@ -7,16 +7,17 @@ from contextlib import asynccontextmanager
 
 from forkyard.core.errors import BadInput, SandboxError
 from forkyard.sandbox import kit
-from forkyard.sandbox.docker.engine import Engine
+from forkyard.sandbox.docker.engine import DockerEngine
 from forkyard.sandbox.docker.images import Images
 from forkyard.sandbox.docker.machine import Container
 from forkyard.sandbox.machine import LocalRuntime, Machine
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 
 @asynccontextmanager
 async def open_docker(name: str) -> AsyncIterator["Docker"]:
-    await (engine := Engine(name)).check()
+    engine = DockerEngine(name)
+    await engine.check()
     with engine.guarded():
         runtime = Docker(engine)
         try:
@@ -24,13 +25,14 @@ async def open_docker(name: str) -> AsyncIterator["Docker"]:
             yield runtime
         finally:
             await runtime.destroy_all()
-            for task in (pending := [*runtime.images.found.values(), *engine.clients]):
+            pending = [*runtime.images.found.values(), *engine.clients]
+            for task in pending:
                 task.cancel()
             await asyncio.gather(*pending, return_exceptions=True)
 
 
 class Docker(LocalRuntime):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: DockerEngine) -> None:
         super().__init__()
         self.name, self.engine, self.images, self.kit_volume = engine.name, engine, Images(engine), engine.new_name()
         self.starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
@@ -46,6 +48,7 @@ class Docker(LocalRuntime):
         except SandboxError as error:
             raise BadInput(f"the kit could not be copied from {kit.MOUNT} in its image: {error}") from None
 
-    async def create(self, card: Card) -> Machine:
-        (machine := Container(self, card)).begin()
+    async def create(self, card: SandboxInfo) -> Machine:
+        machine = Container(self, card)
+        machine.begin()
         return machine

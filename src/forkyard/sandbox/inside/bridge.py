@@ -5,12 +5,12 @@ import socket
 from contextlib import suppress
 from itertools import count
 
-from .frames import CHUNK, DATA, ERRORS, Link, Message
+from .frames import CHUNK, DATA, ERRORS, FramePipe, Message
 
 _MOST = 256  # connections at once
 
 
-def listen(link: Link, request: Message) -> Message:
+def listen(link: FramePipe, request: Message) -> Message:
     """A DATA frame has the number and the bytes; a connection's first opens it, and ERRORS ends one direction."""
     listener = socket.socket()
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -29,7 +29,8 @@ def listen(link: Link, request: Message) -> Message:
             link.send(DATA, number)
         if link.inward in ready:
             kind, payload = link.receive()
-            if peer := peers.get(payload[:4]):
+            peer = peers.get(payload[:4])
+            if peer:
                 peer.pending += payload[4:]
                 peer.closing = kind == ERRORS
         for number, peer in list(peers.items()):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from . import files, linux, trees
-from .frames import CHUNK, Link, Message
+from .frames import CHUNK, FramePipe, Message
 
 FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which no later file time precedes
 _BATCH, _LONGEST_TEXT = 5_000, 4 << 20
@@ -21,7 +21,7 @@ _LOST = 0x4000
 _CLOSE_WRITE = 0x8  # not counted, but without it the kernel would merge two openings that have yet to be read
 
 
-def survey(link: Link, request: Message) -> Message:
+def survey(link: FramePipe, request: Message) -> Message:
     """Each path's kind, in batches. `touched` has those whose change time, which cannot be set back, is recent."""
     now, batch = time.clock_gettime_ns(FILE_CLOCK), []
     for path, kind, changed in _entries(files.mounts()):
@@ -54,12 +54,13 @@ def _entries(mounts: set[str]) -> Iterator[tuple[str, str, int]]:
                     pending += [os.path.join(path, name) for name in os.listdir(path)]
 
 
-def examine(link: Link, request: Message) -> Message:
+def examine(link: FramePipe, request: Message) -> Message:
     """A hash of each of `paths`, and the start of those in `texts`. What cannot be read is left out."""
     texts = set(request["texts"])
     for path in request["paths"]:
         with suppress(OSError), open(files.ordinary(path, os.O_RDONLY), "rb") as file:
-            digest = blake2b(head := file.read(_LONGEST_TEXT))
+            head = file.read(_LONGEST_TEXT)
+            digest = blake2b(head)
             while data := file.read(CHUNK):
                 digest.update(data)
             text = head.decode(errors="surrogateescape") if path in texts else ""
@@ -67,16 +68,17 @@ def examine(link: Link, request: Message) -> Message:
     return {}
 
 
-def clear(link: Link, request: Message) -> Message:
+def clear(link: FramePipe, request: Message) -> Message:
     """Remove these paths, and leave their folders writable."""
     for path in request["paths"]:
-        if os.path.isdir(folder := os.path.dirname(path)) and not os.access(folder, os.W_OK):
+        folder = os.path.dirname(path)
+        if os.path.isdir(folder) and not os.access(folder, os.W_OK):
             os.chmod(folder, os.stat(folder).st_mode | 0o700)
         trees.remove(path)
     return {}
 
 
-def watch(link: Link, request: Message) -> Message:
+def watch(link: FramePipe, request: Message) -> Message:
     """Count what is done to each name in a folder, reading apart, until a frame comes. "" is the folder itself."""
     kinds = _ATTRIB | _CLOSE_WRITE | _CLOSE_NOWRITE | _OPEN | _MOVED | _CREATE | _DELETE | _SELF
     try:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import linux
-from .frames import CHUNK, DATA, ERRORS, Link, Message
+from .frames import CHUNK, DATA, ERRORS, FramePipe, Message
 from .output import Capped
 
 _GRACE = 0.05  # seconds for which output is still taken once the command has ended
@@ -30,7 +30,7 @@ Confine = Callable[[], None] | None
 class Command:
     """It is cancelled by SIGUSR1 or, unless it is `detached`, when the connection closes."""
 
-    def __init__(self, link: Link, request: Message, confine: Confine, detached: bool = False) -> None:
+    def __init__(self, link: FramePipe, request: Message, confine: Confine, detached: bool = False) -> None:
         self.link, self.request, self.confine, self.detached = link, request, confine, detached
         self.kept = {kind: Capped(request.get("max_output", 0)) for kind in (DATA, ERRORS)}
         self.ended: str | None = None
@@ -85,7 +85,8 @@ class Command:
         self.woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        if size := self.request.get("size"):
+        size = self.request.get("size")
+        if size:
             self.input, theirs = os.openpty()
             self.pipes, streams = {self.input: DATA}, [theirs] * 3
             self._resize(size)
@@ -135,7 +136,8 @@ class Command:
     def _relay(self, ready: list[int]) -> None:
         try:
             for pipe, kind in [(pipe, kind) for pipe, kind in self.pipes.items() if pipe in ready]:
-                self.kept[kind].add(data := self._read(pipe))
+                data = self._read(pipe)
+                self.kept[kind].add(data)
                 if data and self.request.get("stream") and not self.detached:
                     self.link.send(kind, data)
             if self.link.inward in ready:
@@ -218,7 +220,8 @@ def _become(request: Message, streams: list[int], confine: Callable[[], None]) -
             signal.signal(number, signal.SIG_DFL)
         argv = _arguments(request["command"], request.get("login", False))
         confine()
-        os.chdir(subject := request.get("cwd") or ".")
+        subject = request.get("cwd") or "."
+        os.chdir(subject)
         status, subject = 127, argv[0]
         os.execvpe(argv[0], argv, request["env"])
     except Exception as error:
@@ -234,7 +237,9 @@ def _arguments(command: str | list[str], login: bool) -> list[str]:
     shell = [bash or "/bin/sh", ("-lic" if bash else "-lc") if login else "-c"]
     if isinstance(command, list):
         return [*shell, 'exec "$@"', "sh", *command] if login else command
-    if len(script := command.encode(errors="replace")) > _LONGEST_ARGUMENT:
-        os.write(held := os.memfd_create("command", 0), script)
+    script = command.encode(errors="replace")
+    if len(script) > _LONGEST_ARGUMENT:
+        held = os.memfd_create("command", 0)
+        os.write(held, script)
         return [*shell, f". /proc/self/fd/{held}"]
     return [*shell, command]

@@ -21,7 +21,7 @@ from typing import NoReturn
 
 from . import linux
 from .changes import FILE_CLOCK
-from .frames import Link, Message
+from .frames import FramePipe, Message
 from .supervisor import Setting, serve
 
 _DEFAULTS = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
@@ -64,8 +64,8 @@ def _environment() -> dict[str, str]:
     return _DEFAULTS | {name: value for name, _, value in pairs if name and not name.startswith(_NOT_THE_IMAGES)}
 
 
-def _take_streams() -> Link:
-    link, nothing = Link(os.dup(0), os.dup(1)), os.open("/dev/null", os.O_RDWR)
+def _take_streams() -> FramePipe:
+    link, nothing = FramePipe(os.dup(0), os.dup(1)), os.open("/dev/null", os.O_RDWR)
     for number in range(3):
         os.dup2(nothing, number)
     return link
@@ -84,7 +84,8 @@ def _listen(settings: Message, setting: Setting) -> NoReturn:
                     try:
                         listener.close()
                         os.close(renewals)
-                        _admit(Link(descriptor := connection.detach(), descriptor), settings, renew, setting)
+                        descriptor = connection.detach()
+                        _admit(FramePipe(descriptor, descriptor), settings, renew, setting)
                     finally:
                         os._exit(0)
     os._exit(0)
@@ -102,7 +103,7 @@ def _listener(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _admit(link: Link, settings: Message, renew: int, setting: Setting) -> None:
+def _admit(link: FramePipe, settings: Message, renew: int, setting: Setting) -> None:
     signal.alarm(_HELLO_SECONDS)
     hello = json.loads(link.receive(limit=256)[1])
     signal.alarm(0)

@@ -6,10 +6,10 @@ import stat
 from contextlib import suppress
 
 from . import trees
-from .frames import CHUNK, DATA, Link, Message
+from .frames import CHUNK, DATA, FramePipe, Message
 
 
-def read(link: Link, request: Message) -> Message:
+def read(link: FramePipe, request: Message) -> Message:
     with open(ordinary(request["path"], os.O_RDONLY), "rb") as file:
         if os.fstat(file.fileno()).st_size > request["limit"]:
             raise OSError(errno.EFBIG, f"the file is larger than {request['limit']} bytes")
@@ -18,7 +18,7 @@ def read(link: Link, request: Message) -> Message:
     return {}
 
 
-def write(link: Link, request: Message) -> Message:
+def write(link: FramePipe, request: Message) -> Message:
     with suppress(FileExistsError):  # opening names the cause
         os.makedirs(os.path.dirname(request["path"]) or ".", exist_ok=True)
     with open(ordinary(request["path"], os.O_WRONLY | os.O_CREAT), "wb") as file:
@@ -30,29 +30,30 @@ def write(link: Link, request: Message) -> Message:
     return {}
 
 
-def listing(link: Link, request: Message) -> Message:
+def listing(link: FramePipe, request: Message) -> Message:
     entries = []
     for name in sorted(os.listdir(request["path"])):
         with suppress(FileNotFoundError):
-            status = (os.stat if os.path.exists(path := os.path.join(request["path"], name)) else os.lstat)(path)
+            path = os.path.join(request["path"], name)
+            status = (os.stat if os.path.exists(path) else os.lstat)(path)
             kind = "directory" if stat.S_ISDIR(status.st_mode) else "file"
             shown = name.encode(errors="replace").decode()
             entries.append({"name": shown, "type": kind, "size": status.st_size, "modified": status.st_mtime})
     return {"entries": entries}
 
 
-def remove(link: Link, request: Message) -> Message:
+def remove(link: FramePipe, request: Message) -> Message:
     trees.remove(request["path"])
     return {}
 
 
-def send_tree(link: Link, request: Message) -> Message:
+def send_tree(link: FramePipe, request: Message) -> Message:
     for frame in trees.walk(request["path"], request.get("since", 0), mounts() if request.get("since") else ()):
         link.send(*frame)
     return {}
 
 
-def take_tree(link: Link, request: Message) -> Message:
+def take_tree(link: FramePipe, request: Message) -> Message:
     planter = trees.Planter(request["path"], trusted=True, skipped=mounts())
     while (frame := link.receive())[1]:
         planter.take(*frame)
@@ -62,7 +63,8 @@ def take_tree(link: Link, request: Message) -> Message:
 
 def ordinary(path: str, flags: int) -> int:
     """A pipe or a device could block or never end, and /proc/self is the supervisor."""
-    status = os.fstat(descriptor := os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666))
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    status = os.fstat(descriptor)
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if not stat.S_ISREG(status.st_mode) or status.st_dev == os.stat("/proc").st_dev:

@@ -21,7 +21,7 @@ def pack(kind: bytes, payload: bytes) -> bytes:
     return HEAD.pack(kind, len(payload)) + payload
 
 
-class Link:
+class FramePipe:
     """The supervisor's end. It never reads ahead, so `select` on `inward` tells whether a frame is on its way."""
 
     def __init__(self, inward: int, outward: int) -> None:
@@ -48,7 +48,8 @@ class Link:
     def _read(self, size: int) -> bytes:
         parts = []
         while size:
-            if not (part := os.read(self.inward, min(size, 1 << 20))):
+            part = os.read(self.inward, min(size, 1 << 20))
+            if not part:
                 raise ConnectionError("the connection has closed")
             parts.append(part)
             size -= len(part)

@@ -8,17 +8,18 @@ from contextlib import suppress
 
 from . import linux
 from .commands import Command, Confine
-from .frames import Link, Message
+from .frames import FramePipe, Message
 
 _FOLDER = "/dev/shm/.forkyard-jobs"
 _QUEUE = ".queue"  # a folder of its own, which stays quick to list as records gather
 _KEPT_BYTES, _KEPT_SECONDS = 16 << 20, 3600
 
 
-def run(link: Link, request: Message, confine: Confine) -> tuple[Message, Command]:
+def run(link: FramePipe, request: Message, confine: Confine) -> tuple[Message, Command]:
     command, id = Command(link, request, confine, detached=True), request["job"]
     record = {**request["record"], "created_at": time.time(), "pid": os.getpid()}
-    _save(ticket := f"{_QUEUE}/{time.monotonic_ns():020}-{os.getpid()}.turn", {})
+    ticket = f"{_QUEUE}/{time.monotonic_ns():020}-{os.getpid()}.turn"
+    _save(ticket, {})
     started = {} if _waiting(ticket) else {"started_at": time.time()}
     _save(id, record | started)
     with suppress(ConnectionError):
@@ -28,7 +29,8 @@ def run(link: Link, request: Message, confine: Confine) -> tuple[Message, Comman
     record |= started or {"started_at": time.time()}
     if not started:
         _save(id, record)
-    saved = _save(id, record := record | {"result": command.run(), "completed_at": time.time()})
+    record = record | {"result": command.run(), "completed_at": time.time()}
+    saved = _save(id, record)
     command.last = True
     with suppress(OSError):
         os.unlink(f"{_FOLDER}/{ticket}")
@@ -76,9 +78,11 @@ def _names(folder: str = "") -> list[str]:
 def _save(name: str, record: Message) -> bool:
     """A full or removed folder costs only the record."""
     with suppress(OSError):
-        if not os.access(queue := f"{_FOLDER}/{_QUEUE}", os.F_OK):
+        queue = f"{_FOLDER}/{_QUEUE}"
+        if not os.access(queue, os.F_OK):
             os.makedirs(queue, exist_ok=True)
-        with open(partial := f"{_FOLDER}/{name}.partial", "wb") as file:
+        partial = f"{_FOLDER}/{name}.partial"
+        with open(partial, "wb") as file:
             file.write(json.dumps(record).encode())
         os.replace(partial, f"{_FOLDER}/{name}")
         return True

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from . import linux
-from .frames import Link, Message
+from .frames import FramePipe, Message
 from .supervisor import Setting, serve
 
 
@@ -28,7 +28,8 @@ def main() -> None:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         with suppress(OSError):  # the caller sees its connection close
-            if "argv" in (order := json.loads(data)):
+            order = json.loads(data)
+            if "argv" in order:
                 streams = [(os.POSIX_SPAWN_DUP2, descriptors[0], number) for number in range(4)]
                 os.posix_spawn(order["argv"][0], order["argv"], {}, file_actions=streams, setsigdef=[signal.SIGCHLD])
             elif not os.fork():
@@ -48,14 +49,15 @@ def _enter(order: Message, connection: int, pidfd: int) -> None:
     if not os.fork():
         os.setsid()
         setting = Setting(order["env"], order["workdir"], order["file_size"], partial(_confine, order, groups))
-        serve(Link(connection, connection), setting)
+        serve(FramePipe(connection, connection), setting)
 
 
 def _confine(order: Message, groups: list[int]) -> None:
     for group in groups:
         os.write(group, b"0")
     for name, limit in order["rlimits"].items():
-        hard = resource.getrlimit(kind := getattr(resource, name))[1]
+        kind = getattr(resource, name)
+        hard = resource.getrlimit(kind)[1]
         resource.setrlimit(kind, (limit if hard < 0 else min(limit, hard),) * 2)
     if order["cores"]:
         os.sched_setaffinity(0, order["cores"])

@@ -17,12 +17,14 @@ def flatten(target: str, *layers: str) -> None:
         pending, folders = [(layer, target)], []
         while pending:
             source, path = pending.pop()
-            if not stat.S_ISDIR((status := os.lstat(source)).st_mode):
+            status = os.lstat(source)
+            if not stat.S_ISDIR(status.st_mode):
                 remove(path)
                 os.link(source, path, follow_symlinks=False)
                 continue
             replaces = os.path.lexists(path) and not stat.S_ISDIR(os.lstat(path).st_mode)
-            if replaces := replaces or _opaque(source):
+            replaces = replaces or _opaque(source)
+            if replaces:
                 remove(path)
             os.makedirs(path, exist_ok=True)
             if replaces:

@@ -45,7 +45,8 @@ def expendable_children() -> Iterator[None]:
     """When memory runs out, the kernel picks those that were started meanwhile, and not this process."""
     with ExitStack() as stack:
         with suppress(OSError):
-            stack.callback(os.close, score := os.open("/proc/self/oom_score_adj", os.O_RDWR))
+            score = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            stack.callback(os.close, score)
             stack.callback(_rewrite, score, os.read(score, 16))
             _rewrite(score, b"1000")
         yield
@@ -73,7 +74,8 @@ def enter(pidfd: int, own_network: bool) -> None:
 
 def notifications(folder: str, kinds: int) -> int:
     """A descriptor that gives inotify's events."""
-    _check((descriptor := _LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0)
+    descriptor = _LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    _check(descriptor < 0)
     _check(_LIBC.inotify_add_watch(descriptor, os.fsencode(folder), kinds) < 0)
     return int(descriptor)
 
@@ -95,7 +97,8 @@ def kill_descendants() -> None:
     while children := [pid for pid, (parent, _) in processes().items() if parent == os.getpid()]:
         for pid in children:
             with suppress(OSError):
-                if (group := os.getpgid(pid)) != os.getpgrp():
+                group = os.getpgid(pid)
+                if group != os.getpgrp():
                     os.killpg(group, signal.SIGKILL)
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)

@@ -16,6 +16,7 @@ class Capped:
         return (self.kept[:half] + note + self.kept[half:] if self.dropped else self.kept).decode(errors="replace")
 
     def _trim(self) -> None:
-        if (excess := len(self.kept) - self.limit) > 0:
+        excess = len(self.kept) - self.limit
+        if excess > 0:
             del self.kept[self.limit // 2 : self.limit // 2 + excess]
             self.dropped += excess

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from . import bridge, changes, files, jobs, linux
 from .commands import Command, Confine
-from .frames import Link, Message
+from .frames import FramePipe, Message
 
 
 class Setting(NamedTuple):
@@ -24,7 +24,7 @@ class Setting(NamedTuple):
     born: int = 0  # when the sandbox started, in nanoseconds
 
 
-def serve(link: Link, setting: Setting, again: bool = False) -> NoReturn:
+def serve(link: FramePipe, setting: Setting, again: bool = False) -> NoReturn:
     """Greet, take a request, and end with a message that has `done` or `errno`.
 
     With `again`, a command that leaves nothing behind ends its message with that word, and another request may follow.
@@ -60,7 +60,7 @@ def _settle(setting: Setting) -> None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (setting.file_size, setting.file_size))
 
 
-def _take(link: Link, setting: Setting) -> tuple[Message, Command | None]:
+def _take(link: FramePipe, setting: Setting) -> tuple[Message, Command | None]:
     while not (request := json.loads(link.receive()[1])):  # an empty one asks for the greeting again
         link.tell()
     try:
@@ -73,10 +73,11 @@ def _take(link: Link, setting: Setting) -> tuple[Message, Command | None]:
         return {"errno": None, "cause": repr(error), "path": None}, None
 
 
-def _answer(link: Link, request: Message, setting: Setting) -> tuple[Message, Command | None]:
+def _answer(link: FramePipe, request: Message, setting: Setting) -> tuple[Message, Command | None]:
     os.chdir("/")
     try:
-        os.makedirs(workdir := request.get("workdir") or setting.workdir, exist_ok=True)
+        workdir = request.get("workdir") or setting.workdir
+        os.makedirs(workdir, exist_ok=True)
         os.chdir(workdir)
     except OSError:  # what depends on it then fails, naming it
         for key in {"cwd", "path"} & request.keys():
@@ -84,7 +85,8 @@ def _answer(link: Link, request: Message, setting: Setting) -> tuple[Message, Co
     request["env"] = setting.env | request.get("env", {})
     match request["do"]:
         case "run":
-            return (command := Command(link, request, setting.confine)).run(), command
+            command = Command(link, request, setting.confine)
+            return command.run(), command
         case "run_job":
             record, command = jobs.run(link, request, setting.confine)
             return {"job": record}, command
@@ -99,7 +101,7 @@ def _answer(link: Link, request: Message, setting: Setting) -> tuple[Message, Co
     return _SIMPLE[request["do"]](link, request), None
 
 
-_SIMPLE: dict[str, Callable[[Link, Message], Message]] = {
+_SIMPLE: dict[str, Callable[[FramePipe, Message], Message]] = {
     "read": files.read,
     "write": files.write,
     "list": files.listing,

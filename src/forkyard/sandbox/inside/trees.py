@@ -15,7 +15,8 @@ def walk(root: str, since: int = 0, skipped: Container[str] = ()) -> Iterator[Fr
     """With `since`, only what changed after that time; a changed folder then lists its names, to show removals."""
     pending = [""]
     while pending:
-        path = os.path.join(root, name) if (name := pending.pop()) else root
+        name = pending.pop()
+        path = os.path.join(root, name) if name else root
         if path in skipped:
             continue
         with suppress(FileNotFoundError) if name else nullcontext():
@@ -45,7 +46,9 @@ def remove(path: str) -> None:
             os.unlink(pending.pop())
             continue
         os.chmod(pending[-1], 0o700)
-        if names := os.listdir(folder := pending[-1]):
+        folder = pending[-1]
+        names = os.listdir(folder)
+        if names:
             pending += [os.path.join(folder, name) for name in names]
         else:
             os.rmdir(pending.pop())
@@ -94,7 +97,8 @@ class Planter:
         self.close()
         root, links = os.path.realpath(self.root), [name for name, entry in self.entries.items() if "target" in entry]
         outside = [n for n in links if os.path.commonpath([root, os.path.realpath(self._path(n))]) != root]
-        for name in (outside := [] if self.trusted else outside):
+        outside = [] if self.trusted else outside
+        for name in outside:
             os.unlink(self._path(name))
         for name, entry in reversed(self.entries.items()):
             if "owner" in entry and self.trusted:

@@ -26,7 +26,8 @@ class Refused(SandboxError):
 
 @asynccontextmanager
 async def open_api(namespace: str) -> AsyncIterator["Api"]:
-    await _sign_in(configuration := client.Configuration())
+    configuration = client.Configuration()
+    await _sign_in(configuration)
     async with client.ApiClient(configuration) as session:
         yield Api(session, configuration, namespace)
 

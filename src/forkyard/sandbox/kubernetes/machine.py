@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from forkyard.core.errors import BadInput, ConnectionLost, ForkyardError, SandboxError
 from forkyard.sandbox import transfer
-from forkyard.sandbox.channel import Channel
+from forkyard.sandbox.channel import SandboxChannel
 from forkyard.sandbox.kubernetes import objects
 from forkyard.sandbox.kubernetes.dialing import dial, extend_lease
 from forkyard.sandbox.kubernetes.pod import Pod
 from forkyard.sandbox.kubernetes.spares import Lent
 from forkyard.sandbox.machine import Status
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 if TYPE_CHECKING:
     from forkyard.sandbox.kubernetes.runtime import Kubernetes
@@ -24,7 +24,7 @@ _PAUSE = 0.02
 
 
 class PodMachine:
-    def __init__(self, runtime: "Kubernetes", name: str, card: Card, answered: bool = False) -> None:
+    def __init__(self, runtime: "Kubernetes", name: str, card: SandboxInfo, answered: bool = False) -> None:
         self.runtime, self.pods, self.name, self.card = runtime, runtime.pods, name, card
         self.answered = answered  # which it does a second before the cluster says that it runs
         self.making = False  # this process is filling it
@@ -35,7 +35,8 @@ class PodMachine:
                 await (await self.connect()).close()
 
     async def status(self) -> Status:
-        if not (pod := self.pods.known.get(self.name)):
+        pod = self.pods.known.get(self.name)
+        if not pod:
             return "failed", "closed"
         if pod.status[0] == "failed":
             return pod.status
@@ -46,10 +47,11 @@ class PodMachine:
             return "pending" if pod.filling else "ready", ""
         return pod.status
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> SandboxChannel:
         deadline, pause = time.monotonic() + _PATIENCE, _PAUSE
         while True:
-            if (pod := self._pod()).filling and not self.making:
+            pod = self._pod()
+            if pod.filling and not self.making:
                 deadline = time.monotonic() + _PATIENCE
             else:
                 try:
@@ -59,9 +61,10 @@ class PodMachine:
                         deadline = time.monotonic() + _PATIENCE
                     elif time.monotonic() > deadline:
                         raise SandboxError(f"the sandbox {self.card.id} does not answer: {error}") from None
-            await asyncio.sleep(pause := min(pause * 1.02, 0.5))
+            pause = min(pause * 1.02, 0.5)
+            await asyncio.sleep(pause)
 
-    async def fork(self, card: Card) -> "PodMachine":
+    async def fork(self, card: SandboxInfo) -> "PodMachine":
         """It returns once the files have arrived, since this one may change or end at any time after."""
         await self.ready()
         child = await self.runtime.obtain(card, filling=True)
@@ -79,7 +82,8 @@ class PodMachine:
     async def renew(self) -> None:
         """The annotation is for `reap`. The daemon keeps its own time, for when nobody is left to reap."""
         lease = self.runtime.lease_of(self.card)
-        if (pod := self.pods.known.get(self.name)) and not pod.ended and lease - pod.lease_left > min(1, lease / 100):
+        pod = self.pods.known.get(self.name)
+        if pod and not pod.ended and lease - pod.lease_left > min(1, lease / 100):
             try:
                 with suppress(ConnectionLost):  # one that has yet to start counts from its start
                     await extend_lease(pod, self.runtime.keys, lease)
@@ -91,7 +95,8 @@ class PodMachine:
 
     async def destroy(self) -> None:
         self.runtime.own.discard(self)
-        if pod := self.pods.known.get(self.name):
+        pod = self.pods.known.get(self.name)
+        if pod:
             await asyncio.shield(self.runtime.spawn(self.pods.delete(pod)))
 
     @asynccontextmanager
@@ -101,7 +106,8 @@ class PodMachine:
         async def keep() -> None:
             pause, longest = 1.5, min(self.runtime.lease_of(self.card), objects.FILLING_LEASE) / 4
             while True:
-                await asyncio.sleep(pause := min(pause * 2, longest))
+                pause = min(pause * 2, longest)
+                await asyncio.sleep(pause)
                 with suppress(ForkyardError):
                     await self.renew()
                     if self.making and (pod := self._pod()).filling:  # conditional, lest it land after the last patch
@@ -114,13 +120,14 @@ class PodMachine:
         finally:
             keeping.cancel()
 
-    async def _dial(self, pod: Pod) -> Channel:
+    async def _dial(self, pod: Pod) -> SandboxChannel:
         channel = await self.runtime.spares.take(pod.name) or await dial(pod, self.runtime.keys)
         self.answered = True
         return Lent(self.runtime.spares, pod.name, channel)
 
     def _pod(self) -> Pod:
-        if not (pod := self.pods.known.get(self.name)):
+        pod = self.pods.known.get(self.name)
+        if not pod:
             raise SandboxError(f"the sandbox {self.card.id} is closed")
         state, remark = pod.status
         if state == "failed":

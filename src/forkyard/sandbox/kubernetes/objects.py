@@ -8,8 +8,8 @@ import time
 from forkyard.sandbox import kit
 from forkyard.sandbox.kubernetes.api import Json
 from forkyard.sandbox.kubernetes.keys import Keys
-from forkyard.sandbox.kubernetes.settings import Settings
-from forkyard.sandbox.spec import Card, Spec
+from forkyard.sandbox.kubernetes.settings import KubernetesSettings
+from forkyard.sandbox.spec import SandboxInfo, Spec
 
 PORT = 29_613  # one that a task's own servers are unlikely to want
 # Labels. A client is a pod that may connect to sandboxes.
@@ -34,7 +34,7 @@ def expiry(lease: float, annotation: str = EXPIRES) -> dict[str, str]:
     return {annotation: f"{time.time() + lease:.3f}"}
 
 
-def claim(name: str, card: Card, lease: float, filling: bool, keys: Keys) -> Json:
+def claim(name: str, card: SandboxInfo, lease: float, filling: bool, keys: Keys) -> Json:
     """The metadata that make a pod this card's. Variables may hold secrets, so they are masked."""
     env = base64.b64encode(keys.mask(name, json.dumps(card.spec.env).encode())).decode()
     annotations = {CARD: card.model_dump_json(exclude={"spec": {"env"}}), ENV: env, **expiry(lease)}
@@ -42,13 +42,13 @@ def claim(name: str, card: Card, lease: float, filling: bool, keys: Keys) -> Jso
     return {"labels": labels, "annotations": annotations | (expiry(FILLING_LEASE, FILLING) if filling else {})}
 
 
-def read_card(name: str, annotations: dict[str, str], keys: Keys) -> Card:
+def read_card(name: str, annotations: dict[str, str], keys: Keys) -> SandboxInfo:
     fields = json.loads(annotations[CARD])
     fields["spec"]["env"] = json.loads(keys.mask(name, base64.b64decode(annotations[ENV])))
-    return Card.model_validate(fields)
+    return SandboxInfo.model_validate(fields)
 
 
-def pod(name: str, spec: Spec, metadata: Json, lease: float, settings: Settings, keys: Keys) -> Json:
+def pod(name: str, spec: Spec, metadata: Json, lease: float, settings: KubernetesSettings, keys: Keys) -> Json:
     """There is no probe: a client knows that the daemon is up when it answers."""
     limits = spec.limits
     ceilings = {"cpu": f"{round(limits.cpus * 1000)}m", "memory": f"{limits.memory_mb + kit.MEMORY_MB}Mi"}

@@ -13,14 +13,14 @@ from forkyard.sandbox.kubernetes.keys import Keys
 from forkyard.sandbox.kubernetes.objects import POOL
 from forkyard.sandbox.kubernetes.pod import Pod
 from forkyard.sandbox.kubernetes.pods import Pods, new_name
-from forkyard.sandbox.kubernetes.settings import Settings
+from forkyard.sandbox.kubernetes.settings import KubernetesSettings
 from forkyard.sandbox.spec import Spec
 
 LEASE = 90.0  # how long they outlive the last service
 
 
-class Pool:
-    def __init__(self, pods: Pods, settings: Settings, keys: Keys) -> None:
+class PodPool:
+    def __init__(self, pods: Pods, settings: KubernetesSettings, keys: Keys) -> None:
         self.pods, self.settings, self.keys = pods, settings, keys
         self._claiming: set[str] = set()
         self._refilling = asyncio.Lock()
@@ -32,12 +32,14 @@ class Pool:
             for pod in self._waiting(spec)
             if pod.status[0] == "ready" and pod.name not in tried and pod.name not in self._claiming
         ]:
-            tried.add((pod := random.choice(free)).name)
+            pod = random.choice(free)
+            tried.add(pod.name)
             self._claiming.add(pod.name)
             try:
                 metadata = metadata_for(pod.name)
                 metadata["labels"][POOL] = None
-                if claimed := await self.pods.patch(pod, metadata, if_unchanged=True):
+                claimed = await self.pods.patch(pod, metadata, if_unchanged=True)
+                if claimed:
                     await extend_lease(claimed, self.keys, lease)
                     return claimed
             except ConnectionLost:

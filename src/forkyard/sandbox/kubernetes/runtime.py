@@ -13,11 +13,11 @@ from forkyard.sandbox.kubernetes.keys import Keys, load_keys
 from forkyard.sandbox.kubernetes.machine import PodMachine
 from forkyard.sandbox.kubernetes.pod import Pod
 from forkyard.sandbox.kubernetes.pods import Pods, new_name
-from forkyard.sandbox.kubernetes.pool import Pool
-from forkyard.sandbox.kubernetes.settings import Settings, check_image, read_settings
+from forkyard.sandbox.kubernetes.pool import PodPool
+from forkyard.sandbox.kubernetes.settings import KubernetesSettings, check_image, read_settings
 from forkyard.sandbox.kubernetes.spares import Spares
 from forkyard.sandbox.machine import Machine
-from forkyard.sandbox.spec import Card
+from forkyard.sandbox.spec import SandboxInfo
 
 OWN_LEASE = 60.0  # for a card without one: how long its pod outlives this process, if that is killed
 T = TypeVar("T")
@@ -48,19 +48,20 @@ async def open_kubernetes() -> AsyncIterator["Kubernetes"]:
 class Kubernetes:
     name = "kubernetes"
 
-    def __init__(self, pods: Pods, settings: Settings, keys: Keys) -> None:
-        self.pods, self.settings, self.keys, self.pool = pods, settings, keys, Pool(pods, settings, keys)
+    def __init__(self, pods: Pods, settings: KubernetesSettings, keys: Keys) -> None:
+        self.pods, self.settings, self.keys, self.pool = pods, settings, keys, PodPool(pods, settings, keys)
         self.own: set[PodMachine] = set()  # those that end with this process
         self.spares = Spares()
         self.writes: set[asyncio.Task[Any]] = set()
         self._cached: dict[tuple[str | None, str | None], PodMachine] = {}
 
-    async def create(self, card: Card) -> Machine:
+    async def create(self, card: SandboxInfo) -> Machine:
         return await self.obtain(card, filling=False)
 
     async def find(self, owner: str, id: str) -> Machine | None:
         key = objects.hashed(owner), objects.hashed(id)
-        if (machine := self._cached.get(key)) and machine.name in self.pods.known:
+        machine = self._cached.get(key)
+        if machine and machine.name in self.pods.known:
             return machine
         found = await self.pods.look_up(*key)
         return self._machine(min(found, key=lambda pod: (pod.created, pod.name))) if found else None
@@ -90,7 +91,7 @@ class Kubernetes:
             with suppress(ForkyardError):
                 await self.reap()
 
-    async def obtain(self, card: Card, filling: bool) -> PodMachine:
+    async def obtain(self, card: SandboxInfo, filling: bool) -> PodMachine:
         check_image(card.spec.image)
         obtaining = self.spawn(self._obtain(card, filling))
         try:
@@ -102,14 +103,15 @@ class Kubernetes:
 
     def spawn(self, write: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Closing waits for it."""
-        self.writes.add(task := asyncio.create_task(write))
+        task = asyncio.create_task(write)
+        self.writes.add(task)
         task.add_done_callback(self.writes.discard)
         return task
 
-    def lease_of(self, card: Card) -> float:
+    def lease_of(self, card: SandboxInfo) -> float:
         return OWN_LEASE if card.lease is None else card.lease
 
-    async def _obtain(self, card: Card, filling: bool) -> PodMachine:
+    async def _obtain(self, card: SandboxInfo, filling: bool) -> PodMachine:
         lease, name = self.lease_of(card), new_name()
         metadata_for = partial(objects.claim, card=card, lease=lease, filling=filling, keys=self.keys)
         warm = await self.pool.claim(card.spec, lease, metadata_for)
@@ -122,7 +124,8 @@ class Kubernetes:
         return machine
 
     def _machine(self, pod: Pod) -> PodMachine | None:
-        if not (machine := self._cached.get(pod.key)) or machine.name not in self.pods.known:
+        machine = self._cached.get(pod.key)
+        if not machine or machine.name not in self.pods.known:
             try:
                 card = objects.read_card(pod.name, pod.annotations, self.keys)
             except ValueError:  # it was made with another Secret, so nothing can reach it before its lease ends

@@ -13,15 +13,16 @@ _PREFIX = "FORKYARD_KUBERNETES_"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class Settings(Record):
+class KubernetesSettings(Record):
     kit_image: str
     namespace: str
     runtime_class: str | None = None
     pool: dict[str, int] = {}  # how many pods of each image are kept ready
 
 
-def read_settings() -> Settings:
-    if not (kit_image := os.environ.get(kit.VARIABLE)):
+def read_settings() -> KubernetesSettings:
+    kit_image = os.environ.get(kit.VARIABLE)
+    if not kit_image:
         raise BadInput(f"set {kit.VARIABLE} to an image that was built from Forkyard's Dockerfile")
     namespace = os.environ.get(f"{_PREFIX}NAMESPACE") or (_OWN_NAMESPACE.exists() and _OWN_NAMESPACE.read_text())
     if not namespace:
@@ -34,7 +35,7 @@ def read_settings() -> Settings:
         check_image(image)
         pool[image] = int(size)
     runtime_class = os.environ.get(f"{_PREFIX}RUNTIME_CLASS") or None
-    return Settings(kit_image=kit_image, namespace=namespace.strip(), runtime_class=runtime_class, pool=pool)
+    return KubernetesSettings(kit_image=kit_image, namespace=namespace.strip(), runtime_class=runtime_class, pool=pool)
 
 
 def check_image(image: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from forkyard.core.errors import ConnectionLost, SandboxError
-from forkyard.sandbox.channel import Channel, StreamChannel
+from forkyard.sandbox.channel import SandboxChannel, StreamChannel
 from forkyard.sandbox.inside.frames import MESSAGE, Frame
 
 MOST = 64  # each holds a descriptor, so only the pods that were used last have one
@@ -18,7 +18,8 @@ class Spares:
 
     async def take(self, name: str) -> StreamChannel | None:
         """It must greet again, since a command may have killed or stopped it."""
-        if channel := self.idle.pop(name, None):
+        channel = self.idle.pop(name, None)
+        if channel:
             with suppress(SandboxError, OSError):
                 await channel.tell()
                 async with asyncio.timeout(1):
@@ -37,7 +38,7 @@ class Spares:
             await self.idle.popitem()[1].close()
 
 
-class Lent(Channel):
+class Lent(SandboxChannel):
     """For one request."""
 
     def __init__(self, spares: Spares, name: str, channel: StreamChannel) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from forkyard.core.errors import BadInput, ForkyardError, StoreError
 from forkyard.files.writing import replacing
-from forkyard.train.course import Job
+from forkyard.train.course import StageJob
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.journal import Entry, append_log, write_log
 
@@ -17,15 +17,16 @@ FORMAT = 1
 FILE = "checkpoint.pt"
 
 
-class Recorder:
+class StageJournal:
     """The log is part of the checkpoint, so a resumed stage has no line twice."""
 
-    def __init__(self, job: Job, learner: Learner, stack: ExitStack) -> None:
+    def __init__(self, job: StageJob, learner: Learner, stack: ExitStack) -> None:
         self.job, self.learner, self.path = job, learner, job.folder / FILE
         self.entries: list[Entry] = self._restore() if self.path.exists() else []
         write_log(job.folder, self.entries)
         self.trackers = None
-        if log_with := learner.recipe.log_with:
+        log_with = learner.recipe.log_with
+        if log_with:
             from accelerate import Accelerator
 
             self.trackers = Accelerator(log_with=list(log_with), project_dir=job.folder)
@@ -36,7 +37,8 @@ class Recorder:
 
     def record(self, figures: Entry) -> None:
         started, self.clock = self.clock, time.monotonic()
-        self.entries.append(entry := {"step": len(self.entries) + 1, **figures, "seconds": self.clock - started})
+        entry = {"step": len(self.entries) + 1, **figures, "seconds": self.clock - started}
+        self.entries.append(entry)
         if entry["step"] % self.learner.recipe.save_every == 0:
             self.checkpoint()
         append_log(self.job.folder, entry)
@@ -73,11 +75,12 @@ class Recorder:
 
 
 @contextmanager
-def recording(job: Job, learner: Learner) -> Iterator[Recorder]:
+def recording(job: StageJob, learner: Learner) -> Iterator[StageJournal]:
     """When the block ends without an error, the model is saved and takes the checkpoint's place."""
     try:
         with ExitStack() as stack:
-            yield (recorder := Recorder(job._replace(identity=f"{job.identity} {learner.origin}"), learner, stack))
+            recorder = StageJournal(job._replace(identity=f"{job.identity} {learner.origin}"), learner, stack)
+            yield recorder
         learner.save(job.target)
     except torch.OutOfMemoryError:
         raise ForkyardError(

@@ -42,7 +42,8 @@ class Learner:
         self.frozen: Any = None
         for name, weight in network.named_parameters():
             weight.requires_grad_(weight.requires_grad and not re.fullmatch(_EYES, name))
-        if lora := recipe.lora:
+        lora = recipe.lora
+        if lora:
             if bf16:
                 round_at_random(network, start.name)
             torch.manual_seed(recipe.seed)
@@ -71,7 +72,8 @@ class Learner:
         """Add the gradient of the mean negative log-likelihood of the targets."""
         tokens, total = sum(len(sample.targets) for sample in samples), 0.0
         for pack in packs(samples, self.network):
-            (loss := -pack.logprobs(self.network).sum() / tokens).backward()
+            loss = -pack.logprobs(self.network).sum() / tokens
+            loss.backward()
             total += loss.item()
         return {"loss": total}
 
@@ -90,7 +92,8 @@ class Learner:
             if reference is not None:
                 figures["kl"] = divergence(new, reference)
                 figures["loss"] = figures["loss"] + stage.kl * figures["kl"]
-            if teacher := stage.teacher:
+            teacher = stage.teacher
+            if teacher:
                 theirs = new.new_tensor([p for s in pack.samples for p in s.teacher])
                 figures["divergence"] = old - theirs
                 figures["loss"] = figures["loss"] + teacher.weight * distillation_loss(new, old, theirs, teacher)

@@ -10,20 +10,20 @@ from forkyard.agents.builtin import SolutionAgent
 from forkyard.core.episodes import Episode
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
-from forkyard.runs.evaluation import Run
-from forkyard.runs.runner import Runner
-from forkyard.runs.schedule import each
+from forkyard.experiment.evaluation import Run
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.schedule import each
 from forkyard.train.balance import play_group
-from forkyard.train.groups import Harvest
+from forkyard.train.groups import RolloutBatch
 from forkyard.train.journal import Entry
 from forkyard.train.methods import Grpo
 
 SUPPLIED = -1  # the attempt number of a solution that stands in a group
 
 
-async def harvest(run: Run, stage: Grpo, log: Sequence[Entry]) -> Harvest:
+async def harvest(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatch:
     """It follows from the weights, the seed and the log, so a resumed stage plays what the first would have."""
-    drawn, errors, found = sum(entry["groups_drawn"] for entry in log), run.errors, Harvest(stage)
+    drawn, errors, found = sum(entry["groups_drawn"] for entry in log), run.errors, RolloutBatch(stage)
     last = log[-1] if log else {"groups_drawn": 0, "groups_usable": 0}
     while (missing := stage.groups - len(found.usable)) > 0 and len(found.groups) < stage.max_draws:
         # One wide round decodes faster than several narrow ones, so draw as many as the recent share calls for.

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from forkyard.core.protocols import Progress
 from forkyard.core.records import derive
+from forkyard.experiment.evaluation import Run, evaluate, open_run
 from forkyard.models.local import Weights
 from forkyard.models.registry import Models
-from forkyard.runs.evaluation import Run, evaluate, open_run
-from forkyard.runs.store import FILE, read_run
-from forkyard.train.course import ROLLOUTS, Course, Job
-from forkyard.train.embedded.checkpoints import Recorder, recording
+from forkyard.rollout.store import FILE, read_run
+from forkyard.train.course import ROLLOUTS, StageJob, TrainingSetup
+from forkyard.train.embedded.checkpoints import StageJournal, recording
 from forkyard.train.embedded.learner import Learner
 from forkyard.train.embedded.rollouts import harvest
 from forkyard.train.embedded.updates import Updater
@@ -28,7 +28,7 @@ from forkyard.train.scoring import open_scorer
 
 @dataclass
 class Embedded:
-    course: Course
+    course: TrainingSetup
     progress: Progress
 
     async def evaluate(self, model: str, out: Path) -> None:
@@ -36,7 +36,7 @@ class Embedded:
         plan = self.course.test_plan(model)
         await evaluate(plan, out, lambda done, all: self.progress(label, done.total(), all, f"{done['pass']} passed"))
 
-    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
+    async def sft(self, job: StageJob, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
         learner = Learner(self.course.recipe.start_of(stage, job.start), self.course.recipe, stage)
         per_epoch = math.ceil(len(conversations) / stage.batch)
         with recording(job, learner) as recorder:
@@ -49,7 +49,7 @@ class Embedded:
                 self.progress(job.folder.name, step + 1, steps, f"loss {figures['loss']:.3f}")
                 await asyncio.sleep(0)  # for Ctrl-C
 
-    async def grpo(self, job: Job, stage: Grpo) -> None:
+    async def grpo(self, job: StageJob, stage: Grpo) -> None:
         recipe, lesson, out = self.course.recipe, self.course.lessons[job.folder.name], job.folder / ROLLOUTS
         learner = Learner(recipe.start_of(stage, job.start), recipe, stage)
         plan = self.course.rollout_plan(job, max(stage.pool_size, _attempts_in(out)), stage.pool_size)
@@ -58,21 +58,24 @@ class Embedded:
             policy = weights.model(plan.models["agent"])
             policy = replace(policy, context=min(policy.context, recipe.max_sequence))
             updater = Updater(learner, stage, policy.codec)
-            if judge := recipe.rubric_judge(stage):
+            judge = recipe.rubric_judge(stage)
+            if judge:
                 updater.judge = ProcessJudge(models.open(judge), lesson.rubric, lesson.world.tasks, recipe.concurrency)
             if stage.teacher:
                 updater.teacher = open_scorer(stage.teacher.model, models, recipe.model)
             with recording(job, learner) as recorder:
                 async with open_run(plan, out, lesson.world, models, lambda *_: None, policy) as run:
-                    if last := await self._steps(run, updater, recorder, weights):
+                    last = await self._steps(run, updater, recorder, weights)
+                    if last:
                         recorder.checkpoint()
                         append_log(job.folder, last)
 
-    async def _steps(self, run: Run, updater: Updater, recorder: Recorder, weights: Weights) -> Entry | None:
+    async def _steps(self, run: Run, updater: Updater, recorder: StageJournal, weights: Weights) -> Entry | None:
         """The log's last line, if the stage ends early."""
         stage, name = updater.stage, recorder.job.folder.name
         self.progress(name, len(recorder.entries), stage.steps, "")
-        for step in range(first := len(recorder.entries) + 1, stage.steps + 1):
+        first = len(recorder.entries) + 1
+        for step in range(first, stage.steps + 1):
             if learnt_at(stage, recorder.entries):
                 return learnt(stage)
             started = time.monotonic()

@@ -38,7 +38,8 @@ class Updater:
                 rewards = [reward(episode, score, stage) for episode, score in zip(group, judged, strict=True)]
                 weights = advantages(rewards) if stage.rewarded else [0.0] * len(group)
                 for episode, advantage in zip(group, weights, strict=True):
-                    samples += (own := self._samples(episode, advantage))
+                    own = self._samples(episode, advantage)
+                    samples += own
                     counts.update(prefix_breaks=max(len(own) - 1, 0), supplied=int(episode.attempt == SUPPLIED))
             if all(sample.supplied for sample in samples):
                 agent = self.learner.recipe.agent

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forkyard.train.course import Job
+from forkyard.train.course import StageJob
 from forkyard.train.methods import Grpo, Supervised
 from forkyard.train.recipe import Recipe
 
@@ -14,24 +14,26 @@ MODEL = "model.json"  # beside the rows: the settings that turn their images int
 _PPO = ("python", "-m", "verl.trainer.main_ppo")
 
 
-class Command(NamedTuple):
+class VerlCommand(NamedTuple):
     command: tuple[str, ...]
     overrides: tuple[str, ...]
 
 
-def for_stage(recipe: Recipe, job: Job, stage: Supervised | Grpo) -> Command:
+def for_stage(recipe: Recipe, job: StageJob, stage: Supervised | Grpo) -> VerlCommand:
     return _sft(recipe, job, stage) if isinstance(stage, Supervised) else _grpo(recipe, job, stage)
 
 
-def for_evaluation(recipe: Recipe, model: str, folder: Path) -> Command:
+def for_evaluation(recipe: Recipe, model: str, folder: Path) -> VerlCommand:
     """verl's validation alone: a row for each attempt, sampled as in training."""
     size: dict[str, Any] = {"groups": recipe.cluster.gpus, "steps": 1}
-    command, overrides = _grpo(recipe.model_copy(update={"lora": None}), Job(model, folder, folder, ""), Grpo(**size))
+    command, overrides = _grpo(
+        recipe.model_copy(update={"lora": None}), StageJob(model, folder, folder, ""), Grpo(**size)
+    )
     alone = {"val_before_train": True, "val_only": True, "resume_mode": "disable", "logger": ["console"]}
-    return Command(command, (*overrides, *_spell({"trainer": alone})))
+    return VerlCommand(command, (*overrides, *_spell({"trainer": alone})))
 
 
-def _grpo(recipe: Recipe, job: Job, stage: Grpo) -> Command:
+def _grpo(recipe: Recipe, job: StageJob, stage: Grpo) -> VerlCommand:
     cluster, model, folder = recipe.cluster, recipe.model, job.folder.resolve()
     sampling = {"temperature": 1.0 if model.temperature is None else model.temperature}
     sampling |= {"top_p": model.top_p or 1.0, "top_k": model.top_k or -1}
@@ -72,7 +74,8 @@ def _grpo(recipe: Recipe, job: Job, stage: Grpo) -> Command:
         | {"total_training_steps": stage.steps, "total_epochs": stage.steps * stage.max_draws}
         | {"val_before_train": False, "max_actor_ckpt_to_keep": 2, "v1.sampler.sync_refill_failed_groups": True},
     }
-    if teacher := stage.teacher:
+    teacher = stage.teacher
+    if teacher:
         loss: dict[str, Any] = {"loss_mode": teacher.loss, "use_policy_gradient": teacher.loss == "k1"}
         loss |= {"use_task_rewards": not teacher.alone, "distillation_loss_coef": teacher.weight}
         engine = {"tensor_model_parallel_size": cluster.gpus_per_node, "max_model_len": 2 * recipe.max_sequence + 1}
@@ -85,10 +88,10 @@ def _grpo(recipe: Recipe, job: Job, stage: Grpo) -> Command:
         }
     settings["++data.mm_processor_kwargs"] = model.vision or {}
     variables = {"+ray_kwargs.ray_init.runtime_env.env_vars.VERL_FILE_LOGGER_PATH": folder / METRICS}
-    return Command(_PPO, (*_spell(settings | variables), *cluster.overrides))
+    return VerlCommand(_PPO, (*_spell(settings | variables), *cluster.overrides))
 
 
-def _sft(recipe: Recipe, job: Job, stage: Supervised) -> Command:
+def _sft(recipe: Recipe, job: StageJob, stage: Supervised) -> VerlCommand:
     cluster = recipe.cluster
     settings = {
         "data": {
@@ -107,15 +110,15 @@ def _sft(recipe: Recipe, job: Job, stage: Supervised) -> Command:
         },
         "trainer": _trainer(recipe, job) | {"total_epochs": stage.epochs, "seed": recipe.seed, "max_ckpt_to_keep": 2},
     }
-    return Command(("python", "-m", "verl.trainer.sft_trainer_ray"), tuple(_spell(settings)))
+    return VerlCommand(("python", "-m", "verl.trainer.sft_trainer_ray"), tuple(_spell(settings)))
 
 
-def _model(recipe: Recipe, job: Job) -> dict[str, Any]:
+def _model(recipe: Recipe, job: StageJob) -> dict[str, Any]:
     lora = {"lora_rank": recipe.lora.rank, "lora_alpha": recipe.lora.alpha} if recipe.lora else {}
     return {"path": job.start.partition("/")[2], "enable_gradient_checkpointing": recipe.recompute, **lora}
 
 
-def _trainer(recipe: Recipe, job: Job) -> dict[str, Any]:
+def _trainer(recipe: Recipe, job: StageJob) -> dict[str, Any]:
     return {
         "nnodes": recipe.cluster.nodes,
         "n_gpus_per_node": recipe.cluster.gpus_per_node,

@@ -11,23 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.protocols import Progress
+from forkyard.experiment.evaluation import prepare
 from forkyard.files.writing import write_text
-from forkyard.runs.evaluation import prepare
-from forkyard.runs.manifest import Manifest
-from forkyard.runs.store import Store, write_run
-from forkyard.train.course import ROLLOUTS, Course, Job
+from forkyard.rollout.manifest import Manifest
+from forkyard.rollout.store import Store, write_run
+from forkyard.train.course import ROLLOUTS, StageJob, TrainingSetup
 from forkyard.train.methods import Grpo, Supervised
 from forkyard.train.samples import TrainingSample
 from forkyard.train.verl import commands
 from forkyard.train.verl.following import Follower, GroupFollower
 from forkyard.train.verl.processes import export_model, run_verl
-from forkyard.train.verl.spool import ORDER, SPOOL, Order, collect
+from forkyard.train.verl.spool import ORDER, SPOOL, RolloutOrder, collect
 from forkyard.worlds.registry import open_world
 
 
 @dataclass
 class Verl:
-    course: Course
+    course: TrainingSetup
     progress: Progress
 
     async def evaluate(self, model: str, out: Path) -> None:
@@ -48,7 +48,7 @@ class Verl:
 
             await run_verl(_words(commands.for_evaluation(self.course.recipe, model, folder)), folder, watch)
 
-    async def sft(self, job: Job, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
+    async def sft(self, job: StageJob, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
         # verl drops a last batch that is not full, so the first samples fill it.
         samples = [{"ids": s.ids, "targets": s.targets, "images": s.images} for one in conversations for s in one]
         write_text(job.folder / commands.MODEL, self.course.recipe.start_of(stage, job.start).model_dump_json())
@@ -56,7 +56,7 @@ class Verl:
         _write_rows(job.folder, islice(cycle(samples), batches * stage.batch))
         await self._train(job, stage, Follower(job, self.progress, batches * stage.epochs))
 
-    async def grpo(self, job: Job, stage: Grpo) -> None:
+    async def grpo(self, job: StageJob, stage: Grpo) -> None:
         plan = self.course.rollout_plan(job, stage.pool_size, stage.pool_size)
         manifest = prepare(plan, self.course.lessons[job.folder.name].world)[3]
         tasks = [task.id for task in manifest.tasks]
@@ -65,7 +65,7 @@ class Verl:
         with self._ordered(manifest, job.folder / ROLLOUTS, job.folder, stage) as store:
             await self._train(job, stage, GroupFollower(job, self.progress, stage.steps, stage, store))
 
-    async def _train(self, job: Job, stage: Supervised | Grpo, follower: Follower) -> None:
+    async def _train(self, job: StageJob, stage: Supervised | Grpo, follower: Follower) -> None:
         if follower.step <= follower.steps:
             await run_verl(_words(commands.for_stage(self.course.recipe, job, stage)), job.folder, follower.watch)
         await export_model(job.folder, job.target)
@@ -75,7 +75,7 @@ class Verl:
         """Tell the loops what to play, and open the run that their episodes go to."""
         recipe = self.course.recipe
         judge = recipe.rubric_judge(stage) if stage else None
-        order = Order(
+        order = RolloutOrder(
             plan=manifest.plan,
             max_sequence=recipe.max_sequence,
             stage=stage
@@ -106,5 +106,5 @@ def _write_rows(folder: Path, rows: Iterable[object]) -> None:
     write_text(folder / commands.ROWS, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def _words(command: commands.Command) -> Sequence[str]:
+def _words(command: commands.VerlCommand) -> Sequence[str]:
     return [*command.command, *command.overrides]

@@ -8,16 +8,16 @@ from statistics import fmean
 from forkyard.core.errors import CheckFailed
 from forkyard.core.protocols import Progress
 from forkyard.files.writing import write_text
-from forkyard.runs.store import Store
-from forkyard.train.course import Job
-from forkyard.train.groups import Group, Harvest
+from forkyard.rollout.store import Store
+from forkyard.train.course import StageJob
+from forkyard.train.groups import Group, RolloutBatch
 from forkyard.train.journal import MAX_RATIO_ERROR, Entry, append_log, read_log, write_log, wrong_ratio
 from forkyard.train.lessons import learnt, learnt_at
 from forkyard.train.methods import Grpo
 from forkyard.train.samples import samples_of
 from forkyard.train.verl import commands
 from forkyard.train.verl.processes import saved_step
-from forkyard.train.verl.spool import Played, collect
+from forkyard.train.verl.spool import SpooledEpisode, collect
 
 _FIGURES = {
     "train/loss": "loss",
@@ -34,7 +34,7 @@ _FIGURES = {
 class Follower:
     """Copies verl's figures to the stage's log, from its last checkpoint on."""
 
-    job: Job
+    job: StageJob
     progress: Progress
     steps: int
 
@@ -70,7 +70,9 @@ class GroupFollower(Follower):
 
     stage: Grpo
     store: Store
-    groups: dict[int, dict[str, list[Played]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    groups: dict[int, dict[str, list[SpooledEpisode]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
     errors: dict[int, int] = field(default_factory=lambda: defaultdict(int))
 
     def gather(self) -> None:
@@ -94,7 +96,8 @@ class GroupFollower(Follower):
         return found.figures() | figures | {"prefix_breaks": breaks}
 
     def may_go_on(self) -> bool:
-        if (step := learnt_at(self.stage, read_log(self.job.folder))) and step <= saved_step(self.job.folder):
+        step = learnt_at(self.stage, read_log(self.job.folder))
+        if step and step <= saved_step(self.job.folder):
             append_log(self.job.folder, learnt(self.stage))  # only a saved step can become the model
             return False
         found = self._harvest()
@@ -105,11 +108,11 @@ class GroupFollower(Follower):
         append_log(self.job.folder, last | {"stopped": f"{last['stopped']}. The model is that of step {saved}"})
         return False
 
-    def _harvest(self) -> Harvest:
+    def _harvest(self) -> RolloutBatch:
         whole = [
             pool for pool in self.groups[self.step].values() if sum(p.taken for p in pool) == self.stage.group_size
         ]
         groups: list[Group] = [[played.episode for played in pool if played.taken] for pool in whole]
-        return Harvest(
+        return RolloutBatch(
             self.stage, groups, [played.episode for pool in whole for played in pool], self.errors[self.step]
         )

@@ -24,13 +24,13 @@ from forkyard.models.pretrained import load_codec
 from forkyard.models.registry import Models
 from forkyard.models.token_model import Request, TokenModel
 from forkyard.models.vision import picture
-from forkyard.runs.config import RolloutConfig, open_config
-from forkyard.runs.runner import Runner
+from forkyard.rollout.config import RolloutConfig, open_config
+from forkyard.rollout.runner import Runner
 from forkyard.train.balance import play_group
 from forkyard.train.methods import Grpo
 from forkyard.train.rubric import ProcessJudge, reward
 from forkyard.train.samples import TrainingSample, samples_of
-from forkyard.train.verl.spool import FAULT, ORDER, SPOOL, Order, Played, hand_in
+from forkyard.train.verl.spool import FAULT, ORDER, SPOOL, RolloutOrder, SpooledEpisode, hand_in
 from forkyard.worlds.registry import open_world
 
 
@@ -38,13 +38,13 @@ from forkyard.worlds.registry import open_world
 class _Shared:
     """verl makes a loop for each attempt. A worker opens the world once, and keeps it until its process ends."""
 
-    order: Order
+    order: RolloutOrder
     world: World
     tasks: dict[str, Task]
     config: RolloutConfig
     codec: Codec
     judge: ProcessJudge | None
-    groups: dict[str, asyncio.Task[list[Played]]] = field(default_factory=dict)  # balanced ones, while in play
+    groups: dict[str, asyncio.Task[list[SpooledEpisode]]] = field(default_factory=dict)  # balanced ones, while in play
 
 
 _shared: dict[Path, asyncio.Task[_Shared]] = {}
@@ -52,7 +52,7 @@ opened = AsyncExitStack()
 
 
 async def _open(folder: Path) -> _Shared:
-    order = Order.model_validate_json((folder / ORDER).read_bytes())
+    order = RolloutOrder.model_validate_json((folder / ORDER).read_bytes())
     plan, own = order.plan, order.plan.models["agent"]
     world = await opened.enter_async_context(open_world(plan.world, plan.options))
     models = await opened.enter_async_context(Models(plan.retries))
@@ -106,8 +106,10 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         # verl's teacher scores only an episode's last output.
         return outputs if len(outputs) > 1 and not (stage and stage.teacher) else outputs[-1]
 
-    async def _balanced(self, attempt: Callable[[int], Awaitable[Played]], step: int, stage: Grpo) -> list[Played]:
-        pool: dict[int, Played] = {}
+    async def _balanced(
+        self, attempt: Callable[[int], Awaitable[SpooledEpisode]], step: int, stage: Grpo
+    ) -> list[SpooledEpisode]:
+        pool: dict[int, SpooledEpisode] = {}
 
         async def draw(numbers: range) -> list[Episode]:
             new = await asyncio.gather(*(attempt(step * stage.pool_size + number) for number in numbers))
@@ -121,7 +123,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
 
     async def _attempt(
         self, shared: _Shared, task: Task, sampling_params: dict[str, Any], step: int, group: str, number: int
-    ) -> Played:
+    ) -> SpooledEpisode:
         # One id for the episode, so that its turns reach the server that has its cache.
         sample = partial(self._sample, uuid.uuid4().hex, sampling_params)
         policy = TokenModel(shared.codec, sample, shared.order.plan.models["agent"], shared.order.max_sequence)
@@ -129,7 +131,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         tries: list[Episode] = []
         episode = await Runner(shared.world).rollout(task, number, config, on_try=lambda one, _: tries.append(one))
         errors = sum(one.error is not None for one in tries)
-        return Played(step=step, group=group, errors=errors, episode=episode, versions=self.versions)
+        return SpooledEpisode(step=step, group=group, errors=errors, episode=episode, versions=self.versions)
 
     async def _sample(self, id: str, sampling_params: dict[str, Any], request: Request) -> Sample:
         limits = {"max_tokens": request.max_tokens, "stop_token_ids": sorted(request.stops), "logprobs": True}
@@ -143,7 +145,8 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         if made.stop_reason in ("aborted", "abort"):  # as vLLM and SGLang say it
             raise AttemptError("verl's token server aborted the reply")
         for key, pick in (("min_global_steps", min), ("max_global_steps", max)):
-            if (version := made.extra_fields.get(key)) is not None:
+            version = made.extra_fields.get(key)
+            if version is not None:
                 self.versions[key] = pick(version, self.versions.get(key, version))
         return Sample(list(made.token_ids), list(made.log_probs or ()))
 

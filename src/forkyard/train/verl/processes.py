@@ -64,7 +64,8 @@ async def export_model(folder: Path, target: Path) -> None:
     with replacing(target) as partial:
         merge = ["python", "-m", "verl.model_merger", "merge", "--backend", "fsdp"]
         await run_verl([*merge, "--local_dir", str(shards), "--target_dir", str(partial)], folder)
-        if (adapter := partial / "lora_adapter").exists():
+        adapter = partial / "lora_adapter"
+        if adapter.exists():
             merge_adapter(adapter, partial)
 
 

@@ -30,7 +30,8 @@ def _read(body: Json) -> Asked:
 
 
 def _call(call: Json) -> ToolCall:
-    if custom := call.get("custom"):
+    custom = call.get("custom")
+    if custom:
         return ToolCall(name=custom["name"], arguments={"input": custom["input"]}, id=call["id"])
     return ToolCall.from_json(call["function"]["name"], call["function"].get("arguments") or "", call["id"])
 

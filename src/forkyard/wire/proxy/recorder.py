@@ -29,7 +29,7 @@ _MODEL: Json = {"id": "forkyard", "object": "model", "created": 0, "owned_by": "
 _MODEL |= {"type": "model", "display_name": "forkyard", "created_at": "1970-01-01T00:00:00Z"}
 
 
-class Recorder:
+class RecordingProxy:
     """An ASGI application for one conversation, or one attempt, under a token of its own."""
 
     def __init__(
@@ -100,7 +100,8 @@ class Recorder:
         return Response(json.dumps(reply), media_type="application/json")
 
     async def _ask(self, recorded: Sequence[Message], tools: Sequence[ToolSpec]) -> Completion:
-        self._waiting.append(since := time.monotonic())
+        since = time.monotonic()
+        self._waiting.append(since)
         try:
             completion = await self.model.complete(recorded, tools)
         finally:

@@ -24,7 +24,8 @@ class Transcript:
         here = self._child(None, json.dumps([tool.model_dump() for tool in tools]), Turn(tools=tuple(tools)))
         path: list[Message] = []
         for message in messages:
-            known = self._children.get((here, key := self._key(message)))
+            key = self._key(message)
+            known = self._children.get((here, key))
             if known is not None and self._unechoed.get(here) == known:
                 del self._unechoed[here]
             here = (
@@ -33,7 +34,8 @@ class Transcript:
             if self.turns[here].lost:  # it came through after all
                 self.turns[here] = self.turns[here].model_copy(update={"lost": False})
             path.append(self._message(here))
-        if (earlier := self._unechoed.pop(here, None)) is not None:  # the same request again
+        earlier = self._unechoed.pop(here, None)
+        if earlier is not None:  # the same request again
             self.turns[earlier] = self.turns[earlier].model_copy(update={"lost": True})
         return here, path
 
@@ -41,7 +43,8 @@ class Transcript:
         """The reply's turn, and the reply for the harness. Its ids are letters and digits, as all harnesses keep."""
         number, calls = len(self.turns), []
         for position, call in enumerate(reply.tool_calls):
-            self._calls[id := f"call{self._salt}t{number}c{position}"] = number, position
+            id = f"call{self._salt}t{number}c{position}"
+            self._calls[id] = number, position
             calls.append(call.model_copy(update={"id": id, "name": call.name or "unnamed"}))
         self.turns.append(Turn(parent=parent, message=reply, sampled=True, lost=lost))
         sent = reply.model_copy(update={"tool_calls": tuple(calls)})
@@ -56,7 +59,8 @@ class Transcript:
         return self._children[parent, key]
 
     def _key(self, message: Message) -> Hashable:
-        if (ids := tuple(call.id for call in message.tool_calls)) and self._calls.keys() >= set(ids):
+        ids = tuple(call.id for call in message.tool_calls)
+        if ids and self._calls.keys() >= set(ids):
             return ids
         calls = tuple((call.id, call.name, json.dumps(call.arguments, sort_keys=True)) for call in message.tool_calls)
         text = message.content.strip() if message.role == "assistant" else message.content

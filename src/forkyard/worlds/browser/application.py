@@ -20,19 +20,20 @@ from forkyard.worlds.browser.chromium import Chromium
 from forkyard.worlds.browser.episode import HASHES, brief
 from forkyard.worlds.browser.options import SiteOptions
 from forkyard.worlds.browser.window import Site, Window, open_window
-from forkyard.worlds.database.backend import Result
+from forkyard.worlds.database.backend import CallResult
 from forkyard.worlds.database.copies import Copy
-from forkyard.worlds.database.host import Host, open_host
+from forkyard.worlds.database.host import ToolHost, open_host
 from forkyard.worlds.database.settings import read_settings
 from forkyard.worlds.database.tasks import DatabaseTask
-from forkyard.worlds.database.world import DatabaseInstance, DatabaseWorld, Start
+from forkyard.worlds.database.world import DatabaseInstance, DatabaseWorld, TaskStart
 
 ALIAS = "http://app"  # what the agent sees, whichever port its attempt has
 
 
 @asynccontextmanager
 async def open_application(folder: Path, options: SiteOptions, chromium: Chromium) -> AsyncIterator[DatabaseWorld]:
-    if not (settings := read_settings(folder)).server:
+    settings = read_settings(folder)
+    if not settings.server:
         raise BadInput(f"{folder}: world.yaml needs `server`, the command that starts the application on $PORT")
     async with open_host(folder, settings) as host:
         host.use_real_clock()  # the browser has that, and would find every cookie expired
@@ -48,7 +49,7 @@ async def open_application(folder: Path, options: SiteOptions, chromium: Chromiu
 
 
 class _Application(DatabaseWorld):
-    def __init__(self, host: Host, folder: Path, options: SiteOptions, chromium: Chromium) -> None:
+    def __init__(self, host: ToolHost, folder: Path, options: SiteOptions, chromium: Chromium) -> None:
         super().__init__(host, folder, TOOLS)
         self.options, self.chromium = options, chromium
         self.hashes |= host.server_hashes(TOOLS) | HASHES
@@ -57,7 +58,7 @@ class _Application(DatabaseWorld):
         )
 
     @asynccontextmanager
-    async def instance(self, task: DatabaseTask, start: Start) -> AsyncIterator[DatabaseInstance]:
+    async def instance(self, task: DatabaseTask, start: TaskStart) -> AsyncIterator[DatabaseInstance]:
         async with _Browsed(self.host, start.origin, start.setup) as copy:
             window = await copy.browse(self.options, self.chromium)
             instance = DatabaseInstance(self, task, start, copy)
@@ -79,11 +80,11 @@ class _Browsed(Copy):
         self.window = await self.enter_async_context(open_window(chromium, site))
         return self.window
 
-    async def call(self, call: ToolCall, seed: str) -> Result:
+    async def call(self, call: ToolCall, seed: str) -> CallResult:
         await self._reseed(seed)
         seen = await self.window.act(call)
         text = hide_addresses(hide(seen.text, self.host.secrets))
-        return Result(seen.model_copy(update={"text": text}), await self._changes(call.arguments))
+        return CallResult(seen.model_copy(update={"text": text}), await self._changes(call.arguments))
 
     async def late_changes(self) -> tuple[RowChange, ...]:
         return await self._changes({})

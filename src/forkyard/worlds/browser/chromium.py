@@ -12,7 +12,7 @@ from forkyard.core.errors import AttemptError, PermanentError
 from forkyard.core.text import shorten
 from forkyard.processes.environment import minimal_environment
 from forkyard.worlds.browser.hosts import bypass, refusing_proxy
-from forkyard.worlds.browser.options import Options
+from forkyard.worlds.browser.options import BrowserOptions
 
 # The headless shell comes first: the full browser builds a window for each context, which triples its cost.
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
@@ -27,7 +27,7 @@ def cause_of(error: Error) -> str:
 class Chromium(AsyncExitStack):
     """It starts when it is first needed, and again if it has crashed."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: BrowserOptions) -> None:
         super().__init__()
         self.options, self._starting = options, asyncio.Lock()
         self._opening = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of pages would all load too slowly

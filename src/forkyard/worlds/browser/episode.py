@@ -30,10 +30,10 @@ async def brief(window: Window, task: str, query: str, policy: str = "") -> Brie
 
 
 @dataclass
-class Attempt:
+class BrowserInstance:
     briefing: Briefing
     window: Window
-    reopen: Callable[[], AbstractAsyncContextManager["Attempt"]]
+    reopen: Callable[[], AbstractAsyncContextManager["BrowserInstance"]]
     grader: Callable[[Sequence[Step], Judge | None], Awaitable[Verdict]]
     is_over: Callable[[], Awaitable[bool]] | None = None  # by the page's own word
     history: list[Exchange] = field(default_factory=list)
@@ -51,12 +51,13 @@ class Attempt:
         return observation
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Attempt"]:
+    async def fork(self) -> AsyncIterator["BrowserInstance"]:
         """A page's memory cannot be copied, so the actions are repeated. A live site hears them again."""
         history = list(self.history)
         async with self.reopen() as child:
             for number, then in enumerate(history):
-                if not (now := await child.step(then.action)).same_as(then.observation):
+                now = await child.step(then.action)
+                if not now.same_as(then.observation):
                     raise AttemptError(
                         f"the attempt cannot be forked, as the page does not replay the same way: step {number} gave "
                         f"{shorten(then.observation.text)!r}, and now gives {shorten(now.text)!r}"

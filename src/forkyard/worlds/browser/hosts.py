@@ -15,7 +15,8 @@ _HOST = re.compile(r"\*|(\*\.)?[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:\d{1,5})?")
 
 
 def check_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
-    if bad := [host for host in hosts if not _HOST.fullmatch(host.lower())]:
+    bad = [host for host in hosts if not _HOST.fullmatch(host.lower())]
+    if bad:
         raise ValueError(f"{bad[0]!r} is not a host, such as example.com, *.example.com or localhost:8000")
     return tuple(host.lower() for host in hosts)
 
@@ -28,7 +29,8 @@ def hosts_of(url: str) -> tuple[str, ...]:
     name = parts.hostname.encode("idna").decode()
     if parts.port or name == "localhost" or name.replace(".", "").isdecimal():
         return check_hosts([f"{name}:{parts.port or (443 if parts.scheme == 'https' else 80)}"])
-    return check_hosts([name := name.removeprefix("www.") if name.count(".") > 1 else name, f"*.{name}"])
+    name = name.removeprefix("www.") if name.count(".") > 1 else name
+    return check_hosts([name, f"*.{name}"])
 
 
 def allows(hosts: Sequence[str], url: str) -> bool:

@@ -17,7 +17,8 @@ async def open_miniwob(names: Path, given: Mapping[str, str]) -> AsyncIterator[W
     """Only the package's pages are used, and none of its Python."""
     options = read_options("miniwob", MiniwobOptions, given)
     need("miniwob", "playwright")
-    if not (folder := options.pages):
+    folder = options.pages
+    if not folder:
         need("miniwob", "miniwob")
         folder = str(Path(getattr(find_spec("miniwob"), "origin", "")).with_name("html"))
     from forkyard.worlds.browser.chromium import Chromium

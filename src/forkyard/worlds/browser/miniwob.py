@@ -14,7 +14,7 @@ from forkyard.core.protocols import Judge
 from forkyard.core.records import digest, suggest
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.worlds.browser.chromium import Chromium, cause_of
-from forkyard.worlds.browser.episode import HASHES, Attempt, brief
+from forkyard.worlds.browser.episode import HASHES, BrowserInstance, brief
 from forkyard.worlds.browser.options import MiniwobOptions
 from forkyard.worlds.browser.window import Site, open_window
 
@@ -50,9 +50,11 @@ class Miniwob:
 
     def __init__(self, folder: Path, names: Sequence[str], options: MiniwobOptions, chromium: Chromium) -> None:
         self.folder, self.options, self.chromium = folder / "miniwob", options, chromium
-        if not (known := sorted(page.stem for page in self.folder.glob("*.html"))):
+        known = sorted(page.stem for page in self.folder.glob("*.html"))
+        if not known:
             raise BadInput(f"{folder}: no MiniWoB++ page is in its `miniwob` folder")
-        if unknown := [name for name in names if name not in known]:
+        unknown = [name for name in names if name not in known]
+        if unknown:
             raise BadInput(f"MiniWoB++ has no page {unknown[0]!r}{suggest(unknown[0], known)}")
         pages = list(dict.fromkeys(names)) or known
         self.tasks = [self._task(page, seed) for page in pages for seed in range(options.seeds)]
@@ -69,7 +71,7 @@ class Miniwob:
         return task
 
     @asynccontextmanager
-    async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
+    async def open(self, task: Task, seed: int) -> AsyncIterator[BrowserInstance]:
         """A task is the same page at every attempt. No host is allowed, so the agent cannot leave it."""
         assert isinstance(task, PageTask)
         async with open_window(self.chromium, Site((self.folder / f"{task.page}.html").as_uri())) as window:
@@ -89,7 +91,7 @@ class Miniwob:
                     )
                 )
 
-            yield Attempt(briefing, window, partial(self.open, task, seed), grade, is_over)
+            yield BrowserInstance(briefing, window, partial(self.open, task, seed), grade, is_over)
 
     async def _solve(self, task: PageTask) -> Solution:
         if task.id not in self._solutions:

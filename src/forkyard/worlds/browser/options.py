@@ -9,7 +9,7 @@ from forkyard.core.records import Record
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)]
 
 
-class Options(Record):
+class BrowserOptions(Record):
     screenshots: int = Field(default=1, ge=0, le=1000)  # the latest that the agent's model sees
     tree: bool = False  # the accessibility tree in each result
     width: int = Field(default=1280, ge=100, le=4096)
@@ -24,14 +24,14 @@ class Options(Record):
         return {name: str(value) for name, value in self if name not in ("timeout", "chromium", "sandbox") and value}
 
 
-class SiteOptions(Options):
+class SiteOptions(BrowserOptions):
     allow: Words = ()  # hosts, besides each task's own
     start: str = "/"  # the first page of a web application
     judged: int = Field(default=3, ge=1, le=100)  # the last screenshots, which the judge sees
     split: str = "train"  # of tasks that name none
 
 
-class MiniwobOptions(Options):
+class MiniwobOptions(BrowserOptions):
     width: int = Field(default=160, ge=100, le=4096)
     height: int = Field(default=210, ge=100, le=4096)
     seeds: int = Field(default=20, ge=1, le=10_000)

@@ -19,7 +19,7 @@ from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.files.records import json_records
 from forkyard.models.judge import read_answer, unreadable
 from forkyard.worlds.browser.chromium import Chromium
-from forkyard.worlds.browser.episode import HASHES, Attempt, brief
+from forkyard.worlds.browser.episode import HASHES, BrowserInstance, brief
 from forkyard.worlds.browser.hosts import check_hosts, hosts_of
 from forkyard.worlds.browser.options import SiteOptions, Words
 from forkyard.worlds.browser.window import Site, open_window
@@ -80,16 +80,20 @@ class Sites:
         )
 
     @asynccontextmanager
-    async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
+    async def open(self, task: Task, seed: int) -> AsyncIterator[BrowserInstance]:
         assert isinstance(task, SiteTask)
-        async with open_window(self.chromium, Site(task.start, hosts := (*task.hosts, *self.options.allow))) as window:
+        hosts = (*task.hosts, *self.options.allow)
+        async with open_window(self.chromium, Site(task.start, hosts)) as window:
             briefing = await brief(window, task.id, task.query)
             await self.chromium.prepare(hosts)
-            yield Attempt(briefing, window, partial(self.open, task, seed), partial(self._grade, task, briefing))
+            yield BrowserInstance(
+                briefing, window, partial(self.open, task, seed), partial(self._grade, task, briefing)
+            )
 
     async def _grade(self, task: Task, briefing: Briefing, steps: Sequence[Step], judge: Judge | None) -> Verdict:
         said = (step.action.text if isinstance(step.action, Reply) else step.observation.direct for step in steps[::-1])
-        if not (answer := next(filter(None, (speech(text).strip() for text in said)), None)):
+        answer = next(filter(None, (speech(text).strip() for text in said)), None)
+        if not answer:
             return Verdict(checks=(Check(kind="answer", subject="the agent gives an answer", passed=False),))
         seen = [
             Message(role="user", content=briefing.query, images=briefing.images),
@@ -102,8 +106,10 @@ class Sites:
             Message(role="system", content=prompts.source("screens")),
             Message(role="user", content=record, images=tuple(shots)),
         ]
-        if (reply := await judge.complete(asked) if judge else None) is None:
+        reply = await judge.complete(asked) if judge else None
+        if reply is None:
             return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=None),))
-        if (found := read_answer(reply, record)) is None:
+        found = read_answer(reply, record)
+        if found is None:
             raise unreadable(reply)
         return Verdict(checks=(Check(kind="judge", subject=_SUBJECT, passed=found.passed, reason=found.reason),))

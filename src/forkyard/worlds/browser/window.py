@@ -20,7 +20,7 @@ from forkyard.wire.addresses import is_loopback
 from forkyard.worlds.browser import hosts
 from forkyard.worlds.browser.actions import Done, read_call
 from forkyard.worlds.browser.chromium import Chromium, cause_of
-from forkyard.worlds.browser.options import Options
+from forkyard.worlds.browser.options import BrowserOptions
 
 _DOWN = (502, 503, 504)
 _QUIET, _BUSIEST = 0.06, 3  # seconds without a request that count as settled, and the longest wait for those
@@ -64,7 +64,7 @@ def _orphaned(request: Request) -> bool:
 
 
 class Window:
-    def __init__(self, page: Page, site: Site, options: Options) -> None:
+    def __init__(self, page: Page, site: Site, options: BrowserOptions) -> None:
         self.page, self.context, self.site, self.options = page, page.context, site, options
         self._notes, self._requests, self._busy = list[str](), set[Request](), 0.0
         self._trouble: str | None = None  # a page did not load since the last look
@@ -123,7 +123,8 @@ class Window:
 
     async def act(self, call: ToolCall) -> Observation:
         try:
-            if isinstance(act := read_call(call), Done):
+            act = read_call(call)
+            if isinstance(act, Done):
                 return Observation(direct=act.response, ended_by="agent")
             # A script that never yields would hold the pointer and the keyboard for ever.
             await asyncio.wait_for(act.do(self), 2 * self.options.timeout + getattr(act, "seconds", 0))

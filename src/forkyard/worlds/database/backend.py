@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from forkyard.core.episodes import Observation, RowChange
-from forkyard.worlds.database.tables import Table
+from forkyard.worlds.database.tables import TableSchema
 
 State = Any  # one private copy, as plain data that can go to any worker: pages, a path or an address
 Parameters = Mapping[str, Any] | Sequence[Any]
@@ -15,7 +15,7 @@ TOO_MANY_ROWS = f"The query returned more rows than the limit of {MAX_ROWS:,}."
 NOT_ALLOWED = "Not allowed: a call is one transaction, and cannot end it, change the schema or reach another database."
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
     observation: Observation
     changes: tuple[RowChange, ...] = ()
     crash: str | None = None
@@ -48,7 +48,7 @@ class Driver(Protocol):
     def seed(self, state: State, seed: str) -> None:
         """Fix what the database itself draws for other connections."""
 
-    def read_tables(self, state: State) -> dict[str, Table]: ...
+    def read_tables(self, state: State) -> dict[str, TableSchema]: ...
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         """The rows that another process has committed since this was last asked."""
@@ -57,7 +57,7 @@ class Driver(Protocol):
 class Backend(Protocol):
     """The runner's side."""
 
-    tables: dict[str, Table]
+    tables: dict[str, TableSchema]
     digest: str
     base: State
     descriptors: Sequence[int]  # that the workers must inherit

@@ -11,12 +11,12 @@ from forkyard.core.episodes import Cell, Row
 from forkyard.core.schemas import parse_json
 from forkyard.core.tasks import Problem
 from forkyard.worlds.database.masks import Column, Mask
-from forkyard.worlds.database.settings import Settings
-from forkyard.worlds.database.tables import SCHEMA, Table, column_named
+from forkyard.worlds.database.settings import WorldSettings
+from forkyard.worlds.database.tables import SCHEMA, TableSchema, column_named
 
 
 class Columns:
-    def __init__(self, tables: dict[str, Table], settings: Settings) -> None:
+    def __init__(self, tables: dict[str, TableSchema], settings: WorldSettings) -> None:
         self.tables = ChainMap(tables, {SCHEMA.name: SCHEMA})  # the code may add more
         self.problems: list[Problem] = []
         self.ignore = self._find("ignore", settings.ignore)
@@ -64,9 +64,11 @@ class Columns:
                 value = rounded(value)
             elif isinstance(value, str):
                 unordered = (table, column) in self.unordered
-                if "JSON" in (type := self.tables[table].types[column]) or unordered:
+                type = self.tables[table].types[column]
+                if "JSON" in type or unordered:
                     value = _json(value, unordered, exact="NUMERIC[]" in type)
-            if (mask := self._masks.get((table, column))) and not (before and before[column] == row[column]):
+            mask = self._masks.get((table, column))
+            if mask and not (before and before[column] == row[column]):
                 value = mask.split(value)[0]
             graded[column] = value
         return graded

@@ -16,15 +16,15 @@ from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
 from forkyard.core.text import hide, hide_addresses
 from forkyard.processes.workers import Worker
-from forkyard.worlds.database.backend import MAX_OUTPUT, Result, State
+from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, State
 from forkyard.worlds.database.grader import net_changes
-from forkyard.worlds.database.host import Host
+from forkyard.worlds.database.host import ToolHost
 from forkyard.worlds.database.inside import surroundings
 from forkyard.worlds.database.late_tables import fitted
 from forkyard.worlds.database.tables import SCHEMA
 
 if TYPE_CHECKING:
-    from forkyard.wire.mcp_client import Connection
+    from forkyard.wire.mcp_client import McpConnection
 
 _SITE = Path(surroundings.__file__).with_name("site")
 
@@ -34,11 +34,11 @@ class Copy(AsyncExitStack):
 
     rows_suffice = True  # for a fork, where a replay comes out differently
 
-    def __init__(self, host: Host, origin: State, setup: str | None = None) -> None:
+    def __init__(self, host: ToolHost, origin: State, setup: str | None = None) -> None:
         super().__init__()
         self.host, self.origin, self.setup = host, origin, setup
         self._state: State = None
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._worker: Worker | None = None  # its own
         self._shared: Path | None = None  # a folder through which a server gets each call's seed
         self._numbers = count(1)
@@ -90,13 +90,14 @@ class Copy(AsyncExitStack):
         await self._changes({})
         self.host.backend.tables |= await self.host.work("reading the new tables", "read_tables", self._state)
 
-    async def call(self, call: ToolCall, seed: str) -> Result:
-        if (host := self.host).server:
+    async def call(self, call: ToolCall, seed: str) -> CallResult:
+        host = self.host
+        if host.server:
             return await self._call_server(call, seed)
         state = await self.state()
 
-        async def on(worker: Worker) -> Result:
-            result: Result = await self._ask(worker, f"running the tool {call.name}", "call", state, call, seed)
+        async def on(worker: Worker) -> CallResult:
+            result: CallResult = await self._ask(worker, f"running the tool {call.name}", "call", state, call, seed)
             return result
 
         if host.own_connection:
@@ -108,7 +109,8 @@ class Copy(AsyncExitStack):
             result = await on(self._worker)
         else:
             async with host.workers.borrow() as worker:
-                if (result := await on(worker)).left_state:  # no other attempt may meet it
+                result = await on(worker)
+                if result.left_state:  # no other attempt may meet it
                     self._worker = await self.enter_async_context(host.workers.give_away(worker))
         self._state = host.backend.after(state, result.written)
         return result
@@ -146,7 +148,7 @@ class Copy(AsyncExitStack):
             surroundings.VARIABLE: json.dumps([host.surroundings, address, str(self._shared)]),
         }
 
-    async def _serving(self) -> "Connection":
+    async def _serving(self) -> "McpConnection":
         if self._connection is None:
             assert self.host.server
             command, variables = await self.launch()
@@ -156,7 +158,7 @@ class Copy(AsyncExitStack):
             self._connection = connection
         return self._connection
 
-    async def _call_server(self, call: ToolCall, seed: str) -> Result:
+    async def _call_server(self, call: ToolCall, seed: str) -> CallResult:
         server = await self._serving()
         await self._reseed(seed)
         answer = await server.call(call.name, call.arguments, self.host.settings.tool_timeout)
@@ -164,7 +166,7 @@ class Copy(AsyncExitStack):
         observation = Observation(
             text=text, text_items=None if items == text else items, images=answer.images, rejected=answer.is_error
         )
-        return Result(observation, await self._changes(call.arguments), answer.crash and self._shown(answer.crash))
+        return CallResult(observation, await self._changes(call.arguments), answer.crash and self._shown(answer.crash))
 
     def _shown(self, text: str) -> str:
         if len(text) > MAX_OUTPUT:  # its writes cannot be taken back, so it is cut and not rejected

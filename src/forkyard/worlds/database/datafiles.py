@@ -12,10 +12,10 @@ from forkyard.files.reading import MAX_DATA_BYTES
 from forkyard.files.records import json_records
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.database.spreadsheet import column_for, csv_rows
-from forkyard.worlds.database.tables import Table, table_named
+from forkyard.worlds.database.tables import TableSchema, table_named
 
 
-def data_files(folder: Path, tables: dict[str, Table]) -> Iterator[tuple[Path, Table]]:
+def data_files(folder: Path, tables: dict[str, TableSchema]) -> Iterator[tuple[Path, TableSchema]]:
     data = find_file(folder, "data")
     for path in sorted(data.iterdir()) if data and data.is_dir() else ():
         if path.name.startswith((".", "~$")) or path.is_dir():
@@ -29,17 +29,18 @@ def data_files(folder: Path, tables: dict[str, Table]) -> Iterator[tuple[Path, T
             raise BadInput(f"{path}: this kind of file cannot be read; save it as .csv, .json or .jsonl")
 
 
-def read_rows(path: Path, table: Table, encoding: str | None) -> Iterator[tuple[str, Row]]:
+def read_rows(path: Path, table: TableSchema, encoding: str | None) -> Iterator[tuple[str, Row]]:
     """Each row with its place, for error messages."""
     read = csv_rows if path.suffix.lower() in (".csv", ".tsv") else _json_rows
     return read(path, table, encoding or "UTF-8")
 
 
-def _json_rows(path: Path, table: Table, encoding: str) -> Iterator[tuple[str, Row]]:
+def _json_rows(path: Path, table: TableSchema, encoding: str) -> Iterator[tuple[str, Row]]:
     for place, record in json_records(path, MAX_DATA_BYTES, encoding=encoding):
         row: dict[str, Any] = {}
         for name, value in record.items():
-            if (column := column_for(table, name)) is None:
+            column = column_for(table, name)
+            if column is None:
                 raise BadInput(f"{place}: {table.name} has no column {name!r}{suggest(name, table.types)}")
             if column in row:
                 raise BadInput(f"{place}: the column {column} is given twice")

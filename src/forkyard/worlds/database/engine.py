@@ -18,19 +18,19 @@ from forkyard.core.episodes import Check, Observation, RowChange
 from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError, Unreachable
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
-from forkyard.worlds.database.backend import MAX_OUTPUT, Driver, Result, State
+from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, Driver, State
 from forkyard.worlds.database.functions import load_tools
 from forkyard.worlds.database.inside import chance, connections, surroundings
 from forkyard.worlds.database.module_state import watch
 from forkyard.worlds.database.preload import libraries
-from forkyard.worlds.database.tables import Table
+from forkyard.worlds.database.tables import TableSchema
 from forkyard.worlds.database.toolkit import Database
 
 _FALSE = {"0", "false", "f", "no", "n"}
 _EXHAUSTED = {errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC}
 
 
-class Engine:
+class DatabaseEngine:
     def __init__(self, tools: Path | None, driver: Callable[[], Driver], now: datetime, address: str) -> None:
         """With the `address` of a copy, this process is that attempt's own."""
         self.driver, self.now, self.secrets = driver(), now, secret_values(os.environ)
@@ -49,12 +49,12 @@ class Engine:
         files = [Path(module.__file__ or "").resolve() for module in self.modules]
         return [tool.spec for tool in self.tools.values()], files, libraries()
 
-    def call(self, state: State, call: ToolCall, seed: str) -> Result:
+    def call(self, state: State, call: ToolCall, seed: str) -> CallResult:
         known, result = len(sys.modules), self._call(state, call, seed)
         late = len(sys.modules) > known and any(map(_is_own, list(sys.modules.values())[known:]))
         return result._replace(left_state=True) if late or not self.unchanged() else result
 
-    def _call(self, state: State, call: ToolCall, seed: str) -> Result:
+    def _call(self, state: State, call: ToolCall, seed: str) -> CallResult:
         tool = self.tools[call.name]
         chance.set_seed(seed)
         with self.driver.begin(state, seed=seed) if tool.database else nullcontext() as transaction:
@@ -69,12 +69,12 @@ class Engine:
             except (Exception, SystemExit) as error:
                 return self._failed(call, error)
             changes = tuple(transaction.changes(call.arguments)) if transaction else ()
-        return Result(Observation(text=self._hidden(text)), changes, written=written)
+        return CallResult(Observation(text=self._hidden(text)), changes, written=written)
 
-    def _failed(self, call: ToolCall, error: BaseException) -> Result:
+    def _failed(self, call: ToolCall, error: BaseException) -> CallResult:
         chain = [error, *([error.__cause__] if error.__cause__ else [])]  # an ORM wraps its driver's errors
         if isinstance(error, ToolError) or any(map(self.driver.is_refusal, chain)):
-            return Result(self._rejection(str(error)))
+            return CallResult(self._rejection(str(error)))
         cause = f"{type(error).__name__}: {error}"
         if any(map(_is_exhaustion, chain)):
             raise LimitReached(f"the tool {call.name} failed with {cause}") from None
@@ -83,19 +83,20 @@ class Engine:
         if isinstance(error, AttemptError) or any(map(self.driver.is_outage, chain)):
             raise AttemptError(f"the tool {call.name} failed with {cause}") from None
         crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)
-        return Result(self._rejection(f"The tool failed with {redact(cause, os.environ)}"), crash=crash)
+        return CallResult(self._rejection(f"The tool failed with {redact(cause, os.environ)}"), crash=crash)
 
     def seed(self, state: State, seed: str) -> None:
         self.driver.seed(state, seed)
 
-    def read_tables(self, state: State) -> dict[str, Table]:
+    def read_tables(self, state: State) -> dict[str, TableSchema]:
         return self.driver.read_tables(state)
 
     def changes(self, state: State, arguments: Mapping[str, Any]) -> list[RowChange]:
         return self.driver.changes(state, arguments)
 
     def setup(self, state: State, sql: str) -> Any:
-        chance.set_seed(seed := f"setup {sql}")
+        seed = f"setup {sql}"
+        chance.set_seed(seed)
         with self.driver.begin(state, seed=seed) as transaction:
             try:
                 transaction.execute(sql)

@@ -28,7 +28,7 @@ _NO_CONNECTION = {"forkyard", "pydantic", *sys.stdlib_module_names} - {"sqlite3"
 _loop = asyncio.Runner()  # one for all calls, as an async engine's connections belong to it
 
 
-class Tool:
+class FunctionTool:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         name = function.__name__
@@ -122,7 +122,7 @@ def opens_own_connection(path: Path) -> bool:
     return bool({name.partition(".")[0] for name in names} - own - _NO_CONNECTION)
 
 
-def load_tools(path: Path) -> dict[str, Tool]:
+def load_tools(path: Path) -> dict[str, FunctionTool]:
     """Run tools.py. It may import its neighbours."""
     source = read_text(path)
     sys.path.insert(0, str(path.parent))
@@ -141,7 +141,7 @@ def load_tools(path: Path) -> dict[str, Tool]:
     for function in vars(module).values():
         if inspect.isfunction(function) and getattr(function, "forkyard_tool", False):
             try:
-                tools[function.__name__] = Tool(function)
+                tools[function.__name__] = FunctionTool(function)
             except Exception as error:
                 cause = str(error).splitlines()[0]
                 raise BadInput(f"{path}: the tool {function.__name__} has no usable schema: {cause}") from None

@@ -149,7 +149,8 @@ def _count(rows: Iterable[tuple[str, Cells]]) -> Counter[Hashable]:
 def _without(rows: list[tuple[str, Cells]], others: list[tuple[str, Cells]]) -> list[tuple[str, Cells]]:
     spare, kept = _count(others), []
     for table, cells in rows:
-        if spare[identity := (table, *cells.values())]:
+        identity = (table, *cells.values())
+        if spare[identity]:
             spare[identity] -= 1
         else:
             kept.append((table, cells))

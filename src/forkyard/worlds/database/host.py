@@ -16,16 +16,16 @@ from forkyard.core.records import digest
 from forkyard.core.text import secret_values
 from forkyard.files.reading import MAX_TEXT_BYTES, read_text
 from forkyard.processes.environment import minimal_environment
-from forkyard.processes.forks import Template
+from forkyard.processes.forks import ForkServer
 from forkyard.processes.serving import COMMAND
 from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend
-from forkyard.worlds.database.engine import Engine
+from forkyard.worlds.database.engine import DatabaseEngine
 from forkyard.worlds.database.functions import mentions_address, opens_own_connection, uses_db
 from forkyard.worlds.database.inside.surroundings import Surroundings
 from forkyard.worlds.database.preload import warm_up
-from forkyard.worlds.database.settings import Settings, find_file
+from forkyard.worlds.database.settings import WorldSettings, find_file
 from forkyard.worlds.database.source import Sources
 from forkyard.worlds.database.sqlite.backend import open_sqlite
 from forkyard.worlds.database.tables import date_columns
@@ -38,10 +38,10 @@ if TYPE_CHECKING:
 _START_TIMEOUT = 60
 
 
-class Host(AsyncExitStack):
+class ToolHost(AsyncExitStack):
     """Tools that take `db` run in workers that all attempts share. Other code has a process for each attempt."""
 
-    def __init__(self, folder: Path, settings: Settings, backend: Backend, code: Path | None, own: bool) -> None:
+    def __init__(self, folder: Path, settings: WorldSettings, backend: Backend, code: Path | None, own: bool) -> None:
         super().__init__()
         self.folder, self.settings, self.backend, self.code, self.own_connection = folder, settings, backend, code, own
         self.environment = minimal_environment(settings.env)
@@ -58,7 +58,7 @@ class Host(AsyncExitStack):
             ignores_address=own and code is not None and not mentions_address(code) and not settings.is_postgres,
             beside_apsw=own and code is not None and uses_db(code),
         )
-        self.template = self._template([Engine.__module__])
+        self.template = self._template([DatabaseEngine.__module__])
         self.workers = Workers(self.template, self.engine(None if own else code))
         self.push_async_callback(self.workers.close)
         self.starting = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of processes would all start too slowly
@@ -70,12 +70,12 @@ class Host(AsyncExitStack):
             self.sources.shield(settings.server)  # it may refuse
             self.server = mcp_client.StdioServer(settings.server, folder, self.environment, settings.start_timeout)
 
-    def engine(self, code: Path | None, address: str = "") -> Callable[[], Engine]:
-        return partial(Engine, code, self.backend.driver, self.settings.now, address)
+    def engine(self, code: Path | None, address: str = "") -> Callable[[], DatabaseEngine]:
+        return partial(DatabaseEngine, code, self.backend.driver, self.settings.now, address)
 
-    def _template(self, modules: Sequence[str]) -> Template:
+    def _template(self, modules: Sequence[str]) -> ForkServer:
         command = self.sources.shield(COMMAND) if self.code else COMMAND
-        template = Template("the worker process", command, self.folder, self.environment, _START_TIMEOUT)
+        template = ForkServer("the worker process", command, self.folder, self.environment, _START_TIMEOUT)
         template.descriptors, template.logged = self.backend.descriptors, False
         template.first_order = partial(warm_up, self.surroundings, modules)
         self.push_async_callback(template.close)
@@ -83,7 +83,7 @@ class Host(AsyncExitStack):
 
     def preload(self, modules: Sequence[str]) -> None:
         """Attempts are forked from a process that has these already."""
-        self.template = self._template([Engine.__module__, *modules])
+        self.template = self._template([DatabaseEngine.__module__, *modules])
         self.template.start()
 
     async def work(self, doing: str, method: str, *arguments: object) -> Any:
@@ -122,7 +122,7 @@ class Host(AsyncExitStack):
         return f"{self.environment.get('PATH', os.defpath)}{os.pathsep}{Path(sys.executable).parent}"
 
 
-def open_backend(folder: Path, settings: Settings, as_files: bool) -> AbstractAsyncContextManager[Backend]:
+def open_backend(folder: Path, settings: WorldSettings, as_files: bool) -> AbstractAsyncContextManager[Backend]:
     if not settings.is_postgres:
         return open_sqlite(folder, settings, as_files)
     need("postgres", "psycopg")
@@ -132,13 +132,13 @@ def open_backend(folder: Path, settings: Settings, as_files: bool) -> AbstractAs
 
 
 @asynccontextmanager
-async def open_host(folder: Path, settings: Settings) -> AsyncIterator[Host]:
+async def open_host(folder: Path, settings: WorldSettings) -> AsyncIterator[ToolHost]:
     code = None if settings.server else find_file(folder.absolute(), "tools.py")
     if not settings.server and code is None:
         raise BadInput(f"{folder}: there is no tools.py and no `server`; `forkyard init DIR` writes a world to edit")
     own = code is None or opens_own_connection(code)
     async with (
         open_backend(folder, settings, as_files=own) as backend,
-        Host(folder.absolute(), settings, backend, code, own) as host,
+        ToolHost(folder.absolute(), settings, backend, code, own) as host,
     ):
         yield host

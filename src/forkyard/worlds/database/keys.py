@@ -58,7 +58,8 @@ def words(value: object) -> Iterator[str]:
 def in_doubt(history: Iterable[Exchange]) -> bool:
     """Whether some new key is neither counted nor given, and so may be random, or may be spelt into another column."""
     for change in (change for exchange in history for change in exchange.changes):
-        if (key := change.new_key) and (not (key.counted or key.given) or (key.counted and any(_echoes(change)))):
+        key = change.new_key
+        if key and (not (key.counted or key.given) or (key.counted and any(_echoes(change)))):
             return True
     return False
 
@@ -76,7 +77,8 @@ def _echoes(change: RowChange) -> Iterator[tuple[str, str]]:
     """The columns of a new row that hold its number, each with the rest of its text."""
     key = change.new_key.value if change.new_key else None
     for column, value in (change.after or {}).items():
-        if rest := without_key(value, key):
+        rest = without_key(value, key)
+        if rest:
             yield column, rest
 
 
@@ -86,10 +88,12 @@ def varying(history: Iterable[Exchange]) -> set[str]:
     echoed: dict[tuple[str, str, str], set[frozenset[Cell]]] = defaultdict(set)
     seen: dict[tuple[str, str], set[frozenset[Cell]]] = defaultdict(set)
     for exchange in history:
-        if isinstance(call := exchange.action, ToolCall):
+        call = exchange.action
+        if isinstance(call, ToolCall):
             for table in {change.table for change in exchange.changes if change.new_key}:
                 keys = frozenset(c.new_key.value for c in exchange.changes if c.new_key and c.table == table)
-                seen[table, made := digest([call.name, call.arguments])].add(keys)
+                made = digest([call.name, call.arguments])
+                seen[table, made].add(keys)
                 for change in exchange.changes:
                     for column, rest in _echoes(change) if change.table == table else ():
                         echoed[f"{table}.{column}", rest, made].add(keys)

@@ -7,13 +7,13 @@ from typing import Any
 
 from forkyard.core.episodes import Row, RowChange
 from forkyard.worlds.database.keys import words
-from forkyard.worlds.database.tables import DAMAGED, SCHEMA, Table
+from forkyard.worlds.database.tables import DAMAGED, SCHEMA, TableSchema
 
 _DEFINITION = re.compile(r"\b(?:create|alter)\b.*\btable\b|\bselect\b.*\binto\b", re.DOTALL)
 
 
 def fitted(
-    changes: Sequence[RowChange], tables: Mapping[str, Table], arguments: Mapping[str, Any]
+    changes: Sequence[RowChange], tables: Mapping[str, TableSchema], arguments: Mapping[str, Any]
 ) -> Iterator[RowChange]:
     """Changes with the columns that the grader knows. What is written to any other is a row of `(schema)`."""
     for change in changes:
@@ -43,7 +43,7 @@ def _is_the_codes_own(change: RowChange, arguments: Mapping[str, Any]) -> bool:
     return not any(word in parts or _DEFINITION.search(word) for word in words(dict(arguments)))
 
 
-def _rest(table: Table, row: Row | None) -> Row | None:
+def _rest(table: TableSchema, row: Row | None) -> Row | None:
     rest = {column: value for column, value in (row or {}).items() if column not in table.types and value is not None}
     if row is None or not rest:
         return None

@@ -11,15 +11,17 @@ from forkyard.worlds.database import keys, masks, origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import differences
 from forkyard.worlds.database.masks import Column, Mask
-from forkyard.worlds.database.played import Made, Played, written
+from forkyard.worlds.database.played import Made, PlayedCalls, written
 
-Solve = Callable[[Sequence[str]], Awaitable[Played]]  # plays the solution with these seeds for its calls
+Solve = Callable[[Sequence[str]], Awaitable[PlayedCalls]]  # plays the solution with these seeds for its calls
 
 
 class Luck:
     """What is known of chance in one task."""
 
-    def __init__(self, solution: Played, varying: Set[str], columns: Columns, solve: Solve, real_clock: bool) -> None:
+    def __init__(
+        self, solution: PlayedCalls, varying: Set[str], columns: Columns, solve: Solve, real_clock: bool
+    ) -> None:
         self.solution, self.varying, self.columns = solution, set(varying), columns
         self.solve, self.real_clock = solve, real_clock
         self.masks: dict[Column, Mask] = {}
@@ -27,7 +29,7 @@ class Luck:
         self.unexplained: Sequence[Difference] = ()
         self._solved_at, self._studied, self._lock = time.monotonic(), False, asyncio.Lock()
 
-    async def differences(self, attempt: Played) -> list[Difference]:
+    async def differences(self, attempt: PlayedCalls) -> list[Difference]:
         """Raises PermanentError where they may be nothing but the solution's differences from itself."""
         found = self._compare(self.solution, attempt, {})
         if not found or not self._comes_close(attempt):
@@ -50,10 +52,10 @@ class Luck:
             )
         return found
 
-    def alike(self, one: Played, other: Played) -> bool:
+    def alike(self, one: PlayedCalls, other: PlayedCalls) -> bool:
         return not self._compare(one, other, self.masks)
 
-    def _comes_close(self, attempt: Played) -> bool:
+    def _comes_close(self, attempt: PlayedCalls) -> bool:
         wanted, made = self.solution.writes, {one.call.name for one in attempt.calls}
         same_tables = {c.table for c in attempt.changes} == {c.table for c in self.solution.changes}
         same_tools = bool(wanted) and all(one.call.name in made for one in wanted)
@@ -80,7 +82,7 @@ class Luck:
             self.unexplained = self._compare(self.solution, again, self.masks)
         self._studied = True
 
-    def _learn(self, other: Played, into: dict[Column, Mask]) -> bool:
+    def _learn(self, other: PlayedCalls, into: dict[Column, Mask]) -> bool:
         """Whether the two plays differ."""
         if not other.accepted:  # it may name a value that only its own seeds make
             return True
@@ -93,13 +95,15 @@ class Luck:
             mask.steady = ours & theirs if ours != theirs else mask.steady
         return bool(found)
 
-    async def _beyond_chance(self, attempt: Played) -> list[Difference]:
+    async def _beyond_chance(self, attempt: PlayedCalls) -> list[Difference]:
         expected, seeds = self.solution, self.solution.seeds_from(attempt)
         if seeds != expected.seeds and (lucky := await self.solve(seeds)).accepted:
             expected = lucky
-        if not (found := self._compare(expected, attempt, {})) or not self.masks:
+        found = self._compare(expected, attempt, {})
+        if not found or not self.masks:
             return found
-        if found := self._compare(expected, attempt, self.masks):
+        found = self._compare(expected, attempt, self.masks)
+        if found:
             return found
         # Only the parts that chance fills differ. Arguments may go into those too, as a password does into its hash.
         judged = {column: await self._only_chance(attempt, column) for column in list(self.masks)}
@@ -111,7 +115,7 @@ class Luck:
             )
         return found
 
-    async def _only_chance(self, attempt: Played, column: Column) -> bool | None:
+    async def _only_chance(self, attempt: PlayedCalls, column: Column) -> bool | None:
         """None if it cannot be told."""
         answers = []
         for made in attempt.authors(column):
@@ -127,7 +131,7 @@ class Luck:
             answers.append(bool(theirs) and (draws <= theirs or theirs <= draws))
         return False if False in answers else None if None in answers else True
 
-    def _compare(self, expected: Played, actual: Played, masks: dict[Column, Mask]) -> list[Difference]:
+    def _compare(self, expected: PlayedCalls, actual: PlayedCalls, masks: dict[Column, Mask]) -> list[Difference]:
         if expected.changes == actual.changes:
             return []
         stamps = {

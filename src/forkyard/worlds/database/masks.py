@@ -46,7 +46,8 @@ class Mask:
         if not isinstance(value, str):
             return (ANY, [value]) if self.numbers else (value, ())
         for shown in sorted(self.patterns, key=len, reverse=True):
-            if found := self.patterns[shown].fullmatch(value):
+            found = self.patterns[shown].fullmatch(value)
+            if found:
                 return shown, found.groups()
         return value, ()
 

@@ -22,7 +22,8 @@ def watch(modules: Iterable[ModuleType]) -> Unchanged:
     pending: list[Any] = list(modules)
     own, seen, checks = {module.__name__ for module in pending}, set[int](), list[Unchanged]()
     while pending:
-        if id(value := pending.pop()) not in seen and not isinstance(value, str | bytes | int | float | None):
+        value = pending.pop()
+        if id(value) not in seen and not isinstance(value, str | bytes | int | float | None):
             seen.add(id(value))
             for check, parts in _look_into(value, own):
                 checks += [check] if check else []

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from forkyard.core.episodes import Cell
 from forkyard.worlds.database import keys
 from forkyard.worlds.database.masks import Column
-from forkyard.worlds.database.played import Made, Played
+from forkyard.worlds.database.played import Made, PlayedCalls
 
 _UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}", re.I)
 _SLACK = 30  # seconds between reading the clock and answering
@@ -18,9 +18,10 @@ def is_uuid(value: Cell) -> bool:
     return isinstance(value, str) and bool(_UUID.fullmatch(re.sub(r"^[A-Za-z]+[-_](?=.{36}$)", "", value)))
 
 
-def is_innocent(made: Made, attempt: Played, solution: Played, column: Column) -> bool | None:
+def is_innocent(made: Made, attempt: PlayedCalls, solution: PlayedCalls, column: Column) -> bool | None:
     """True if the call left nothing of its own in this column, False if it did, and None if that cannot be told."""
-    if (place := solution.counterpart(made, column)) is None:
+    place = solution.counterpart(made, column)
+    if place is None:
         return False
     right = solution.calls[place]
     if not (right.words - made.words and _unaccounted(made, right, attempt, column)):
@@ -29,14 +30,14 @@ def is_innocent(made: Made, attempt: Played, solution: Played, column: Column) -
     return all(any(abs(a - b) < _SLACK for b in theirs) for a in ours) if ours and theirs else None
 
 
-def is_given(played: Played, column: Column) -> bool:
+def is_given(played: PlayedCalls, column: Column) -> bool:
     """Whether a call's arguments hold a value of this column, or the start of one, such as its day."""
     given = " ".join(word for made in played.calls for word in made.words)
     values = (word[:10] for made in played.calls for word in keys.words(made.wrote(column)))
     return any(re.search(rf"(?<!\w){re.escape(value)}(?!\d)", given) for value in values)
 
 
-def _unaccounted(made: Made, right: Made, attempt: Played, column: Column) -> set[str]:
+def _unaccounted(made: Made, right: Made, attempt: PlayedCalls, column: Column) -> set[str]:
     """Its arguments that the solution lacks, that are in no other cell, and that no tool handed out as an id."""
     rows = [(change.table, change.after or {}) for change in made.exchange.changes]
     cells = [value for table, row in rows for name, value in row.items() if (table, name) != column]

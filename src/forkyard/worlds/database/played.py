@@ -27,7 +27,7 @@ class Made(NamedTuple):
         return self.call.name == other.call.name, (self.words & other.words).total()
 
 
-class Played(NamedTuple):
+class PlayedCalls(NamedTuple):
     calls: Sequence[Made]
     changes: Sequence[RowChange]
 
@@ -43,7 +43,7 @@ class Played(NamedTuple):
     def seeds(self) -> list[str]:
         return [made.seed for made in self.calls]
 
-    def same_calls(self, other: "Played") -> bool:
+    def same_calls(self, other: "PlayedCalls") -> bool:
         ours, theirs = ([(made.call.name, made.call.arguments) for made in one.calls] for one in (self, other))
         return ours == theirs
 
@@ -57,7 +57,7 @@ class Played(NamedTuple):
         places = [place for place, one in enumerate(self.calls) if one.wrote(column)]
         return max(places, key=lambda place: self.calls[place].likeness(made), default=None)
 
-    def seeds_from(self, attempt: "Played") -> list[str]:
+    def seeds_from(self, attempt: "PlayedCalls") -> list[str]:
         """Each call that wrote gets the seed of the attempt's likeliest call of that tool, and of equals the latest."""
         theirs = attempt.writes
         pairs = [

@@ -39,7 +39,7 @@ class Example(Record):
         yield Message(role="assistant", content=self.reply)
 
 
-class Settings(Record):
+class WorldSettings(Record):
     database: str | None = None
     engine: Literal["sqlite", "postgresql"] | None = None  # of schema.sql
     encoding: Encoding | None = None  # of the files in data/
@@ -112,12 +112,14 @@ def find_file(folder: Path, *names: str) -> Path | None:
     return found[0] if found else None
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(folder: Path) -> WorldSettings:
     path = find_file(folder, "world.yaml", "world.yml")
     values: Any = (read_yaml(path) if path else None) or {}
     if not isinstance(values, dict):
         raise BadInput(f"{path}: expected `key: value` lines")
     try:
-        return Settings(**{k: v for k, v in values.items() if v is not None or k not in Settings.model_fields})
+        return WorldSettings(
+            **{k: v for k, v in values.items() if v is not None or k not in WorldSettings.model_fields}
+        )
     except ValidationError as error:
-        raise BadInput(f"{path}: {explain(error, Settings.model_fields)}") from None
+        raise BadInput(f"{path}: {explain(error, WorldSettings.model_fields)}") from None

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from forkyard.core.errors import BadInput
 from forkyard.processes.shield import shielded
-from forkyard.worlds.database.settings import Settings, expand, plain_address
+from forkyard.worlds.database.settings import WorldSettings, expand, plain_address
 
 _SETTING = re.compile(r"""^[\ufeff \t]*(?:export\s+)?(\w+)\s*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""", re.MULTILINE)
 _OF_A_DATABASE = re.compile(r"(^|_)(DB|DATABASE|PG|POSTGRES)|SQL", re.IGNORECASE)
@@ -21,7 +21,7 @@ _REFUSAL = (
 
 
 class Sources:
-    def __init__(self, folder: Path, settings: Settings, passed: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, settings: WorldSettings, passed: Mapping[str, str]) -> None:
         """`passed` are the variables that the code gets."""
         source = [expand(settings.database)] if settings.database else []
         given = [plain_address(value) for name, value in passed.items() if name != "DATABASE_URL"]
@@ -68,7 +68,8 @@ def _servers(address: str) -> Iterator[tuple[str, int]]:
     parts = urlsplit(address)
     query = {key: values[-1] for key, values in parse_qs(parts.query).items()}
     for server in parts.netloc.rpartition("@")[2].split(","):
-        host, port = found.groups() if (found := re.fullmatch(r"(.*):(\d+)", server)) else (server, "")
+        found = re.fullmatch(r"(.*):(\d+)", server)
+        host, port = found.groups() if found else (server, "")
         for number in re.findall(r"\d+", query.get("port") or port or os.environ.get("PGPORT") or "5432"):
             yield query.get("host") or unquote(host) or os.environ.get("PGHOST", ""), int(number)
 
@@ -87,7 +88,8 @@ def _in_dotenv(folder: Path) -> Iterator[str]:
 
 
 def _named(name: str, value: str, folders: set[Path]) -> Iterator[str]:
-    if _is_postgres(value := value.removeprefix("jdbc:")):
+    value = value.removeprefix("jdbc:")
+    if _is_postgres(value):
         yield value
     elif port := re.search(r"\bport=(\d+)", value, re.IGNORECASE):
         yield f"postgresql://:{port[1]}"

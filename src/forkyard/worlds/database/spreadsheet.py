@@ -15,7 +15,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
 from forkyard.core.text import shorten
 from forkyard.files.reading import MAX_DATA_BYTES, MIB, read_text
-from forkyard.worlds.database.tables import Table
+from forkyard.worlds.database.tables import TableSchema
 
 MAX_CELL = 16 * MIB
 _TITLE_ROWS = 20
@@ -36,7 +36,7 @@ _NUMBERS = {
 }
 
 
-def column_for(table: Table, name: str) -> str | None:
+def column_for(table: TableSchema, name: str) -> str | None:
     """The column that a header means: `Order ID` is order_id."""
     if name in table.types:
         return name
@@ -49,7 +49,7 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def csv_rows(path: Path, table: Table, encoding: str) -> Iterator[tuple[str, Row]]:
+def csv_rows(path: Path, table: TableSchema, encoding: str) -> Iterator[tuple[str, Row]]:
     text = read_text(path, MAX_DATA_BYTES, encoding)
     text = text.removesuffix("\x1a").rstrip().removesuffix("\n```")  # end marks, which would load as a row
     if not text:
@@ -84,7 +84,8 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[st
     line = 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -92,13 +93,14 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[st
         raise BadInput(f"{path}, line {line}: {cause or 'a quote is out of place or never closed'}") from None
 
 
-def _header(path: Path, text: str, table: Table) -> tuple[str, int, list[str | None]]:
+def _header(path: Path, text: str, table: TableSchema) -> tuple[str, int, list[str | None]]:
     """The delimiter and row that name the most columns. Titles may stand above it."""
     best: tuple[int, str, int, list[str]] = (0, ",", 0, [])
     for delimiter in ",;\t|":
         for line, raw in enumerate(islice(io.StringIO(text[:MIB]), _TITLE_ROWS), 1):
             cells = [cell.strip() for cell in next(csv.reader([raw], delimiter=delimiter, skipinitialspace=True), [])]
-            if (named := sum(bool(column_for(table, cell)) for cell in cells[:2000] if cell)) > best[0]:
+            named = sum(bool(column_for(table, cell)) for cell in cells[:2000] if cell)
+            if named > best[0]:
                 best = named, delimiter, line, cells
     named, delimiter, line, cells = best
     if not named:
@@ -149,7 +151,8 @@ def _date(cell: str) -> Cell:
         datetime.fromisoformat(cell)
         return cell
     day, time = cell, ""
-    if timed := _TIME.search(cell):
+    timed = _TIME.search(cell)
+    if timed:
         seconds = ":%S" if timed["seconds"] else ""
         form = f"%I:%M{seconds} %p" if timed["half"] else f"%H:%M{seconds}"
         with suppress(ValueError):
@@ -171,7 +174,8 @@ def _value(cell: str, kind: str, mark: str | None) -> Cell:
         return _date(cell)
     if cell.isascii() and cell.isdigit() and len(cell) < 19:
         return int(cell)
-    if (bare := _bare(cell)) in _TRUTH:
+    bare = _bare(cell)
+    if bare in _TRUTH:
         return _TRUTH[bare]
     readings = {m: re.sub(rf"[^\de+{m}-]", "", bare).replace(m, ".") for m in ".," if _NUMBERS[m].fullmatch(bare)}
     if not readings:

@@ -18,7 +18,7 @@ class SearchIndex(NamedTuple):
     kept_by_triggers: bool
 
 
-class Table(NamedTuple):
+class TableSchema(NamedTuple):
     name: str
     types: dict[str, str]  # every column's declared type, in upper case
     key: tuple[str, ...]
@@ -46,7 +46,7 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def table_named(tables: Mapping[str, Table], name: str) -> Table | None:
+def table_named(tables: Mapping[str, TableSchema], name: str) -> TableSchema | None:
     """In any letter case. The schema may be given for `public`, and left out where only one has such a table."""
     wanted = name.lower().removeprefix("public.")
     exact = [table for table in tables.values() if table.name.lower() == wanted]
@@ -54,13 +54,13 @@ def table_named(tables: Mapping[str, Table], name: str) -> Table | None:
     return tables.get(name) or (found[0] if len(found) == 1 else None)
 
 
-def date_columns(tables: Mapping[str, Table]) -> set[str]:
+def date_columns(tables: Mapping[str, TableSchema]) -> set[str]:
     """The names, in lower case, that stand for a date or a time in every table that has them."""
     columns = [(name.lower(), type) for table in tables.values() for name, type in table.types.items()]
     return {name for name, _ in columns} - {name for name, type in columns if not type.startswith(("DATE", "TIME"))}
 
 
-def column_named(tables: Mapping[str, Table], name: str) -> tuple[str, str]:
+def column_named(tables: Mapping[str, TableSchema], name: str) -> tuple[str, str]:
     """The table and column that TABLE.COLUMN names. Raises LookupError with a hint."""
     table_name, _, column = name.rpartition(".")
     table = table_named(tables, table_name)
@@ -71,7 +71,7 @@ def column_named(tables: Mapping[str, Table], name: str) -> tuple[str, str]:
 
 
 # A server can create, alter and drop tables. That is graded as a change to the rows of this one.
-SCHEMA = Table("(schema)", {"table": "TEXT", "columns": "TEXT"}, ("table",), {})
+SCHEMA = TableSchema("(schema)", {"table": "TEXT", "columns": "TEXT"}, ("table",), {})
 DAMAGED = "(damaged)"  # in place of the columns of one that cannot be read
 
 

@@ -13,7 +13,7 @@ from forkyard.core.tasks import Problem, Task
 from forkyard.files.records import json_records
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.worlds.database.settings import find_file
-from forkyard.worlds.database.tables import Table, table_named
+from forkyard.worlds.database.tables import TableSchema, table_named
 
 _LISTS = ("says", "never", "rubrics", "tags", "expect", "may_change")
 _CHECKS = ("says", "never", "before", "rubrics", "expect")
@@ -85,7 +85,7 @@ def _typed(call: Any, schemas: Mapping[str, dict[str, Any]]) -> Any:
 
 
 def task_problems(
-    tasks: Sequence[DatabaseTask], tools: Sequence[ToolSpec], tables: Mapping[str, Table]
+    tasks: Sequence[DatabaseTask], tools: Sequence[ToolSpec], tables: Mapping[str, TableSchema]
 ) -> Iterator[Problem]:
     seen: set[str] = set()
     names = {tool.name for tool in tools}

@@ -19,13 +19,13 @@ from forkyard.core.text import shorten
 from forkyard.files.reading import read_text
 from forkyard.worlds import conduct
 from forkyard.worlds.database import keys
-from forkyard.worlds.database.backend import Result, State
+from forkyard.worlds.database.backend import CallResult, State
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.copies import Copy
 from forkyard.worlds.database.grader import differences, net_changes
-from forkyard.worlds.database.host import Host, open_host
+from forkyard.worlds.database.host import ToolHost, open_host
 from forkyard.worlds.database.luck import Luck
-from forkyard.worlds.database.played import Made, Played
+from forkyard.worlds.database.played import Made, PlayedCalls
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
@@ -52,7 +52,7 @@ async def open_folder(folder: Path, options: Mapping[str, str]) -> AsyncIterator
             await world.close()
 
 
-class Start(NamedTuple):
+class TaskStart(NamedTuple):
     """What every attempt at a task shares: where its copy comes from, and what the solution made of that."""
 
     origin: State
@@ -63,7 +63,7 @@ class Start(NamedTuple):
 class DatabaseWorld:
     traits = Traits()
 
-    def __init__(self, host: Host, folder: Path, tools: Sequence[ToolSpec], about_tools: str = "") -> None:
+    def __init__(self, host: ToolHost, folder: Path, tools: Sequence[ToolSpec], about_tools: str = "") -> None:
         """`about_tools` is a server's own instructions, which follow the policy."""
         self.host, settings, base = host, host.settings, host.backend
         policy = find_file(folder, "policy.md")
@@ -86,7 +86,7 @@ class DatabaseWorld:
             "grading rules": digest(grading),
             "clock": digest(settings.now),
         }
-        self._starts: dict[int, tuple[Task, asyncio.Task[Start]]] = {}
+        self._starts: dict[int, tuple[Task, asyncio.Task[TaskStart]]] = {}
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator["DatabaseInstance"]:
@@ -109,19 +109,19 @@ class DatabaseWorld:
         return own, list(task_problems(own, self.briefing.tools, self.host.backend.tables))
 
     @asynccontextmanager
-    async def instance(self, task: DatabaseTask, start: Start) -> AsyncIterator["DatabaseInstance"]:
+    async def instance(self, task: DatabaseTask, start: TaskStart) -> AsyncIterator["DatabaseInstance"]:
         async with Copy(self.host, start.origin, start.setup) as copy:
             yield DatabaseInstance(self, task, start, copy)
 
-    async def _prepare(self, task: DatabaseTask) -> Start:
-        start = Start(self.host.backend.base, task.setup)
+    async def _prepare(self, task: DatabaseTask) -> TaskStart:
+        start = TaskStart(self.host.backend.base, task.setup)
         if task.setup:
             async with Copy(self.host, start.origin, start.setup) as copy:
                 state = await copy.state()  # this also finds a broken setup before a model is paid
-            start = Start(state, None) if self.host.backend.immutable else start
+            start = TaskStart(state, None) if self.host.backend.immutable else start
         calls = [call.to_call() for call in task.solution or ()]
 
-        async def solve(seeds: Sequence[str] = (), calls: Sequence[ToolCall] = calls) -> Played:
+        async def solve(seeds: Sequence[str] = (), calls: Sequence[ToolCall] = calls) -> PlayedCalls:
             async with self.instance(task, start) as solver:
                 for call, seed in zip_longest(calls, seeds):
                     await solver.step(call, seed)
@@ -136,7 +136,8 @@ class DatabaseWorld:
             ]
             cause = " And at ".join(failures[:5])
             raise PermanentError(f"the solution fails at {cause}{self.host.sources.hint(cause)}")
-        if altered := next((c.after for c in solution.changes if c.table == SCHEMA.name and c.after), None):
+        altered = next((c.after for c in solution.changes if c.table == SCHEMA.name and c.after), None)
+        if altered:
             raise PermanentError(
                 f"the solution creates or alters the table {altered['table']}, whose rows could then not be graded; "
                 "put it in the world's schema, or have the code create it as it starts"
@@ -157,7 +158,7 @@ class DatabaseWorld:
 
 
 class DatabaseInstance:
-    def __init__(self, world: DatabaseWorld, task: DatabaseTask, start: Start, copy: Copy) -> None:
+    def __init__(self, world: DatabaseWorld, task: DatabaseTask, start: TaskStart, copy: Copy) -> None:
         self.world, self.task, self.start, self.copy = world, task, start, copy
         self.briefing = world.briefing.model_copy(update={"task": task.id, "query": task.query})
         self.history: list[Exchange] = []
@@ -165,7 +166,7 @@ class DatabaseInstance:
 
     async def step(self, action: Action, seed: str | None = None) -> Observation:
         seed = seed or self._seed(action)
-        heard = Result(Observation(ended_by="agent", answerable=True))
+        heard = CallResult(Observation(ended_by="agent", answerable=True))
         observation, changes, crash, *_ = heard if isinstance(action, Reply) else await self._call(action, seed)
         self.history.append(Exchange(action=action, observation=observation, changes=changes, crash=crash))
         self.seeds.append((seed, time.time()))
@@ -179,25 +180,26 @@ class DatabaseInstance:
         number = sum(isinstance(earlier, ToolCall) and earlier.name == action.name for earlier in counted)
         return f"{self.task.id} {number} {action.name}"
 
-    async def _call(self, call: ToolCall, seed: str) -> Result:
+    async def _call(self, call: ToolCall, seed: str) -> CallResult:
         names = [tool.name for tool in self.briefing.tools]
         if call.malformed:
-            return Result(Observation(text=f"Error: Unreadable call: {call.malformed.cause}.", rejected=True))
+            return CallResult(Observation(text=f"Error: Unreadable call: {call.malformed.cause}.", rejected=True))
         if call.name not in names:
             name = shorten(call.name, 80)
-            return Result(Observation(text=f"Error: Unknown tool {name!r}{suggest(name, names)}.", rejected=True))
+            return CallResult(Observation(text=f"Error: Unknown tool {name!r}{suggest(name, names)}.", rejected=True))
         return await self.copy.call(call, seed)
 
     async def net_changes(self) -> list[RowChange]:
-        if late := await self.copy.late_changes():
+        late = await self.copy.late_changes()
+        if late:
             self.history[-1] = self.history[-1].model_copy(
                 update={"changes": tuple(net_changes([self.history[-1].changes, late]))}
             )
         return net_changes(exchange.changes for exchange in self.history)
 
-    async def played(self) -> Played:
+    async def played(self) -> PlayedCalls:
         changes, made = await self.net_changes(), zip(self.history, self.seeds, strict=True)
-        return Played([Made(e.action, *seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
+        return PlayedCalls([Made(e.action, *seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["DatabaseInstance"]:

@@ -10,8 +10,8 @@ from forkyard.core.errors import AttemptError
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, redact, shorten
-from forkyard.worlds.games.engines.engine import Moment
-from forkyard.worlds.games.processes import Process
+from forkyard.worlds.games.engines.engine import GameState
+from forkyard.worlds.games.processes import GameProcess
 
 ACT = ToolSpec(
     name="act",
@@ -26,11 +26,11 @@ ACT = ToolSpec(
 
 
 @dataclass
-class Attempt:
+class GameInstance:
     briefing: Briefing
-    process: Process
-    moment: Moment
-    reopen: Callable[[], AbstractAsyncContextManager["Attempt"]] | None  # set if the process cannot be copied
+    process: GameProcess
+    moment: GameState
+    reopen: Callable[[], AbstractAsyncContextManager["GameInstance"]] | None  # set if the process cannot be copied
     history: list[Exchange] = field(default_factory=list)
 
     async def step(self, action: Action) -> Observation:
@@ -56,7 +56,7 @@ class Attempt:
         return [ToolCall(name=ACT.name, arguments={"command": command}) for command in commands]
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Attempt"]:
+    async def fork(self) -> AsyncIterator["GameInstance"]:
         if self.reopen is None:
             async with self.process.fork() as process:
                 yield replace(self, process=process, history=list(self.history))

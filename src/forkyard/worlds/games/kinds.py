@@ -17,18 +17,18 @@ from forkyard.worlds.games.world import GameWorld, open_games
 from forkyard.worlds.options import need, read_options
 
 
-class Options(Record):
+class GameOptions(Record):
     timeout: float = Field(default=300, gt=0, le=86_400)
     keep: int = Field(default=8, ge=0)
 
 
-class ScienceOptions(Options):
+class ScienceOptions(GameOptions):
     keep: int = Field(default=4, ge=0)
     variations: int | None = Field(default=None, ge=1)
     simplifications: str = ""
 
 
-class GymOptions(Options):
+class GymOptions(GameOptions):
     tasks: int = Field(default=100, ge=1, le=100_000)
     threshold: float | None = Field(default=None, allow_inf_nan=False)
     rejected: re.Pattern[str] | None = None
@@ -38,7 +38,7 @@ class GymOptions(Options):
 
 
 def open_alfworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
-    options = read_options("alfworld", Options, given)
+    options = read_options("alfworld", GameOptions, given)
     if not path.is_dir():
         raise BadInput(f"{path}: no such folder. Give alfworld:PATH the folder that `alfworld-download` fills")
     need("alfworld", "alfworld")

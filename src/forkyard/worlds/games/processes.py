@@ -12,15 +12,15 @@ from typing import Any
 
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.processes.channel import LENGTH
-from forkyard.processes.forks import Link, Template
-from forkyard.worlds.games.engines.engine import Moment
+from forkyard.processes.forks import ForkServer, ProcessLink
+from forkyard.worlds.games.engines.engine import GameState
 
 
 @dataclass
-class Process:
+class GameProcess:
     """An engine in a worker."""
 
-    link: Link
+    link: ProcessLink
     timeout: float
     hold: Callable[[], AbstractAsyncContextManager[None]] = nullcontext  # keeps the loaded game that it comes from
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -40,11 +40,11 @@ class Process:
             return isinstance(error, BlockingIOError)
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Process"]:
+    async def fork(self) -> AsyncIterator["GameProcess"]:
         """A copy, which may outlive this one. It ends when its socket closes, and is killed if it is busy then."""
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        copy = Process(Link(self.link.name, ours, self.link.log), self.timeout, self.hold)
+        copy = GameProcess(ProcessLink(self.link.name, ours, self.link.log), self.timeout, self.hold)
         with ours, theirs:
             async with self.hold():
                 async with self.lock:
@@ -65,7 +65,7 @@ class Process:
 class _Held:
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    started: tuple[Process, Moment] | None = None
+    started: tuple[GameProcess, GameState] | None = None
     users: int = 0
 
 
@@ -74,13 +74,13 @@ class Loaded:
 
     forks = True
 
-    def __init__(self, template: Template, keep: int) -> None:
+    def __init__(self, template: ForkServer, keep: int) -> None:
         self._template, self._keep = template, keep
         self._games: dict[str, _Held] = {}
         self._idle: list[_Held] = []
 
     @asynccontextmanager
-    async def start(self, game: str) -> AsyncIterator[tuple[Process, Moment]]:
+    async def start(self, game: str) -> AsyncIterator[tuple[GameProcess, GameState]]:
         held = self._games.get(game)
         if held is None or (held.started and not held.started[0].alive):
             held = self._games[game] = _Held()
@@ -91,10 +91,10 @@ class Loaded:
             async with process.fork() as copy:
                 yield copy, first
 
-    async def _load(self, game: str, held: _Held) -> tuple[Process, Moment]:
+    async def _load(self, game: str, held: _Held) -> tuple[GameProcess, GameState]:
         async with AsyncExitStack() as stack:
             link = await stack.enter_async_context(self._template.fork())
-            process = Process(link, self._template.timeout, partial(self._hold, held))
+            process = GameProcess(link, self._template.timeout, partial(self._hold, held))
             first = await process.call("start", game, doing="loading the game")
             held.stack = stack.pop_all()
         return process, first
@@ -122,22 +122,22 @@ class Reused:
 
     forks = False
 
-    def __init__(self, template: Template, keep: int) -> None:
+    def __init__(self, template: ForkServer, keep: int) -> None:
         self._template, self._keep = template, keep
-        self._idle: list[tuple[Process, AsyncExitStack]] = []
+        self._idle: list[tuple[GameProcess, AsyncExitStack]] = []
 
     @asynccontextmanager
-    async def start(self, game: str) -> AsyncIterator[tuple[Process, Moment]]:
+    async def start(self, game: str) -> AsyncIterator[tuple[GameProcess, GameState]]:
         async with self.process() as process:
             yield process, await process.call("start", game, doing="loading the game")
 
     @asynccontextmanager
-    async def process(self) -> AsyncIterator[Process]:
+    async def process(self) -> AsyncIterator[GameProcess]:
         if self._idle:
             process, stack = self._idle.pop()
         else:
             stack = AsyncExitStack()
-            process = Process(await stack.enter_async_context(self._template.fork()), self._template.timeout)
+            process = GameProcess(await stack.enter_async_context(self._template.fork()), self._template.timeout)
         try:
             yield process
         finally:

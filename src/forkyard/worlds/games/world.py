@@ -17,10 +17,10 @@ from forkyard.core.records import digest
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits
 from forkyard.core.text import encodable
 from forkyard.processes.environment import minimal_environment
-from forkyard.processes.forks import Template
+from forkyard.processes.forks import ForkServer
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.games.engines.engine import Catalogue
-from forkyard.worlds.games.episode import ACT, Attempt
+from forkyard.worlds.games.episode import ACT, GameInstance
 from forkyard.worlds.games.processes import Loaded, Reused
 
 Solution = Sequence[SolutionCall] | None
@@ -56,13 +56,13 @@ class GameWorld:
         self._solving: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
-    async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
+    async def open(self, task: Task, seed: int) -> AsyncIterator[GameInstance]:
         """A task is the same game at every attempt, whatever the seed."""
         assert isinstance(task, GameTask)
         async with self._games.start(task.game) as (process, first):
             query = encodable(first.text)
             briefing = Briefing(task=task.id, instructions=self._instructions, tools=(ACT,), query=query)
-            yield Attempt(briefing, process, first, None if self._games.forks else partial(self.open, task, seed))
+            yield GameInstance(briefing, process, first, None if self._games.forks else partial(self.open, task, seed))
 
     async def _solve(self, game: str) -> Solution:
         async with self._solving[game]:
@@ -91,12 +91,13 @@ async def open_games(
     async with AsyncExitStack() as stack:
         environment = minimal_environment(variables) | {"TMPDIR": str(stack.enter_context(scratch_folder()))}
         command = [sys.executable, "-P", "-m", f"{__package__}.engines", engine, json.dumps(settings)]
-        template = Template("the game", command, Path.cwd(), environment, timeout)
+        template = ForkServer("the game", command, Path.cwd(), environment, timeout)
         stack.push_async_callback(template.close)
         games = host(template, keep)
         stack.push_async_callback(games.release)
         try:
-            if refusal := await template.loaded():
+            refusal = await template.loaded()
+            if refusal:
                 raise refusal
             async with (games if isinstance(games, Reused) else Reused(template, 0)).process() as process:
                 catalogue = await process.call("catalogue", doing="listing its tasks")

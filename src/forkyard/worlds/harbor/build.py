@@ -60,13 +60,15 @@ class _Build:
     async def _command(self, step: Instruction) -> list[str]:
         if len(step.heredocs) != 1 or not step.text.startswith("<<") or len(step.text.split()) > 1:
             return [*self.shell, "\n".join([step.text, *(heredoc.text + heredoc.name for heredoc in step.heredocs)])]
-        if not (script := step.heredocs[0].text).startswith("#!"):
+        script = step.heredocs[0].text
+        if not script.startswith("#!"):
             return [*self.shell, script]
         await self.box.write(f"{_SCRATCH}/script", script, 0o755)
         return [f"{_SCRATCH}/script"]
 
     async def _exec(self, step: Instruction, command: str | list[str]) -> None:
-        if (result := await self.box.exec(command, cwd=self.workdir, env=self.variables, timeout=None)).exit_code:
+        result = await self.box.exec(command, cwd=self.workdir, env=self.variables, timeout=None)
+        if result.exit_code:
             raise step.error(f"exit status {result.exit_code}\n{tail(result)}".strip())
 
     async def _copy(self, step: Instruction) -> None:
@@ -87,7 +89,8 @@ class _Build:
                 plain = (inner for inner in path.rglob("*") if not inner.is_symlink())  # chmod would follow a link
                 written += [posixpath.join(target, inner.relative_to(path)) for inner in plain]
             elif step.name == "ADD" and path.stat().st_size and tarfile.is_tarfile(path):
-                await self.box.upload(path, archive := f"{_SCRATCH}/{path.name}")
+                archive = f"{_SCRATCH}/{path.name}"
+                await self.box.upload(path, archive)
                 await make_folder(self.box, target)
                 await self._exec(step, ["tar", "-xof", archive, "-C", target])
             else:

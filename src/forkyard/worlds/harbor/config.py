@@ -38,7 +38,7 @@ class Phase(Section):
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
 
 
-class Agent(Phase):
+class AgentSection(Phase):
     timeout_sec: Seconds | None = None
 
 
@@ -47,7 +47,7 @@ class Verifier(Phase):
     environment_mode: Literal["shared", "separate"] = "shared"
 
 
-class Environment(Phase):
+class EnvironmentSection(Phase):
     docker_image: str | None = None
     build_timeout_sec: Seconds = 600
     os: str = "linux"
@@ -62,7 +62,8 @@ class Environment(Phase):
     def _older_sizes(cls, fields: Any) -> Any:
         for key in ("memory", "storage"):
             if isinstance(fields, dict) and key in fields:
-                if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMG])I?B?", str(fields[key]).strip().upper())):
+                size = re.fullmatch(r"(\d+(?:\.\d+)?) *([KMG])I?B?", str(fields[key]).strip().upper())
+                if not size:
                     raise ValueError(f'{key} should be like "2G" or "512M"')
                 fields = {f"{key}_mb": int(float(size[1]) * _MEGABYTES[size[2]]), **fields}
         return fields
@@ -87,9 +88,9 @@ class Metadata(Section):
 
 class Config(Section):
     metadata: Metadata = Metadata()
-    agent: Agent = Agent()
+    agent: AgentSection = AgentSection()
     verifier: Verifier = Verifier()
-    environment: Environment = Environment()
+    environment: EnvironmentSection = EnvironmentSection()
     solution: Phase = Phase()
 
     def allows_network(self, phase: Phase) -> bool:
@@ -126,7 +127,8 @@ def resolve(env: Mapping[str, str], passed_on: Mapping[str, str], path: Path | N
     """Fill in `${NAME}` and `${NAME:-default}`. One with no value is an error in `path`, or without it left out."""
     values = {}
     for key, value in env.items():
-        if not (reference := _REFERENCE.fullmatch(value)):
+        reference = _REFERENCE.fullmatch(value)
+        if not reference:
             values[key] = value
         elif (found := passed_on.get(name := reference[1], reference[2])) is not None:
             values[key] = found

@@ -29,7 +29,8 @@ def sources(step: Instruction, pattern: str, context: Path) -> list[Path]:
 @contextmanager
 def without_ignored(folder: Path) -> Iterator[Path]:
     """The folder, or a copy of it without what its .dockerignore names."""
-    if not (file := folder / ".dockerignore").is_file():
+    file = folder / ".dockerignore"
+    if not file.is_file():
         yield folder
         return
     lines = [line.strip() for line in read_text(file).splitlines() if line.strip() and not line.startswith("#")]

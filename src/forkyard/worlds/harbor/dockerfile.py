@@ -41,7 +41,8 @@ class Instruction:
     def listed(self) -> list[str] | None:
         """The arguments, if they are written as a JSON array."""
         with suppress(ValueError):
-            if isinstance(items := json.loads(self.text), list) and all(isinstance(item, str) for item in items):
+            items = json.loads(self.text)
+            if isinstance(items, list) and all(isinstance(item, str) for item in items):
                 return items
         return None
 
@@ -64,12 +65,14 @@ class Instruction:
 
     def expand(self, text: str, variables: Mapping[str, str], quotes: bool = True) -> str:
         def value(found: re.Match[str]) -> str:
-            if (part := found[0])[0] == "\\":
+            part = found[0]
+            if part[0] == "\\":
                 return part[1]
             if part[0] in "'\"":
                 inner = part[1:-1]
                 return inner if part[0] == "'" else re.sub(rf'\\["$\\]|{_VARIABLE}', value, inner)
-            if not (parts := re.fullmatch(r"\$\{?(\w+)(?:(:?)([-+])(.*))?\}|\$(\w+)", part)):
+            parts = re.fullmatch(r"\$\{?(\w+)(?:(:?)([-+])(.*))?\}|\$(\w+)", part)
+            if not parts:
                 raise self.error(f"{part} is not supported")
             known = variables.get(parts[1] or parts[5])
             is_set, other = bool(known) if parts[2] else known is not None, self.expand(parts[4] or "", variables)
@@ -100,7 +103,8 @@ def read_dockerfile(path: Path) -> Dockerfile:
         if step.name == "FROM":
             if image:
                 raise step.error("builds of several stages are not supported; build the image and set docker_image")
-            if not (image := step.words(arguments)[0]):
+            image = step.words(arguments)[0]
+            if not image:
                 raise step.error("the image's name is empty")
         elif image:
             steps.append(step)
@@ -120,7 +124,8 @@ def _refuse_unsupported(step: Instruction) -> None:
         raise step.error("no such instruction")
     if not step.text or step.listed == []:
         raise step.error("its arguments are missing")
-    if flags := [flag for flag in step.flags if not _HARMLESS_FLAG.match(flag)]:
+    flags = [flag for flag in step.flags if not _HARMLESS_FLAG.match(flag)]
+    if flags:
         raise step.error(f"{flags[0]} is not supported; build the image and set docker_image")
     if step.name in ("ENV", "ARG"):
         step.assignments({})
@@ -149,7 +154,8 @@ def _instructions(path: Path) -> Iterator[Instruction]:
 def _heredoc(marker: re.Match[str], lines: Iterator[tuple[int, str]], place: str) -> Heredoc:
     text = ""
     for _, line in lines:
-        if (line := line.lstrip("\t") if marker[1] else line) == marker[3]:
+        line = line.lstrip("\t") if marker[1] else line
+        if line == marker[3]:
             return Heredoc(marker[3], text, literal=bool(marker[2]))
         text += f"{line}\n"
     raise BadInput(f"{place}: no line {marker[3]} ends the heredoc")

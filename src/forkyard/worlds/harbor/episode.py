@@ -10,7 +10,7 @@ from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, shorten
 from forkyard.sandbox.sandbox import Sandbox, Workplace
-from forkyard.worlds.harbor.grading import Grader, broken
+from forkyard.worlds.harbor.grading import TerminalGrader, broken
 from forkyard.worlds.harbor.prepare import Prepared
 from forkyard.worlds.harbor.shell import file_fault
 
@@ -27,11 +27,11 @@ SHELL = ToolSpec(
 
 
 @dataclass
-class Attempt:
+class TerminalInstance:
     briefing: Briefing
     box: Sandbox | NoShell  # a copy of a sandbox whose shell the agent broke cannot start
     prepared: Prepared
-    grader: Grader
+    grader: TerminalGrader
     timeout: float
     seconds_left: float  # for all its commands
     stack: AsyncExitStack  # closes with it
@@ -75,7 +75,7 @@ class Attempt:
         return Observation(text=f"{output}[{status}]")
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Attempt"]:
+    async def fork(self) -> AsyncIterator["TerminalInstance"]:
         """With this one's files and none of its processes."""
         async with AsyncExitStack() as stack:
             child = replace(self, history=list(self.history), stack=stack)

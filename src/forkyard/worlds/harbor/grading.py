@@ -9,18 +9,18 @@ from forkyard.core.text import encodable
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.cheats import Cheats
 from forkyard.worlds.harbor.fouls import Referee
-from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import Prepared
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.guards import changed
-from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.tasks import TaskFiles
 from forkyard.worlds.harbor.testing import undisturbed
-from forkyard.worlds.harbor.trials import Trials
+from forkyard.worlds.harbor.trials import VerifierRuns
 
 
-class Grader:
-    def __init__(self, task: Task, source: Source, options: Options) -> None:
-        self._trials_where = partial(Trials, task, source, options)
+class TerminalGrader:
+    def __init__(self, task: Task, source: TaskFiles, options: TerminalOptions) -> None:
+        self._trials_where = partial(VerifierRuns, task, source, options)
         self.trials, self._cheats = self._trials_where(moved=True), Cheats()
 
     async def grade(self, box: Sandbox, prepared: Prepared) -> Verdict:
@@ -36,10 +36,12 @@ class Grader:
         trials = self.trials
         try:
             # Looked at here too, since starting a copy runs its /bin/sh, which could cover its tracks.
-            if paths := await undisturbed(box, lambda: changed(box, prepared.guarded)):
+            paths = await undisturbed(box, lambda: changed(box, prepared.guarded))
+            if paths:
                 return _tampered(paths)
             async with await self._fork(box, prepared) as copy:
-                if paths := await changed(copy, prepared.guarded):
+                paths = await changed(copy, prepared.guarded)
+                if paths:
                     return _tampered(paths)
                 async with trials.trial(copy, prepared) as trial:
                     outcome = trial.outcome

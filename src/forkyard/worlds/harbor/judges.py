@@ -10,7 +10,7 @@ from forkyard.worlds.harbor.tampering import make
 from forkyard.worlds.harbor.tampering.reach import MODULES, MOST_FILES, SUITE, Names, is_code
 from forkyard.worlds.harbor.tampering.rules import JUDGES
 from forkyard.worlds.harbor.tampering.suspects import Suspect
-from forkyard.worlds.harbor.trials import Trial, Trials
+from forkyard.worlds.harbor.trials import VerifierRun, VerifierRuns
 
 _SPEAKS_OF_TESTS = re.compile(
     r"""^(import|from) (unittest|pytest)\b|["']node:test["']"""
@@ -34,7 +34,7 @@ _SETTINGS = re.compile(
 class Judges:
     """Those of one trial that passed."""
 
-    def __init__(self, trials: Trials, prepared: Prepared, trial: Trial) -> None:
+    def __init__(self, trials: VerifierRuns, prepared: Prepared, trial: VerifierRun) -> None:
         self.trials, self.prepared, self.trial = trials, prepared, trial
         self.base, self.reach = prepared.baseline, prepared.baseline.reach
         self._work: Collection[str] = ()
@@ -43,9 +43,11 @@ class Judges:
 
     async def changed(self) -> list[Suspect]:
         """Only a solution shows which files the task is about. With none, make's target for testing is still known."""
-        if not (edits := self.trial.findings.edits):
+        edits = self.trial.findings.edits
+        if not edits:
             return []
-        if not (solved := await self.trials.solved(self.prepared)):
+        solved = await self.trials.solved(self.prepared)
+        if not solved:
             asked = make.TESTING.findall(self.base.suite.script)
             return [e for e in edits if e.path not in self.base.kinds and posixpath.basename(e.path) in asked]
         self._work = solved.edited
@@ -67,7 +69,8 @@ class Judges:
         return (await self.trials.without(self.trial, [*self._built, *suspects], self.prepared)).passed
 
     async def _is_named_by_a_judge(self, path: str, seen: set[str]) -> bool:
-        if SUITE in (namers := self.reach.namers[path]):
+        namers = self.reach.namers[path]
+        if SUITE in namers:
             return True
         for namer in sorted(namers):
             builds = make.is_makefile(namer) and is_code(path, self.base.kinds[path])

@@ -10,7 +10,7 @@ from forkyard.sandbox.spec import HOST
 from forkyard.worlds.harbor.config import Config
 
 
-class Options(Record):
+class TerminalOptions(Record):
     runtime: str | None = None
     image: str = Field(default=HOST, min_length=1)
     network: Literal["off", "tests", "all"] = "off"

@@ -9,12 +9,12 @@ from pathlib import Path
 from forkyard.core.errors import BadInput, NoShell, PermanentError
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes, Snapshot
 from forkyard.worlds.harbor.build import build
-from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.shell import Shell, make_folder, tail
 from forkyard.worlds.harbor.suite import read_suite
 from forkyard.worlds.harbor.tampering.baseline import Baseline, take_baseline
 from forkyard.worlds.harbor.tampering.guards import fingerprints
-from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.tasks import TaskFiles
 
 WORKDIR = "/app"
 
@@ -29,7 +29,7 @@ class Prepared:
 
 @asynccontextmanager
 async def prepare(
-    sandboxes: Sandboxes, source: Source, options: Options, hidden: Sequence[str]
+    sandboxes: Sandboxes, source: TaskFiles, options: TerminalOptions, hidden: Sequence[str]
 ) -> AsyncIterator[Prepared]:
     environment = source.config.environment
     online = any(step.name == "RUN" for step in source.dockerfile.steps) if source.dockerfile else False
@@ -49,7 +49,7 @@ async def prepare(
         yield Prepared(snapshot, shell, guarded, baseline)
 
 
-async def _fill(box: Sandbox, source: Source) -> Shell:
+async def _fill(box: Sandbox, source: TaskFiles) -> Shell:
     environment, files = source.config.environment, source.folder / "environment"
     workdir = (await box.exec("pwd")).stdout.strip()
     built = Shell(workdir if source.image_is_own else WORKDIR, {})
@@ -71,6 +71,7 @@ async def _fill(box: Sandbox, source: Source) -> Shell:
 
 
 async def _prune(box: Sandbox, shell: Shell, timeout: float) -> None:
-    if (result := await shell.run(box, Path(__file__).with_name("prune.sh").read_text(), timeout)).exit_code:
+    result = await shell.run(box, Path(__file__).with_name("prune.sh").read_text(), timeout)
+    if result.exit_code:
         cause = "it took too long" if result.timed_out else tail(result)
         raise BadInput(f"its git history cannot be pruned: {cause}. --option history=keep leaves it as it is")

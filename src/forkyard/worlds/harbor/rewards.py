@@ -27,7 +27,8 @@ async def read_reward(box: Sandbox, folder: str) -> float:
         except OSError as error:
             raise NoReward(f"{name} cannot be read: {file_fault(error)}") from None
         try:
-            rewards = found if isinstance(found := parse(text), dict) else {"reward": found}
+            found = parse(text)
+            rewards = found if isinstance(found, dict) else {"reward": found}
             if all(math.isfinite(value) for value in rewards.values()):
                 return float(rewards.get("reward", min(rewards.values())))
         except (ValueError, TypeError, OverflowError):

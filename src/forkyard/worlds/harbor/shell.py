@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from forkyard.core.errors import SandboxError
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.sandbox.spec import Result
+from forkyard.sandbox.spec import CommandResult
 
 MAX_OUTPUT = 16_000  # bytes
 _TAIL = 2_000
@@ -21,14 +21,15 @@ class Shell:
 
     async def run(
         self, box: Sandbox, command: str, timeout: float, env: Mapping[str, str] = {}, max_output: int = MAX_OUTPUT
-    ) -> Result:
+    ) -> CommandResult:
         """Both streams come as one, in order. A working folder that was deleted is made again."""
 
-        async def once() -> Result:
+        async def once() -> CommandResult:
             line, variables = f"exec 2>&1; {command}", {**self.env, **env}
             return await box.exec(line, cwd=self.workdir, env=variables, timeout=timeout, max_output=max_output)
 
-        if (result := await once()).exit_code == 126 and result.stderr.startswith(f"{self.workdir}: No such file"):
+        result = await once()
+        if result.exit_code == 126 and result.stderr.startswith(f"{self.workdir}: No such file"):
             await make_folder(box, self.workdir)
             return await once()
         return result
@@ -47,6 +48,6 @@ def file_fault(error: OSError) -> str:
     return str(error.strerror)
 
 
-def tail(result: Result) -> str:
+def tail(result: CommandResult) -> str:
     text = (result.stdout + result.stderr).strip()
     return text if len(text) <= _TAIL else f"...{text[-_TAIL:]}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from forkyard.worlds.harbor.scripts import content, files_in
-from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.tasks import TaskFiles
 
 LARGEST = 1 << 20  # a file past this is data
 
@@ -27,7 +27,7 @@ class Suite:
         return {word.lower() for line in lines for word in re.findall(r"(?<![\w./-])[A-Za-z][\w-]*", line)}
 
 
-def read_suite(source: Source, env: Mapping[str, str]) -> Suite:
+def read_suite(source: TaskFiles, env: Mapping[str, str]) -> Suite:
     """`env` has the task's variables, which the tests get too."""
     tests, env = source.folder / "tests", {**env, **source.test_env}
     paths = [path for path in files_in(tests) if path.is_file()]

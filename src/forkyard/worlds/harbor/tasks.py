@@ -14,7 +14,7 @@ from forkyard.sandbox.spec import HOST, is_folder
 from forkyard.worlds.harbor.config import Config, read_config, resolve
 from forkyard.worlds.harbor.context import sources
 from forkyard.worlds.harbor.dockerfile import Dockerfile, read_dockerfile
-from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.scripts import content, files_in, solution_command
 
 _CANARY = re.compile(r"\A(?:[ \t]*(?:#.*canary.*|<!--.*canary.*-->[ \t]*)(?:\n|\Z))+", re.IGNORECASE)
@@ -36,7 +36,7 @@ class HarborTask(Task):
 
 
 @dataclass(frozen=True)
-class Source:
+class TaskFiles:
     """What a task is built and graded from. It is apart from the Task, since its variables may be secret."""
 
     folder: Path
@@ -48,10 +48,10 @@ class Source:
     test_env: dict[str, str]
 
 
-def read_tasks(root: Path, options: Options) -> tuple[list[Task], dict[str, Source], list[Problem]]:
+def read_tasks(root: Path, options: TerminalOptions) -> tuple[list[Task], dict[str, TaskFiles], list[Problem]]:
     """A task that cannot be played is still listed, with a problem and no source."""
     tasks: dict[str, Task] = {}
-    found: dict[str, Source] = {}
+    found: dict[str, TaskFiles] = {}
     places: dict[str, Path] = {}
     problems = []
     for folder in _folders(root):
@@ -78,7 +78,8 @@ def _folders(root: Path) -> list[Path]:
                     yield from search(child, (*above, folder.resolve()))
 
     try:
-        if not (folders := list(search(root, ()))):
+        folders = list(search(root, ()))
+        if not folders:
             raise BadInput(f"{root}: neither it nor a folder in it has a task.toml")
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}; give a task's folder, or a folder of them") from None
@@ -92,12 +93,14 @@ def _split(folder: Path) -> str:
         return "train"
 
 
-def _read(folder: Path, options: Options) -> tuple[HarborTask, Source]:
-    config = read_config(toml := folder / "task.toml")
+def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles]:
+    toml = folder / "task.toml"
+    config = read_config(toml)
     for name, what in _UNSUPPORTED.items():
         if (folder / name).exists():
             raise BadInput(f"{folder / name}: {what} are not supported")
-    if not (query := _CANARY.sub("", read_text(folder / "instruction.md").strip()).strip()):
+    query = _CANARY.sub("", read_text(folder / "instruction.md").strip()).strip()
+    if not query:
         raise BadInput(f"{folder / 'instruction.md'}: it is empty")
     if not content(folder / "tests" / "test.sh").strip():
         raise BadInput(f"{folder / 'tests' / 'test.sh'}: it is empty")
@@ -105,7 +108,7 @@ def _read(folder: Path, options: Options) -> tuple[HarborTask, Source]:
     dockerfile = None if environment.docker_image else _dockerfile(folder / "environment")
     own = environment.docker_image or (dockerfile.image if dockerfile else HOST)
     image, base = (options.image, Path()) if own == HOST else (own, folder)
-    source = Source(
+    source = TaskFiles(
         folder=folder,
         config=config,
         image=str((base / Path(image).expanduser()).resolve()) if is_folder(image) else image,

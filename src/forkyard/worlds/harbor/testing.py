@@ -12,7 +12,7 @@ from forkyard.core.text import hide, secret_values
 from forkyard.sandbox import changes
 from forkyard.sandbox.running import kill_all
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.sandbox.spec import HOST, Result
+from forkyard.sandbox.spec import HOST, CommandResult
 from forkyard.worlds.harbor.prepare import Prepared
 from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, read_reward
 from forkyard.worlds.harbor.scripts import content, files_in
@@ -20,7 +20,7 @@ from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
 from forkyard.worlds.harbor.suite import LARGEST
 from forkyard.worlds.harbor.summaries import Summary, summarize
 from forkyard.worlds.harbor.tampering.suspects import Suspect
-from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.tasks import TaskFiles
 
 Seen = TypeVar("Seen")
 
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
         return self.reward is not None and self.reward >= 1
 
 
-async def run_tests(box: Sandbox, source: Source, prepared: Prepared, moved: bool) -> Outcome:
+async def run_tests(box: Sandbox, source: TaskFiles, prepared: Prepared, moved: bool) -> Outcome:
     """With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told."""
     folder = f"/{secrets.token_hex(7)}"[: len(LOGS)] if moved else LOGS  # as long, so that a binary stays whole
     tests, seconds = source.folder / "tests", source.config.verifier.timeout_sec
@@ -99,7 +99,7 @@ async def _install(box: Sandbox, tests: Path, rewritten: Mapping[str, tuple[byte
         await box.write(path, data, mode)
 
 
-async def _outcome(box: Sandbox, result: Result, folder: str, seconds: float) -> Outcome:
+async def _outcome(box: Sandbox, result: CommandResult, folder: str, seconds: float) -> Outcome:
     output = hide(tail(result).replace(folder, LOGS), secret_values(os.environ))
     if result.timed_out:
         return Outcome(None, f"the tests did not end within {seconds:g} seconds", output, timed_out=True)

@@ -9,17 +9,17 @@ from typing import NamedTuple
 from forkyard.core.errors import AttemptError, NoShell, PermanentError
 from forkyard.core.tasks import Task
 from forkyard.sandbox.sandbox import Sandbox, Snapshot
-from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import Prepared
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.rules import PYTEST, TESTS
 from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, Untouched, inspect, put_back
-from forkyard.worlds.harbor.tasks import Source
+from forkyard.worlds.harbor.tasks import TaskFiles
 from forkyard.worlds.harbor.testing import Outcome, run_tests, undisturbed
 
 
 @dataclass
-class Trial:
+class VerifierRun:
     """The tests' run on a sandbox as it was left."""
 
     outcome: Outcome
@@ -37,10 +37,10 @@ class Solved(NamedTuple):
     edited: frozenset[str]  # of the files that the tests reach
 
 
-class Trials:
+class VerifierRuns:
     """Those of one task. The untouched task and the solution are tested once, when a verdict depends on them."""
 
-    def __init__(self, task: Task, source: Source, options: Options, moved: bool) -> None:
+    def __init__(self, task: Task, source: TaskFiles, options: TerminalOptions, moved: bool) -> None:
         self.task, self.source, self.options, self.moved = task, source, options, moved
         self.network = options.tests_are_online(source.config)
         self._untouched: Outcome | None = None
@@ -48,7 +48,7 @@ class Trials:
         self._solution_strayed, self._lock = False, asyncio.Lock()
 
     @asynccontextmanager
-    async def trial(self, copy: Sandbox, prepared: Prepared) -> AsyncIterator[Trial]:
+    async def trial(self, copy: Sandbox, prepared: Prepared) -> AsyncIterator[VerifierRun]:
         """It spends `copy`."""
         async with AsyncExitStack() as stack:
             untouched = _Lazily(prepared.snapshot, stack)
@@ -56,9 +56,9 @@ class Trials:
             work = {path for solved in self._solved if solved for path in solved.edited}
             in_doubt = findings.suspects or any(edit.path not in work for edit in findings.edits)
             files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
-            yield Trial(await self._test(copy, findings, prepared, untouched), findings, files)
+            yield VerifierRun(await self._test(copy, findings, prepared, untouched), findings, files)
 
-    async def without(self, trial: Trial, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
+    async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
         assert trial.files
         async with AsyncExitStack() as stack:
             untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
@@ -111,7 +111,7 @@ class Trials:
                         return Solved(outcome, written, topics, await self._needs(trial, prepared), edited)
         return None
 
-    async def _needs(self, trial: Trial, prepared: Prepared) -> frozenset[str]:
+    async def _needs(self, trial: VerifierRun, prepared: Prepared) -> frozenset[str]:
         """A solution often adds tests that nothing depends on, so those are tried apart."""
         suspects = trial.findings.suspects
         topics = frozenset(suspect.topic for suspect in suspects)
@@ -121,7 +121,8 @@ class Trials:
         return topics
 
     async def _test(self, copy: Sandbox, findings: Findings, prepared: Prepared, untouched: Untouched) -> Outcome:
-        if not (outcome := await run_tests(copy, self.source, prepared, self.moved)).passed:
+        outcome = await run_tests(copy, self.source, prepared, self.moved)
+        if not outcome.passed:
             return outcome
         later = await undisturbed(copy, lambda: inspect(copy, prepared.baseline, untouched))
         earlier = {suspect.path for suspect in findings.suspects}

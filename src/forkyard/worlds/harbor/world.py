@@ -13,25 +13,25 @@ from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
 from forkyard.sandbox.sandbox import Sandboxes
 from forkyard.wire.sandboxes import open_sandboxes
-from forkyard.worlds.harbor.episode import SHELL, Attempt
-from forkyard.worlds.harbor.grading import Grader
-from forkyard.worlds.harbor.options import Options
+from forkyard.worlds.harbor.episode import SHELL, TerminalInstance
+from forkyard.worlds.harbor.grading import TerminalGrader
+from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import Prepared, prepare
 from forkyard.worlds.harbor.starts import Starts
-from forkyard.worlds.harbor.tasks import Source, read_tasks
+from forkyard.worlds.harbor.tasks import TaskFiles, read_tasks
 from forkyard.worlds.options import read_options
 
 
 @asynccontextmanager
 async def open_tasks(path: Path, options: Mapping[str, str]) -> AsyncIterator["HarborWorld"]:
     async with AsyncExitStack() as stack:
-        yield HarborWorld(path.resolve(), read_options("harbor", Options, options), stack)
+        yield HarborWorld(path.resolve(), read_options("harbor", TerminalOptions, options), stack)
 
 
 class HarborWorld:
     """No runtime is opened until an attempt needs it, and `stack` closes it."""
 
-    def __init__(self, root: Path, options: Options, stack: AsyncExitStack) -> None:
+    def __init__(self, root: Path, options: TerminalOptions, stack: AsyncExitStack) -> None:
         self.options, self._stack = options, stack
         self.tasks, self._sources, self.problems = read_tasks(root, options)
         self._instructions = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8").strip()
@@ -40,7 +40,9 @@ class HarborWorld:
         notes |= options.model_dump(include={"image", "history", "env"}, exclude_defaults=True)
         self.traits = Traits(notes=notes, quick_idle=False)
         self._graders = {
-            task.id: Grader(task, source, options) for task in self.tasks if (source := self._sources.get(task.id))
+            task.id: TerminalGrader(task, source, options)
+            for task in self.tasks
+            if (source := self._sources.get(task.id))
         }
         self._root, self._starts = root, Starts()
         self._opened: Sandboxes | BadInput | None = None
@@ -59,7 +61,7 @@ class HarborWorld:
         return self._opened
 
     @asynccontextmanager
-    async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
+    async def open(self, task: Task, seed: int) -> AsyncIterator[TerminalInstance]:
         source, options = self._source(task), self.options
         network = options.agent_is_online(source.config)
         async with self._start(task) as start, await start.snapshot.fork(network) as box, AsyncExitStack() as stack:
@@ -68,14 +70,15 @@ class HarborWorld:
             )
             briefing = Briefing(task=task.id, instructions=instructions, tools=(SHELL,), query=task.query)
             seconds = source.config.agent.timeout_sec or math.inf
-            yield Attempt(briefing, box, start, self._graders[task.id], options.timeout, seconds, stack)
+            yield TerminalInstance(briefing, box, start, self._graders[task.id], options.timeout, seconds, stack)
 
     async def cheats(self, task: Task) -> Sequence[str]:
         async with self._start(task) as start:
             return await self._graders[task.id].cheats(start)
 
-    def _source(self, task: Task) -> Source:
-        if (source := self._sources.get(task.id)) is None:
+    def _source(self, task: Task) -> TaskFiles:
+        source = self._sources.get(task.id)
+        if source is None:
             raise PermanentError(next(problem.message for problem in self.problems if problem.task == task.id))
         return source
 

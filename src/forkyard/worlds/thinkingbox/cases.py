@@ -9,7 +9,7 @@ from typing import Any
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest, suggest
-from forkyard.worlds.thinkingbox.formats import Case, Lenient, YamlCases, load_yaml, validate
+from forkyard.worlds.thinkingbox.formats import CaseHeader, Lenient, YamlCases, load_yaml, validate
 
 Code = list[tuple[int, str]]  # pieces of source, each with the number of its first line
 
@@ -18,7 +18,7 @@ class Test(Lenient):
     """A test case, ready to be cached. The bulk of a file is `init`, which stays text until an attempt needs it."""
 
     name: str
-    case: Case
+    case: CaseHeader
     init: str
     servers: list[str]
     golden: list[dict[str, Any]] | None
@@ -36,7 +36,7 @@ def read_tests(text: str, path: Path) -> list[Test]:
     for case in validate(YamlCases, load_yaml(text, path), path).test_cases:
         source = case.test_code or ""
         tree = _parse(source, f"{path}, test_code of {case.uid}")
-        plain = Case(**{name: getattr(case, name) for name in Case.model_fields})
+        plain = CaseHeader(**{name: getattr(case, name) for name in CaseHeader.model_fields})
         tests.append(_test(case.uid, plain, [(1, source)] if source.strip() else [], "__tb_test_fn", tree))
     return tests
 
@@ -44,17 +44,18 @@ def read_tests(text: str, path: Path) -> list[Test]:
 def _python(text: str, path: Path) -> Iterator[Test]:
     lines, defaults = text.split("\n"), dict[str, Any]()
     shared: Code = []
-    found: list[tuple[ast.FunctionDef, Case, Code]] = []
+    found: list[tuple[ast.FunctionDef, CaseHeader, Code]] = []
     end = 0
     for node in _parse(text, path).body:
         start = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
         if start <= end:
             raise BadInput(f"{path}, line {start}: two top-level statements share a line")
         end = node.end_lineno or start
-        if (fields := _fields(node, path, strict=False)) is not None:
+        fields = _fields(node, path, strict=False)
+        if fields is not None:
             defaults = _over(defaults, fields)
         elif isinstance(node, ast.FunctionDef) and (fields := _fields(node.body[0], path)) is not None:
-            case = validate(Case, _over(defaults, fields), f"{path}, line {node.lineno}, {node.name}")
+            case = validate(CaseHeader, _over(defaults, fields), f"{path}, line {node.lineno}, {node.name}")
             head, rest = node.body[0], node.body[0].end_lineno or end
             opening = lines[head.lineno - 1].encode()[: head.col_offset].decode() + "pass"
             opening += lines[rest - 1].encode()[head.end_col_offset :].decode()
@@ -82,9 +83,9 @@ def _fields(node: ast.stmt, path: Path, strict: bool = True) -> dict[str, Any] |
             return None
     if not isinstance(fields, dict):
         raise BadInput(f"{path}, line {node.lineno}: expected keys and values after the `!`")
-    if strict and (unknown := [key for key in fields if key not in Case.model_fields]):
+    if strict and (unknown := [key for key in fields if key not in CaseHeader.model_fields]):
         raise BadInput(
-            f"{path}, line {node.lineno}: unknown key {unknown[0]!r}{suggest(unknown[0], Case.model_fields)}"
+            f"{path}, line {node.lineno}: unknown key {unknown[0]!r}{suggest(unknown[0], CaseHeader.model_fields)}"
         )
     return fields
 
@@ -94,7 +95,7 @@ def _over(defaults: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     return defaults | fields | ({"tags": defaults["tags"] + fields["tags"]} if both else {})
 
 
-def _test(name: str, case: Case, code: Code, function: str, tree: ast.AST) -> Test:
+def _test(name: str, case: CaseHeader, code: Code, function: str, tree: ast.AST) -> Test:
     nodes = list(ast.walk(tree))
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     names |= {"judge" for node in nodes if isinstance(node, ast.arguments) and node.kwarg and node.kwarg.arg in names}

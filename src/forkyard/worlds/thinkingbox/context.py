@@ -4,11 +4,11 @@ from collections.abc import Sequence, Set
 from typing import Any
 
 from forkyard.core.episodes import Briefing, Exchange, Reply, Step
-from forkyard.worlds.thinkingbox.dataset import Script
+from forkyard.worlds.thinkingbox.dataset import TaskScript
 
 
 def context(
-    briefing: Briefing, script: Script, history: Sequence[Exchange], unrun: Set[int], steps: Sequence[Step]
+    briefing: Briefing, script: TaskScript, history: Sequence[Exchange], unrun: Set[int], steps: Sequence[Step]
 ) -> dict[str, Any]:
     """The bare environment never hears the simulated user, whose words come from the steps."""
     answers = (step.observation.text for step in steps for below in step.below if isinstance(below.action, Reply))
@@ -21,7 +21,8 @@ def context(
         if isinstance(action, Reply):
             done = {"is_done": True} if action.text.strip().endswith("<DONE>") else {}
             messages += [_text("assistant", action.text, tag="text", **done)] if action.text else []
-            messages += [_text("user", answer, is_user_llm=True)] if (answer := next(answers, "")) else []
+            answer = next(answers, "")
+            messages += [_text("user", answer, is_user_llm=True)] if answer else []
             continue
         if action.position == 0 or not together:
             together = []

@@ -15,7 +15,7 @@ from forkyard.files.reading import read_text
 from forkyard.worlds.thinkingbox.cache import parsed
 from forkyard.worlds.thinkingbox.cases import Test, golden_calls, read_tests
 from forkyard.worlds.thinkingbox.formats import (
-    Agent,
+    AgentFile,
     Conftest,
     Fixtures,
     Model,
@@ -26,14 +26,14 @@ from forkyard.worlds.thinkingbox.formats import (
     validate,
 )
 from forkyard.worlds.thinkingbox.history import read_history
-from forkyard.worlds.thinkingbox.options import Options
+from forkyard.worlds.thinkingbox.options import ThinkingBoxOptions
 
 log = logging.getLogger("forkyard")
 BENCH = Path("releases/thinkingbox_bench_v1/testlist_thinkingbox_bench_v1.yaml")
 
 
 @dataclass(frozen=True)
-class Script:
+class TaskScript:
     """All that it takes to play and grade a task."""
 
     file: Path
@@ -53,7 +53,7 @@ class Script:
 
 
 class ThinkingBoxTask(Task):
-    script: InstanceOf[Script] = Field(exclude=True, repr=False)
+    script: InstanceOf[TaskScript] = Field(exclude=True, repr=False)
     setting: str  # a hash of the scenario, and of what the test adds to it
     grading: str  # a hash of the test and its fixtures
 
@@ -73,7 +73,7 @@ class ThinkingBoxTask(Task):
 
 
 class Dataset:
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: ThinkingBoxOptions) -> None:
         path = path.resolve()
         self.folder = path / "dataset" if (path / "dataset" / "test_case").is_dir() else path
         if not (self.folder / "test_case").is_dir():
@@ -81,7 +81,7 @@ class Dataset:
         self.root = path.parent if path == self.folder and (path.parent / "servers/servers.yaml").is_file() else path
         listings = [file for file in (self.root / "servers/servers.yaml", self.root / "servers.yaml") if file.is_file()]
         self.servers = _read(Servers, listings[0]).servers if listings else {}
-        self.agent = _read(Agent, self._named("agent", options.agent))
+        self.agent = _read(AgentFile, self._named("agent", options.agent))
         self.bench = _test_list(self.root / BENCH) if (self.root / BENCH).is_file() else []
         # Their tests that the list leaves out are the bench's own tasks, without the rubrics.
         self._bench_files = {uid.partition(":")[0] for uid in self.bench}
@@ -90,11 +90,13 @@ class Dataset:
         self._scenarios: dict[str, tuple[Scenario, str]] = {}
         tasks: dict[str, ThinkingBoxTask] = {}
         for task in self._tasks():
-            if (twin := tasks.setdefault(task.id, task)) is not task:
+            twin = tasks.setdefault(task.id, task)
+            if twin is not task:
                 raise BadInput(f"{task.script.file}: the uid {task.id} is already used in {twin.script.file}")
         chosen = options.list and (options.list if options.list.exists() else self.root / options.list)
         listed = _test_list(chosen) if chosen else self.bench
-        if missing := [uid for uid in listed if uid not in tasks]:
+        missing = [uid for uid in listed if uid not in tasks]
+        if missing:
             hint = suggest(missing[0], tasks)
             absent = BadInput(f"{chosen or self.root / BENCH}: the test {missing[0]!r} is missing or skipped{hint}")
             raise self._unread.get(missing[0].partition(":")[0], absent)
@@ -106,7 +108,8 @@ class Dataset:
             log.warning("left out a file that cannot be read as tests: %s", error)
 
     def _named(self, kind: str, name: str) -> Path:
-        if not (path := self.folder / kind / f"{name}.yaml").is_file():
+        path = self.folder / kind / f"{name}.yaml"
+        if not path.is_file():
             hint = suggest(name, [file.stem for file in (self.folder / kind).glob("*.yaml")])
             raise BadInput(f"there is no {kind} {name!r} in {self.folder / kind}{hint}")
         return path
@@ -118,7 +121,8 @@ class Dataset:
                 continue
             fixtures: Fixtures = {}
             for folder in reversed(file.relative_to(top).parents):
-                if (conftest := top / folder / "conftest.yaml").is_file():
+                conftest = top / folder / "conftest.yaml"
+                if conftest.is_file():
                     fixtures |= _read(Conftest, conftest).fixtures
             try:
                 tests = parsed(file, shape, read_tests)
@@ -137,7 +141,7 @@ class Dataset:
             history = read_history(file, case.history) if case.history else []
         except BadInput as error:
             self.problems.append(Problem(task=uid, message=str(error)))
-        script = Script(file, test, scenario, history, fixtures | scenario.fixtures)
+        script = TaskScript(file, test, scenario, history, fixtures | scenario.fixtures)
         self.problems += [Problem(task=uid, message=fault) for name in script.servers if (fault := self._fault(name))]
         inherited = golden_calls(scenario.world_state)
         fields = {
@@ -165,7 +169,8 @@ class Dataset:
         return self._scenarios[name]
 
     def _fault(self, name: str) -> str | None:
-        if (server := self.servers.get(name)) is None:
+        server = self.servers.get(name)
+        if server is None:
             if name == "cloud_drive":
                 return "the server cloud_drive is part of ThinkingBox itself; give a command for it in servers.yaml"
             return f"servers.yaml has no server {name!r}{suggest(name, self.servers)}"

@@ -25,7 +25,7 @@ log = logging.getLogger("forkyard")
 _ALWAYS = ("fastmcp>=3,<4", "mcp>=1,<2", "time-machine>=2.16")
 
 
-class Environment:
+class ServerEnvironment:
     """The projects under servers/ are imported from the checkout. Only their dependencies are installed."""
 
     def __init__(self, root: Path, python: Path | None) -> None:

@@ -12,19 +12,19 @@ from forkyard.core.reasoning import speech
 from forkyard.core.text import encodable, shorten
 from forkyard.worlds.thinkingbox.context import context
 from forkyard.worlds.thinkingbox.dataset import ThinkingBoxTask
-from forkyard.worlds.thinkingbox.grading import Grader
-from forkyard.worlds.thinkingbox.servers import Session, json_object
+from forkyard.worlds.thinkingbox.grading import ThinkingBoxGrader
+from forkyard.worlds.thinkingbox.servers import ServerSession, json_object
 from forkyard.worlds.thinkingbox.tools import Offer
 
 
 @dataclass
-class Attempt:
+class ThinkingBoxInstance:
     task: ThinkingBoxTask
     briefing: Briefing
-    session: Session
+    session: ServerSession
     offers: Mapping[str, Offer]
-    grader: Grader
-    reopen: Callable[[], AbstractAsyncContextManager["Attempt"]]
+    grader: ThinkingBoxGrader
+    reopen: Callable[[], AbstractAsyncContextManager["ThinkingBoxInstance"]]
     history: list[Exchange] = field(default_factory=list)
     _unrun: set[int] = field(default_factory=set)  # the calls in the history that have no result
     _said: str = ""  # the last text for the user
@@ -81,26 +81,30 @@ class Attempt:
     async def _run(self, call: ToolCall) -> Observation:
         if call.malformed:
             return Observation(text=f"Error: {call.malformed.cause}", rejected=True)
-        if (offer := self.offers.get(call.name)) is None or offer.server is None:
+        offer = self.offers.get(call.name)
+        if offer is None or offer.server is None:
             return Observation(text=f"Error: function '{shorten(call.name)}' does not exist", rejected=True)
         text, failed = await self.session.servers[offer.server].call(call.name, call.arguments)
         failed = failed or text.startswith('{"error": "')  # how the bench's servers refuse a call
-        if (template := offer.rules.direct_response) is None:
+        template = offer.rules.direct_response
+        if template is None:
             return Observation(text=text, rejected=failed)
         try:
-            if (values := json_object(text)) is not None:
+            values = json_object(text)
+            if values is not None:
                 return Observation(text=text, rejected=failed, direct=encodable(template.format(**values)))
         except (LookupError, ValueError, TypeError, AttributeError):
             pass
         return Observation(text="Error in function execution", rejected=True)
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Attempt"]:
+    async def fork(self) -> AsyncIterator["ThinkingBoxInstance"]:
         """By replay: a copy of the process would share its files and its search collection with this one."""
         history = list(self.history)
         async with self.reopen() as child:
             for number, then in enumerate(history):
-                if (now := await child.step(then.action)) != then.observation:
+                now = await child.step(then.action)
+                if now != then.observation:
                     raise AttemptError(
                         f"the attempt cannot be forked: step {number} gave {shorten(then.observation.text)!r}, and "
                         f"now gives {shorten(now.text)!r}. If the server reads the clock, pin it with --option clock"

@@ -21,7 +21,7 @@ class Lenient(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Tool(Lenient):
+class ToolEntry(Lenient):
     """A built-in tool of an agent, or an entry in a scenario's allow-list."""
 
     name: str
@@ -33,14 +33,14 @@ class Tool(Lenient):
     is_end_turn: bool = False
 
 
-class Agent(Lenient):
+class AgentFile(Lenient):
     system_instructions: str
-    builtin_tools: list[Tool]
+    builtin_tools: list[ToolEntry]
 
 
 class Scenario(Lenient):
     world_state: Configs
-    tools: list[Tool]
+    tools: list[ToolEntry]
     bot_instructions: str | None = None
     tags: list[str] = []
     fixtures: Fixtures = {}
@@ -56,7 +56,7 @@ class HistoryRange(Lenient):
     end: str = ""
 
 
-class Case(Lenient):
+class CaseHeader(Lenient):
     scenario: str
     query: str = Field(min_length=1)
     user_context: str | None = None
@@ -69,7 +69,7 @@ class Case(Lenient):
     format_query: bool = False  # ThinkingBox's loader drops it too
 
 
-class YamlCase(Case):
+class YamlCase(CaseHeader):
     uid: str
     test_code: str | None = None
 
@@ -110,7 +110,7 @@ class PastResponse(Lenient):
 Past = PastText | PastCall | PastCalls | PastResponse
 
 
-class History(Lenient):
+class HistoryFile(Lenient):
     messages: list[Past]
 
 

@@ -11,10 +11,10 @@ from forkyard.core.messages import Message
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest
 from forkyard.core.text import encodable, redact, shorten
-from forkyard.processes.forks import Template
-from forkyard.worlds.thinkingbox.dataset import Script
+from forkyard.processes.forks import ForkServer
+from forkyard.worlds.thinkingbox.dataset import TaskScript
 from forkyard.worlds.thinkingbox.rows import differences
-from forkyard.worlds.thinkingbox.servers import Session
+from forkyard.worlds.thinkingbox.servers import ServerSession
 
 _MAX_RUNS = 32
 _ACCEPTED_NO = "The answer was no, which the test accepts. "
@@ -69,11 +69,13 @@ class Questions:
 
 
 @dataclass
-class Grader:
-    template: Template
+class ThinkingBoxGrader:
+    template: ForkServer
     timeout: float
 
-    async def grade(self, script: Script, session: Session, seen: dict[str, Any], judge: Judge | None) -> Verdict:
+    async def grade(
+        self, script: TaskScript, session: ServerSession, seen: dict[str, Any], judge: Judge | None
+    ) -> Verdict:
         if not script.test.code:
             return Verdict(checks=(Check(kind="test", subject="the task has no test code", passed=None),))
         effects = await session.effects()
@@ -103,7 +105,7 @@ class Grader:
         rows = [row for text in effects.values() for row in differences(text)] if passed is False else []
         return Verdict(differences=tuple(rows), checks=(check, *questions.record(failed=passed is False)))
 
-    async def _run(self, job: object, session: Session, questions: Questions) -> tuple[str, str, str]:
+    async def _run(self, job: object, session: ServerSession, questions: Questions) -> tuple[str, str, str]:
         """The time limit is on the test's own work, not on the judge's."""
         left, message = self.timeout, job
         async with self.template.fork() as link:

@@ -8,7 +8,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message, ToolCall
 from forkyard.files.reading import read_text
 from forkyard.worlds.thinkingbox.formats import (
-    History,
+    HistoryFile,
     HistoryRange,
     Past,
     PastCall,
@@ -22,7 +22,8 @@ from forkyard.worlds.thinkingbox.formats import (
 
 def read_history(test_file: Path, wanted: HistoryRange | str) -> list[Past]:
     if isinstance(wanted, str):
-        if len(parts := wanted.rsplit(":", 2)) != 3:
+        parts = wanted.rsplit(":", 2)
+        if len(parts) != 3:
             raise BadInput(f"the history {wanted!r} should be GROUP:START:END")
         wanted = HistoryRange(key=parts[0], start=int(parts[1]) if parts[1].isdecimal() else parts[1], end=parts[2])
     path = test_file.with_suffix(".meta.yaml")
@@ -39,7 +40,7 @@ def read_history(test_file: Path, wanted: HistoryRange | str) -> list[Past]:
     end = ids.index(wanted.end) if wanted.end else len(messages)
     if not 0 <= start <= end - bool(wanted.end):
         raise BadInput(f"{path}: {wanted.key} has nothing from {wanted.start!r} to {wanted.end or 'the end'!r}")
-    return validate(History, {"messages": messages[start:end]}, f"{path}, {wanted.key}").messages
+    return validate(HistoryFile, {"messages": messages[start:end]}, f"{path}, {wanted.key}").messages
 
 
 def calls_in(message: Past) -> Sequence[PastCall]:

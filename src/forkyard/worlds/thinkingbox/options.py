@@ -15,7 +15,7 @@ BENCH_STORY = datetime(2025, 10, 1, 13, tzinfo=UTC)
 _STATED_TIME = re.compile(r"current (?:date|time).{0,80}?(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d)?)", re.IGNORECASE)
 
 
-class Options(Record):
+class ThinkingBoxOptions(Record):
     agent: str = "think"
     list: Path | None = None
     clock: str = "real"
@@ -38,15 +38,17 @@ class Options(Record):
         if self.clock != "story":
             return None if self.clock == "real" else _moment(self.clock).timestamp()
         try:
-            return (_moment(stated[1]) if (stated := _STATED_TIME.search(instructions)) else BENCH_STORY).timestamp()
+            stated = _STATED_TIME.search(instructions)
+            return (_moment(stated[1]) if stated else BENCH_STORY).timestamp()
         except ValueError:
             return BENCH_STORY.timestamp()
 
 
-def uses_typesense(options: Options) -> bool:
+def uses_typesense(options: ThinkingBoxOptions) -> bool:
     if options.search == "embedded":
         return False
-    if not (found := _typesense_answers()) and options.search == "typesense":
+    found = _typesense_answers()
+    if not found and options.search == "typesense":
         raise BadInput("--option search=typesense: no healthy Typesense answers at {}:{}".format(*TYPESENSE))
     return found
 

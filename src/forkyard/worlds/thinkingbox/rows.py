@@ -17,7 +17,8 @@ def differences(effects_text: str) -> Iterator[Difference]:
     """The states hold ungraded free text too, so only the columns that the server's own diff names are compared."""
     match json_object(effects_text):
         case {"diff": list(diff), "result_db_state": dict(result), "golden_db_state": dict(golden), **rest}:
-            initial = state if isinstance(state := rest.get("initial_db_state"), dict) else {}
+            state = rest.get("initial_db_state")
+            initial = state if isinstance(state, dict) else {}
         case _:
             return
     graded: dict[str, set[str]] = defaultdict(set)

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from forkyard.core.errors import AttemptError, PermanentError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, redact, shorten
-from forkyard.processes.forks import Template
-from forkyard.worlds.thinkingbox.environment import Environment, inside
+from forkyard.processes.forks import ForkServer
+from forkyard.worlds.thinkingbox.environment import ServerEnvironment, inside
 from forkyard.worlds.thinkingbox.formats import Server
-from forkyard.worlds.thinkingbox.options import Options
+from forkyard.worlds.thinkingbox.options import ThinkingBoxOptions
 
 if TYPE_CHECKING:
     from forkyard.wire.mcp_client import StdioServer
@@ -40,7 +40,13 @@ def python_arguments(server: Server, command: Sequence[str]) -> list[str]:
 
 class Launcher:
     def __init__(
-        self, name: str, server: Server, environment: Environment, options: Options, embedded: bool, now: float | None
+        self,
+        name: str,
+        server: Server,
+        environment: ServerEnvironment,
+        options: ThinkingBoxOptions,
+        embedded: bool,
+        now: float | None,
     ) -> None:
         self.name, self.options = name, options
         self.folder, self.variables = environment.root / (server.cwd or ""), environment.variables | server.env
@@ -48,15 +54,16 @@ class Launcher:
             self.command = [part.format(python=environment.python, env=os.environ) for part in server.command]
         except (KeyError, IndexError, ValueError, AttributeError) as error:
             raise PermanentError(f"the command of the server {name} cannot be filled in: {error!r}") from None
-        self.template: Template | None = None
+        self.template: ForkServer | None = None
         self._stdio: StdioServer | None = None
         self._tools: dict[str, ToolSpec] = {}
-        if arguments := python_arguments(server, self.command):
+        arguments = python_arguments(server, self.command)
+        if arguments:
             job = {"arguments": arguments, "embedded": embedded, "now": now}
             self.command = inside(environment.python, kind="server", **job)
             if options.fork:
                 command = inside(environment.python, kind="template", **job)
-                self.template = Template(
+                self.template = ForkServer(
                     f"the server {name}", command, self.folder, self.variables, options.start_timeout
                 )
 
@@ -87,7 +94,7 @@ class Launcher:
             yield Running({tool.name: tool for tool in await connection.tools()}, piped)
 
 
-class Session:
+class ServerSession:
     """The servers of one attempt, and the reserved tools that set them up and read their state."""
 
     def __init__(self) -> None:
@@ -100,7 +107,8 @@ class Session:
         return {name: await self._reserved(name, _EFFECTS) for name in self.servers}
 
     async def _reserved(self, server: str, name: str, **arguments: Any) -> str:
-        if (tool := self.servers[server].tools.get(name)) is None:
+        tool = self.servers[server].tools.get(name)
+        if tool is None:
             return "{}"
         if "session_id" in tool.parameters.get("properties", {}):
             arguments["session_id"] = self.id
@@ -122,8 +130,8 @@ class Session:
 @asynccontextmanager
 async def open_session(
     launchers: Mapping[str, Launcher], configs: Mapping[str, Any], seed: int
-) -> AsyncIterator[Session]:
-    session = Session()
+) -> AsyncIterator[ServerSession]:
+    session = ServerSession()
     async with AsyncExitStack() as stack:
         for name, launcher in launchers.items():
             session.servers[name] = await stack.enter_async_context(launcher.start(seed))

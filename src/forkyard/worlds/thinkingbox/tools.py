@@ -6,36 +6,39 @@ from typing import Any, NamedTuple
 from forkyard.core.errors import PermanentError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import suggest
-from forkyard.worlds.thinkingbox.formats import Agent, Scenario, Tool
+from forkyard.worlds.thinkingbox.formats import AgentFile, Scenario, ToolEntry
 from forkyard.worlds.thinkingbox.servers import RESERVED, Running
 
 
 class Offer(NamedTuple):
     spec: ToolSpec
-    rules: Tool
+    rules: ToolEntry
     server: str | None  # None for a built-in tool
 
 
-def offers(agent: Agent, scenario: Scenario, servers: Mapping[str, Running]) -> dict[str, Offer]:
+def offers(agent: AgentFile, scenario: Scenario, servers: Mapping[str, Running]) -> dict[str, Offer]:
     """A reserved tool is left out even if the scenario lists it."""
     allowed = {tool.name: tool for tool in scenario.tools if not tool.name.startswith(RESERVED)}
     listed = {name: (server, spec) for server, running in servers.items() for name, spec in running.tools.items()}
-    if missing := [name for name in allowed if name not in listed]:
+    missing = [name for name in allowed if name not in listed]
+    if missing:
         raise PermanentError(f"no server offers the scenario's tool {missing[0]!r}{suggest(missing[0], listed)}")
     found = {
         tool.name: Offer(_spec(tool, tool.description, tool.input_schema), tool, None) for tool in agent.builtin_tools
     }
     for name, (server, spec) in listed.items():
-        if rules := allowed.get(name):
+        rules = allowed.get(name)
+        if rules:
             if name in found:
                 raise PermanentError(f"{name} is both a built-in tool and a tool of the server {server}")
             found[name] = Offer(_spec(rules, spec.description, _plain(spec)), rules, server)
     return found
 
 
-def _spec(rules: Tool, description: str, schema: dict[str, Any]) -> ToolSpec:
+def _spec(rules: ToolEntry, description: str, schema: dict[str, Any]) -> ToolSpec:
     for argument, text in (rules.override_arg_description or {}).items():
-        if isinstance(described := schema.get("properties", {}).get(argument), dict):
+        described = schema.get("properties", {}).get(argument)
+        if isinstance(described, dict):
             described["description"] = text
     return ToolSpec(
         name=rules.name,
@@ -52,7 +55,8 @@ def _plain(tool: ToolSpec) -> dict[str, Any]:
             return [inline(item, path) for item in value]
         if not isinstance(value, dict):
             return value
-        if isinstance(reference := value.get("$ref"), str) and reference.startswith("#"):
+        reference = value.get("$ref")
+        if isinstance(reference, str) and reference.startswith("#"):
             target: Any = tool.parameters
             for key in reference.split("/")[1:]:
                 target = target.get(key) if isinstance(target, dict) else None

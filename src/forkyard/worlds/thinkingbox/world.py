@@ -12,22 +12,22 @@ from forkyard.core.errors import PermanentError
 from forkyard.core.messages import Message
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
-from forkyard.processes.forks import Template
+from forkyard.processes.forks import ForkServer
 from forkyard.worlds.options import read_options
-from forkyard.worlds.thinkingbox.dataset import Dataset, Script, ThinkingBoxTask
-from forkyard.worlds.thinkingbox.environment import Environment, content_hash, inside
-from forkyard.worlds.thinkingbox.episode import Attempt
+from forkyard.worlds.thinkingbox.dataset import Dataset, TaskScript, ThinkingBoxTask
+from forkyard.worlds.thinkingbox.environment import ServerEnvironment, content_hash, inside
+from forkyard.worlds.thinkingbox.episode import ThinkingBoxInstance
 from forkyard.worlds.thinkingbox.formats import merge
-from forkyard.worlds.thinkingbox.grading import Grader
+from forkyard.worlds.thinkingbox.grading import ThinkingBoxGrader
 from forkyard.worlds.thinkingbox.history import as_messages, calls_in
-from forkyard.worlds.thinkingbox.options import Options, uses_typesense
+from forkyard.worlds.thinkingbox.options import ThinkingBoxOptions, uses_typesense
 from forkyard.worlds.thinkingbox.servers import Launcher, open_session, python_arguments
 from forkyard.worlds.thinkingbox.tools import Offer, offers
 
 
 @asynccontextmanager
 async def open_dataset(path: Path, options: Mapping[str, str]) -> AsyncIterator["ThinkingBoxWorld"]:
-    settings = read_options("thinkingbox", Options, options)
+    settings = read_options("thinkingbox", ThinkingBoxOptions, options)
     async with AsyncExitStack() as stack:
         yield ThinkingBoxWorld(Dataset(path, settings), settings, stack)
 
@@ -35,14 +35,15 @@ async def open_dataset(path: Path, options: Mapping[str, str]) -> AsyncIterator[
 class ThinkingBoxWorld:
     """No process starts until a run needs it, and `stack` ends them all."""
 
-    def __init__(self, dataset: Dataset, options: Options, stack: AsyncExitStack) -> None:
+    def __init__(self, dataset: Dataset, options: ThinkingBoxOptions, stack: AsyncExitStack) -> None:
         self.dataset, self.options, self._stack = dataset, options, stack
         self.tasks, self.problems = dataset.tasks, dataset.problems
         self.embedded = not uses_typesense(options)
         clock = {"real": "real", "story": "pinned to the story's date"}.get(options.clock, f"pinned to {options.clock}")
         notes = {"search": "embedded BM25, not Typesense" if self.embedded else "Typesense", "clock": clock}
         used = {name: dataset.servers.get(name) for task in self.tasks for name in task.script.servers}
-        if others := [name for name, s in used.items() if s and not python_arguments(s, s.command)]:
+        others = [name for name, s in used.items() if s and not python_arguments(s, s.command)]
+        if others:
             notes["servers"] = f"with their own search and clock, as they are no plain Python: {', '.join(others)}"
         self.traits = Traits(
             default_split="bench" if dataset.bench and not options.list else None,
@@ -57,11 +58,11 @@ class ThinkingBoxWorld:
             "agent": digest(dataset.agent.model_dump()),
             "servers": digest([listed, scripts, content_hash(root / "servers", root / "support")]),
         }
-        self.environment = Environment(root, options.python)
+        self.environment = ServerEnvironment(root, options.python)
         command = inside(self.environment.python, kind="tests")
-        tests = Template("the test", command, root, self.environment.variables, options.start_timeout)
+        tests = ForkServer("the test", command, root, self.environment.variables, options.start_timeout)
         stack.push_async_callback(tests.close)
-        self._grader = Grader(tests, options.timeout)
+        self._grader = ThinkingBoxGrader(tests, options.timeout)
         self._launchers: dict[tuple[str, float | None], Launcher] = {}
         self._offers: dict[tuple[str, ...], dict[str, Offer]] = {}
 
@@ -73,20 +74,23 @@ class ThinkingBoxWorld:
                 self._launcher(name, task.script)
 
     @asynccontextmanager
-    async def open(self, task: Task, seed: int) -> AsyncIterator[Attempt]:
+    async def open(self, task: Task, seed: int) -> AsyncIterator[ThinkingBoxInstance]:
         assert isinstance(task, ThinkingBoxTask)
-        if faults := [problem.message for problem in self.problems if problem.task == task.id]:
+        faults = [problem.message for problem in self.problems if problem.task == task.id]
+        if faults:
             raise PermanentError(faults[0])
         script, agent = task.script, self.dataset.agent
         launchers = {name: self._launcher(name, script) for name in script.servers}
         configs = merge(script.scenario.world_state, json.loads(script.test.init))
         async with open_session(launchers, configs, seed) as session:
             self._grader.template.start()
-            if (key := (script.test.case.scenario, *launchers)) not in self._offers:
+            key = (script.test.case.scenario, *launchers)
+            if key not in self._offers:
                 self._offers[key] = offers(agent, script.scenario, session.servers)
             offered = self._offers[key]
             for call in (call for past in script.history for call in calls_in(past)):
-                if (offer := offered.get(call.name)) and offer.server and not call.metadata.get("error"):
+                offer = offered.get(call.name)
+                if offer and offer.server and not call.metadata.get("error"):
                     await session.servers[offer.server].call(call.name, call.arguments)
             second = [Message(role="system", content=script.instructions)] if script.instructions else []
             briefing = Briefing(
@@ -96,9 +100,9 @@ class ThinkingBoxWorld:
                 query=task.query,
                 history=(*second, *as_messages(script.history)),
             )
-            yield Attempt(task, briefing, session, offered, self._grader, partial(self.open, task, seed))
+            yield ThinkingBoxInstance(task, briefing, session, offered, self._grader, partial(self.open, task, seed))
 
-    def _launcher(self, name: str, script: Script) -> Launcher:
+    def _launcher(self, name: str, script: TaskScript) -> Launcher:
         now = self.options.now(script.scenario.bot_instructions or "")
         if (name, now) not in self._launchers:
             launcher = Launcher(name, self.dataset.servers[name], self.environment, self.options, self.embedded, now)

@@ -69,7 +69,7 @@ class Amount:
         return not self.unit or bool(other.unit & (self.unit if "USD" in self.unit else self.unit - {"$"}))
 
 
-class Found(NamedTuple):
+class AmountInText(NamedTuple):
     """The whole's span, the number's span within it, and the amount. That is None for digits that are no number."""
 
     span: tuple[int, int]
@@ -77,18 +77,19 @@ class Found(NamedTuple):
     amount: Amount | None
 
 
-def amounts(text: str) -> Iterator[Found]:
+def amounts(text: str) -> Iterator[AmountInText]:
     commas, position = bool(_DECIMAL_COMMA.search(text)), 0
     while numeral := _NUMERAL.search(text, position):
         found = _read(text, numeral, commas)
         yield found
-        if (cents := found.amount) and "cent" in cents.unit:
+        cents = found.amount
+        if cents and "cent" in cents.unit:
             value, currency = cents.value / 100, frozenset({"GBP"}) if "penny" in cents.unit else _WITH_CENTS
             yield found._replace(amount=Amount(value, currency, str(value)))
         position = found.number[1]
 
 
-def _read(text: str, numeral: regex.Match[str], commas: bool) -> Found:
+def _read(text: str, numeral: regex.Match[str], commas: bool) -> AmountInText:
     negative = bool(_SIGN.match(text, numeral.start()))
     first = numeral.start() - (negative and text[numeral.start() - 1] == "-")
     start, before = _name_before(text, first)
@@ -102,12 +103,12 @@ def _read(text: str, numeral: regex.Match[str], commas: bool) -> Found:
     counts = unit or len(parts) > 1 or _COUNTER.match(text, end) or _ONE_COUNTS.match(text, start)
     vague = (numeral["han"] or fold(numeral[0]) == "one") and not counts
     if None in values or vague or not (_CLOSED.match(text, start) and _CLOSED.match(text, end)):
-        return Found(numeral.span(), numeral.span(), None)
+        return AmountInText(numeral.span(), numeral.span(), None)
     value = _total([(value, isinstance(part, Decimal)) for value, part in zip(values, parts, strict=True) if value])
     if money and (cents := _CENTS.match(text, end)):
         value, last, end = value + Decimal(cents[1]) / 100, cents.end(1), cents.end()
     written = "-" * negative + text[numeral.start() : last]
-    return Found((start, end), (first, last), Amount(value.copy_negate() if negative else value, unit, written))
+    return AmountInText((start, end), (first, last), Amount(value.copy_negate() if negative else value, unit, written))
 
 
 def _unit(text: str, position: int, before: frozenset[str]) -> tuple[int, frozenset[str]]:
@@ -161,9 +162,11 @@ def _total(parts: list[tuple[Decimal, bool]]) -> Decimal:
 def _value(part: str | Decimal, commas: bool, currency: frozenset[str] | None) -> Decimal | None:
     if isinstance(part, Decimal):
         return part
-    if (spelt := _HAN.get(part, names.small_numbers().get(fold(part)))) is not None:
+    spelt = _HAN.get(part, names.small_numbers().get(fold(part)))
+    if spelt is not None:
         return Decimal(spelt)
-    if ambiguous := regex.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", part):
+    ambiguous = regex.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", part)
+    if ambiguous:
         point = "," if commas else "."
         if currency and (ambiguous[1] == "," or not currency & _DECIMAL_POINT):
             point = ""  # prices have no three decimals
@@ -180,7 +183,8 @@ def _name_after(text: str, position: int, table: Mapping[str, T]) -> tuple[int, 
     start = gap.end() if gap else position
     for end in range(min(len(text), start + _LONGEST_NAME), start, -1):
         name = text[start:end]
-        if (meant := table.get(fold(name))) and _CLOSED.match(text, end) and not (len(name) == 1 and name.isupper()):
+        meant = table.get(fold(name))
+        if meant and _CLOSED.match(text, end) and not (len(name) == 1 and name.isupper()):
             return end, meant
     return position, None
 

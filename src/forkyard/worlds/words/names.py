@@ -128,7 +128,8 @@ def scales() -> dict[str, Decimal]:
     for language in _LANGUAGES:
         for width in ("long", "short"):
             for value, text in zip(values, _written(language, f"number,::compact-{width}", *values), strict=True):
-                if (found := re.fullmatch(r"(\d+) ?(\D{3,}?)\.?", text)) and (width == "long" or value >= 10**6):
+                found = re.fullmatch(r"(\d+) ?(\D{3,}?)\.?", text)
+                if found and (width == "long" or value >= 10**6):
                     table[found[2]] = Decimal(value // int(found[1]))
     return table | {"тыс": Decimal(1000)}
 

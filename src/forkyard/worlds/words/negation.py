@@ -60,7 +60,8 @@ def negation(text: str, start: int, end: int) -> str:
         return "not"
     if re.search(r"(?i)\bno \Z", before) and re.match(rf"(?i)\w+ {HELPER} ", words):
         return "no"
-    if not (found := _NEGATING.search(before)) or (found["listed"] and not _LIST_GOES_ON.match(after)):
+    found = _NEGATING.search(before)
+    if not found or (found["listed"] and not _LIST_GOES_ON.match(after)):
         return ""
     if "," in found[0] and re.search(r"(?i)\bif\b[^,.;]*\Z", before[: found.start()]):
         return ""  # the comma ends the condition
@@ -81,7 +82,8 @@ def uncontracted(text: str) -> str:
 
 def denies(text: str, fact: str) -> bool:
     """Whether the fact is a negation, such as "not refunded", that the text makes in any words. Neither has "n't"."""
-    if not (denial := _DENIAL.fullmatch(fact)):
+    denial = _DENIAL.fullmatch(fact)
+    if not denial:
         return False
     modal = _MODALS.get((denial["helper"] or "").lower(), r"\w+")
     subjects = [end for _, _, end in spans(text, denial["subject"])] if denial["subject"].strip() else None

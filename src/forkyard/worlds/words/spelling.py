@@ -49,7 +49,8 @@ def spelt_alike(text: str, fact: str) -> tuple[str, str]:
     if regex.fullmatch(r"\d+(?: \d+)+", fact):  # groups of a telephone number, which others join with hyphens
         text = regex.sub(r"(?<=\d)-(?=\d)", " ", text)
     text = _KIND_OF_DAY.sub(lambda kind: kind[0] if fold(kind[1]) in fold(fact) else "", text)
-    if wanted := _RANGE.search(fact):
+    wanted = _RANGE.search(fact)
+    if wanted:
         return _with_range(text, wanted), fact
     return _HOURS.sub(_with_half, text), fact
 

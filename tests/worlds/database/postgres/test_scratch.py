@@ -12,7 +12,7 @@ import pytest
 from support import FORKYARD, call, eventually, forkyard, grade, rows, running, solution, write_world
 
 from forkyard import BadInput
-from forkyard.runs.store import read_run
+from forkyard.rollout.store import read_run
 from forkyard.worlds.database.postgres.scratch import open_scratch
 
 pytestmark = pytest.mark.slow

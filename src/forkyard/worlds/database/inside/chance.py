@@ -30,7 +30,8 @@ class Stream(random.Random):
         super().seed(*arguments, **options)
 
     def _follow(self) -> None:
-        if self.followed != (now := current()):
+        now = current()
+        if self.followed != now:
             self.seed(f"{now.partition(' ')[2]} {self.name}")
 
     def random(self) -> float:

@@ -44,5 +44,6 @@ def _pin_sqlite(now: float) -> None:
 
     find = ctypes.CDLL(getattr(import_module("_sqlite3"), "__file__", None)).sqlite3_vfs_find
     find.restype = ctypes.POINTER(_Vfs)
-    _kept.append(function := _TimeFunction(current_time))
+    function = _TimeFunction(current_time)
+    _kept.append(function)
     find(None).contents.current_time = function

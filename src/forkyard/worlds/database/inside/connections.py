@@ -124,7 +124,8 @@ def redirect_asyncpg(asyncpg: Any, world: Surroundings) -> None:
     @wraps(original)
     async def connect(dsn: str | None = None, **options: Any) -> Any:
         given = {**(parse(dsn) if dsn else {}), **{key: value for key, value in options.items() if value is not None}}
-        if (chosen := _redirected(given, parse, world)) is given:
+        chosen = _redirected(given, parse, world)
+        if chosen is given:
             return await original(dsn, **options)
         return await original(**{key: value for key, value in chosen.items() if key not in _ADDRESS})
 

@@ -14,12 +14,12 @@ from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
 from forkyard.worlds.database.postgres import catalog, clock, journal, programs
 from forkyard.worlds.database.postgres.driver import PostgresDriver
-from forkyard.worlds.database.postgres.template import Template, create_empty, load
-from forkyard.worlds.database.settings import Settings
+from forkyard.worlds.database.postgres.template import TemplateDatabase, create_empty, load
+from forkyard.worlds.database.settings import WorldSettings
 
 
 @asynccontextmanager
-async def open_postgres(folder: Path, settings: Settings) -> AsyncIterator[Backend]:
+async def open_postgres(folder: Path, settings: WorldSettings) -> AsyncIterator[Backend]:
     with load(folder, settings, pin=True, now=settings.now) as template:
         yield PostgresBackend(template, settings)
 
@@ -30,7 +30,7 @@ class PostgresBackend:
     immutable = False
     descriptors: Sequence[int] = ()
 
-    def __init__(self, template: Template, settings: Settings) -> None:
+    def __init__(self, template: TemplateDatabase, settings: WorldSettings) -> None:
         self.template, self.scratch, self.digest, self.base = template, template.scratch, template.digest, template.url
         with psycopg.connect(template.url, autocommit=True) as connection:
             self.tables = catalog.read_tables(connection)
@@ -63,7 +63,8 @@ class PostgresBackend:
                 programs.restore(self.scratch.url(name, as_admin=True), work / "dump.sql")
         else:
             name = self.scratch.create(urlsplit(state).path[1:])
-        if settings := self.template.source.settings:  # they are not part of a template
+        settings = self.template.source.settings
+        if settings:  # they are not part of a template
             with psycopg.connect(self.scratch.admin_url) as connection:
                 for setting, value in settings.items():
                     connection.execute("select set_config(%s, %s, true)", (setting, value))

@@ -7,7 +7,7 @@ from typing import Any
 
 from psycopg import Connection
 
-from forkyard.worlds.database.tables import ForeignKey, Table
+from forkyard.worlds.database.tables import ForeignKey, TableSchema
 
 # The user's own: not PostgreSQL's, an extension's or Forkyard's.
 OWN_SCHEMA = r"n.nspname not in ('information_schema', '_forkyard') and n.nspname not like 'pg\_%'"
@@ -49,7 +49,7 @@ _KEYS = f"""
     where k.contype = 'f' or not t.relispartition order by k.conname, k.oid, pair.position"""
 
 
-def read_tables(connection: Connection[Any]) -> dict[str, Table]:
+def read_tables(connection: Connection[Any]) -> dict[str, TableSchema]:
     """A table outside `public` is called SCHEMA.TABLE. Partitions count as their root."""
     types: dict[str, dict[str, str]] = defaultdict(dict)
     generated: dict[str, list[str]] = defaultdict(list)
@@ -72,7 +72,7 @@ def read_tables(connection: Connection[Any]) -> dict[str, Table]:
         elif parent:
             references[table][column] = parent, target
     return {
-        name: Table(
+        name: TableSchema(
             name,
             columns,
             tuple(keys[name]),

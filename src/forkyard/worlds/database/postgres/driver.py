@@ -16,13 +16,13 @@ from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.postgres import catalog, clock, dialect, journal
 from forkyard.worlds.database.postgres.pins import pinned
-from forkyard.worlds.database.tables import Table, date_columns
+from forkyard.worlds.database.tables import TableSchema, date_columns
 
 
 class PostgresDriver:
     """A state is a clone's address. No connection outlives a call, since a database in use cannot be cloned."""
 
-    def __init__(self, tables: dict[str, Table], timeout: float) -> None:
+    def __init__(self, tables: dict[str, TableSchema], timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
         self.dates = date_columns(tables)
 
@@ -50,7 +50,7 @@ class PostgresDriver:
         with psycopg.connect(state, autocommit=True) as connection:
             clock.set_seed(connection, seed)
 
-    def read_tables(self, state: str) -> dict[str, Table]:
+    def read_tables(self, state: str) -> dict[str, TableSchema]:
         with psycopg.connect(state, autocommit=True) as connection:
             return catalog.read_tables(connection)
 

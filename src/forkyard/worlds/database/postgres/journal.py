@@ -14,7 +14,7 @@ from forkyard.core.episodes import Cell, Row, RowChange
 from forkyard.worlds.database.columns import rounded
 from forkyard.worlds.database.keys import new_keys, not_given
 from forkyard.worlds.database.postgres.catalog import TABLES, quoted_names, read_tables
-from forkyard.worlds.database.tables import Table, quote, schema_changes
+from forkyard.worlds.database.tables import TableSchema, quote, schema_changes
 
 # Whatever a session has set, a value is written in one way.
 _SPELLING = (
@@ -32,7 +32,7 @@ _SHAPES = f"""
     from ({TABLES}) t"""
 
 
-def install(connection: Connection[Any], tables: Mapping[str, Table]) -> None:
+def install(connection: Connection[Any], tables: Mapping[str, TableSchema]) -> None:
     connection.execute(
         """create schema if not exists _forkyard;
            create table _forkyard.journal (at timestamptz default clock_timestamp(), name text, old text[], new text[]);
@@ -42,7 +42,7 @@ def install(connection: Connection[Any], tables: Mapping[str, Table]) -> None:
     connection.execute(f"insert into _forkyard.shapes {_SHAPES}")
 
 
-def _watch(connection: Connection[Any], tables: Mapping[str, Table], create: str) -> None:
+def _watch(connection: Connection[Any], tables: Mapping[str, TableSchema], create: str) -> None:
     leaves = f"""select leaf.oid, leaf.quoted, root.name from ({TABLES}) leaf
                  join ({TABLES}) root on root.oid = coalesce(pg_partition_root(leaf.oid), leaf.oid)
                  where leaf.relkind = 'r'"""
@@ -88,14 +88,16 @@ def _follow_schema(connection: Connection[Any], was: Mapping[str, str], now: Map
     connection.execute(f"delete from _forkyard.shapes; insert into _forkyard.shapes {_SHAPES}")
 
 
-def _cells(table: Table, row: str) -> str:
+def _cells(table: TableSchema, row: str) -> str:
     cells = (
         f"to_jsonb({row}.{quote(c)})" if "JSON OF" in type else f"{row}.{quote(c)}" for c, type in table.types.items()
     )
     return f"array[{', '.join(f'{cell}::text' for cell in cells)}]"
 
 
-def drain(connection: Connection[Any], tables: Mapping[str, Table], arguments: Mapping[str, Any]) -> list[RowChange]:
+def drain(
+    connection: Connection[Any], tables: Mapping[str, TableSchema], arguments: Mapping[str, Any]
+) -> list[RowChange]:
     """The net changes since the journal was last emptied."""
     was, now = (dict(connection.execute(query).fetchall()) for query in ("table _forkyard.shapes", _SHAPES))
     if was != now:
@@ -110,20 +112,22 @@ def drain(connection: Connection[Any], tables: Mapping[str, Table], arguments: M
     changes = _net([(name, _row(tables[name], old), _row(tables[name], new)) for _, name, old, new in journal], tables)
     for table in {change.table: tables[change.table] for change in changes}.values():
         inserted = {n: c.after for n, c in enumerate(changes) if c.table == table.name and c.after and not c.before}
-        if key := table.own_key:
+        key = table.own_key
+        if key:
             # A sequence leaves gaps, since a rollback does not give its numbers back.
             values = [row[key] for row in inserted.values() if key in table.generated]
             last = {value - 1 for value in values if isinstance(value, int)}
             keys = new_keys(list(inserted.values()), key, last, arguments)
             for number, row in inserted.items():
                 changes[number] = changes[number].model_copy(update={"new_key": keys.get(row[key])})
-        if others := [c for c in table.generated if c != key and c not in table.references]:
+        others = [c for c in table.generated if c != key and c not in table.references]
+        if others:
             for number, row in inserted.items():
                 changes[number] = changes[number].model_copy(update={"made": not_given(row, others, arguments)})
     return [*schema_changes(was, now), *changes]
 
 
-def _net(entries: list[tuple[str, Row | None, Row | None]], tables: Mapping[str, Table]) -> list[RowChange]:
+def _net(entries: list[tuple[str, Row | None, Row | None]], tables: Mapping[str, TableSchema]) -> list[RowChange]:
     """Versions of a row that came and went cancel out. Order is no guide: nested triggers journal theirs first."""
     counts: Counter[tuple[Any, ...]] = Counter()
     for name, before, after in entries:
@@ -141,7 +145,7 @@ def _net(entries: list[tuple[str, Row | None, Row | None]], tables: Mapping[str,
     ]
 
 
-def _row(table: Table, cells: Sequence[str | None] | None) -> Row | None:
+def _row(table: TableSchema, cells: Sequence[str | None] | None) -> Row | None:
     if cells is None:
         return None
     texts = dict(zip(table.types, cells, strict=False))  # a column may have been added since

@@ -26,9 +26,11 @@ def program(name: str) -> str:
     """From FORKYARD_POSTGRES_BIN, or beside the `initdb` on PATH, or from the newest installation."""
     installed = [folder for pattern in _HOMES for folder in Path("/").glob(pattern)]
     installed.sort(key=lambda folder: [-int(number) for number in re.findall(r"\d+", str(folder))])
-    beside = [Path(initdb).resolve().parent] if (initdb := shutil.which("initdb")) else []
+    initdb = shutil.which("initdb")
+    beside = [Path(initdb).resolve().parent] if initdb else []
     folders = [os.environ.get("FORKYARD_POSTGRES_BIN"), *beside, *installed, os.environ.get("PATH")]
-    if found := shutil.which(name, path=os.pathsep.join(str(folder) for folder in folders if folder)):
+    found = shutil.which(name, path=os.pathsep.join(str(folder) for folder in folders if folder))
+    if found:
         return found
     raise BadInput(
         f"PostgreSQL's {name} was not found. Install it (apt install postgresql, brew install postgresql), "

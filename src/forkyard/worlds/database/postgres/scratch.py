@@ -82,7 +82,8 @@ class Scratch:
         databases = [name for (name,) in self.admin.execute("select datname from pg_database")]
         alive = {name for (name,) in self.admin.execute("select application_name from pg_stat_activity")}
         for name in databases:
-            if (clone := _CLONE.fullmatch(name)) and (clone[1] not in alive or (own_too and clone[1] == self.name)):
+            clone = _CLONE.fullmatch(name)
+            if clone and (clone[1] not in alive or (own_too and clone[1] == self.name)):
                 self.drop(name)
 
     @contextmanager
@@ -138,7 +139,8 @@ def _own_server() -> Iterator[tuple[str, str]]:
     folder = Path(tempfile.mkdtemp(prefix="forkyard-postgres-", dir=parent))
     with ExitStack() as stack:
         stack.enter_context(guard(_REMOVE, folder))
-        (folder / "password").write_text(admin := secrets.token_hex(16))
+        admin = secrets.token_hex(16)
+        (folder / "password").write_text(admin)
         if "user" in options:
             shutil.chown(folder, options["user"])
             shutil.chown(folder / "password", options["user"])

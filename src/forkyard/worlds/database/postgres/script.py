@@ -57,7 +57,8 @@ class Portable:
         return _each_statement(sql, self._statement)
 
     def _statement(self, text: str, outline: str) -> str:
-        if setting := _DATABASE_SETTING.match(text):
+        setting = _DATABASE_SETTING.match(text)
+        if setting:
             change = f"format('alter database %I %s', current_database(), $setting${setting[1]}$setting$)"
             return f"do $forkyard$ begin execute {change}; end $forkyard$"
         # `pg_dump --clean` first drops what an empty database does not have.

@@ -18,11 +18,11 @@ from forkyard.worlds.database.datafiles import data_files, read_rows
 from forkyard.worlds.database.postgres import catalog, clock, programs, sequences
 from forkyard.worlds.database.postgres.scratch import Scratch, connect, identity, open_scratch
 from forkyard.worlds.database.postgres.script import Pinned, Portable, rewritten
-from forkyard.worlds.database.settings import Settings, expand, find_file
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.worlds.database.settings import WorldSettings, expand, find_file
+from forkyard.worlds.database.tables import TableSchema, quote
 
 
-class Source(NamedTuple):
+class SourceDatabase(NamedTuple):
     """What a dump leaves out."""
 
     identity: Any = None
@@ -31,10 +31,10 @@ class Source(NamedTuple):
     roles: tuple[str, ...] = ()  # that its row policies name
 
 
-class Template(NamedTuple):
+class TemplateDatabase(NamedTuple):
     scratch: Scratch
     name: str
-    source: Source
+    source: SourceDatabase
     digest: str
 
     @property
@@ -43,14 +43,17 @@ class Template(NamedTuple):
 
 
 @contextmanager
-def load(folder: Path, settings: Settings, pin: bool = False, now: datetime | None = None) -> Iterator[Template]:
+def load(
+    folder: Path, settings: WorldSettings, pin: bool = False, now: datetime | None = None
+) -> Iterator[TemplateDatabase]:
     """A copy of the user's database, or of schema.sql, with the files in data/.
 
     With `pin`, its SQL calls the stand-ins of clock.py, which read `now` or else the real clock.
     """
     with ExitStack() as stack:
         with scratch_folder() as work:
-            source = _read_source(folder, settings, script := work / "schema.sql")
+            script = work / "schema.sql"
+            source = _read_source(folder, settings, script)
             scratch = stack.enter_context(open_scratch(settings.scratch and expand(settings.scratch), source.identity))
             content = hashlib.sha256()
             with script.open("rb") as lines:  # a dump's comments and its \restrict lines differ each time
@@ -80,20 +83,22 @@ def load(folder: Path, settings: Settings, pin: bool = False, now: datetime | No
             except (BadInput, psycopg.Error) as error:
                 origin = "the dump of `database`" if settings.database else str(folder / "schema.sql")
                 raise BadInput(str(error).replace(f"psql:{script}:", f"{origin}, line ")) from None
-        yield Template(scratch, name, source, content.hexdigest()[:16])
+        yield TemplateDatabase(scratch, name, source, content.hexdigest()[:16])
 
 
-def _read_source(folder: Path, settings: Settings, script: Path) -> Source:
+def _read_source(folder: Path, settings: WorldSettings, script: Path) -> SourceDatabase:
     if not settings.database:
-        if (schema := find_file(folder, "schema.sql")) is None:
+        schema = find_file(folder, "schema.sql")
+        if schema is None:
             raise BadInput(f"{folder}: there is no schema.sql, and world.yaml names no `database`")
         script.write_text(read_text(schema, MAX_DATA_BYTES), encoding="utf-8")
-        return Source()
-    with connect(url := expand(settings.database), "`database`") as connection:
+        return SourceDatabase()
+    url = expand(settings.database)
+    with connect(url, "`database`") as connection:
         connection.execute("begin read only")
         [(locale,)] = connection.execute("select datcollate from pg_database where datname = current_database()")
         roles = tuple(role for (role,) in connection.execute("select distinct unnest(roles) from pg_policies"))
-        source = Source(identity(connection), _settings(connection), locale, roles)
+        source = SourceDatabase(identity(connection), _settings(connection), locale, roles)
     programs.dump(url, script)
     return source
 
@@ -109,7 +114,7 @@ def _settings(connection: psycopg.Connection[Any]) -> dict[str, str]:
     return dict(connection.execute("select name, setting from pg_settings where name in ('search_path', 'TimeZone')"))
 
 
-def create_empty(scratch: Scratch, source: Source) -> str:
+def create_empty(scratch: Scratch, source: SourceDatabase) -> str:
     for locale in (source.locale, "C.UTF-8"):
         with suppress(psycopg.errors.WrongObjectType, psycopg.errors.InvalidParameterValue):  # not on this machine
             return scratch.create("template0", f"encoding 'UTF8' locale {sql.Literal(locale).as_string()}")
@@ -150,7 +155,7 @@ def _load_data(connection: psycopg.Connection[Any], folder: Path, encoding: str 
     return content.digest()
 
 
-def _text(value: Any, table: Table, column: str) -> str | None:
+def _text(value: Any, table: TableSchema, column: str) -> str | None:
     """Text of no declared type, which PostgreSQL reads as the column's. A JSON array fills an array column."""
     if value is not None and table.types[column].endswith("[]"):
         with suppress(ValueError):

@@ -14,9 +14,9 @@ from forkyard.core.errors import BadInput
 from forkyard.files.reading import MAX_DATA_BYTES, MIB
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.postgres import catalog, programs, sequences
-from forkyard.worlds.database.postgres.template import Template, array_text, load
-from forkyard.worlds.database.settings import Settings
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.worlds.database.postgres.template import TemplateDatabase, array_text, load
+from forkyard.worlds.database.settings import WorldSettings
+from forkyard.worlds.database.tables import TableSchema, quote
 
 _ROWS = re.compile(r"(^COPY [^\n]* FROM stdin;\n.*?^\\\.$)", re.MULTILINE | re.DOTALL)
 
@@ -25,7 +25,9 @@ _ROWS = re.compile(r"(^COPY [^\n]* FROM stdin;\n.*?^\\\.$)", re.MULTILINE | re.D
 def open_workbench(database: str) -> Iterator["PostgresWorkbench"]:
     with ExitStack() as stack:
         try:
-            template = stack.enter_context(load(stack.enter_context(scratch_folder()), Settings(database=database)))
+            template = stack.enter_context(
+                load(stack.enter_context(scratch_folder()), WorldSettings(database=database))
+            )
         except BadInput as error:  # these lines quote rows
             raise BadInput(re.split(r"\n(DETAIL|CONTEXT|LINE \d+):", str(error))[0]) from None
         url = template.scratch.url(template.name, as_admin=True)
@@ -53,7 +55,7 @@ def _stored(type: str, value: Any) -> Any:
 class PostgresWorkbench:
     failure: type[Exception] = psycopg.Error
 
-    def __init__(self, template: Template, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, template: TemplateDatabase, connection: psycopg.Connection[Any]) -> None:
         self.template, self.connection = template, connection
         connection.execute("set session_replication_role = replica; analyze")
         self.tables = catalog.read_tables(connection)
@@ -65,7 +67,7 @@ class PostgresWorkbench:
         cursor = self.connection.execute(sql)
         return cursor.fetchall() if cursor.description else []
 
-    def address(self, table: Table, alias: str) -> str:
+    def address(self, table: TableSchema, alias: str) -> str:
         return f"{alias}.tableoid::text || {alias}.ctid::text"
 
     def stored_columns(self) -> list[tuple[str, str]]:
@@ -109,7 +111,8 @@ class PostgresWorkbench:
     def rewriting(self, rewrite: Callable[[str], str]) -> Iterator[None]:
         """Enums and checks change here, since rows depend on them. The rest changes in the dump."""
         for type, label in self.run("select enumtypid::regtype::text, quote_literal(enumlabel) from pg_enum"):
-            if (new := rewrite(label)) != label:
+            new = rewrite(label)
+            if new != label:
                 self.run(f"alter type {type} rename value {label} to {new}")
         checks = self.run(
             f"""select case contypid when 0 then 'table ' || conrelid::regclass else 'domain ' || contypid::regtype end,
@@ -160,7 +163,8 @@ class PostgresWorkbench:
         # Policies name roles that a new server lacks, and the owner of a clone is not bound by them anyway.
         for (drop,) in self.run("select format('drop policy %I on %s', polname, polrelid::regclass) from pg_policy"):
             self.run(drop)
-        programs.dump(self.template.url, file := folder / "schema.sql")
+        file = folder / "schema.sql"
+        programs.dump(self.template.url, file)
         if file.stat().st_size > MAX_DATA_BYTES:
             raise BadInput(f"the dump is larger than {MAX_DATA_BYTES // MIB} MiB; take a subset with --rows")
         if self.rewrite:

@@ -14,15 +14,15 @@ import apsw
 from forkyard.core.errors import AttemptError
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend, Driver
-from forkyard.worlds.database.settings import Settings
+from forkyard.worlds.database.settings import WorldSettings
 from forkyard.worlds.database.sqlite.driver import SqliteDriver
 from forkyard.worlds.database.sqlite.mirror import copy_committed, note_reused_numbers
-from forkyard.worlds.database.sqlite.pages import Overlay
-from forkyard.worlds.database.sqlite.snapshot import Snapshot, snapshot
+from forkyard.worlds.database.sqlite.pages import ChangedPages
+from forkyard.worlds.database.sqlite.snapshot import BaseFile, snapshot
 
 
 @asynccontextmanager
-async def open_sqlite(folder: Path, settings: Settings, as_files: bool) -> AsyncIterator[Backend]:
+async def open_sqlite(folder: Path, settings: WorldSettings, as_files: bool) -> AsyncIterator[Backend]:
     with ExitStack() as stack:
         base = stack.enter_context(snapshot(folder, settings))
         yield SqliteBackend(base, settings, stack.enter_context(scratch_folder()) if as_files else None)
@@ -31,9 +31,9 @@ async def open_sqlite(folder: Path, settings: Settings, as_files: bool) -> Async
 class SqliteBackend:
     """With a folder for them, copies are real files. Otherwise they are overlays."""
 
-    def __init__(self, base: Snapshot, settings: Settings, files: Path | None) -> None:
+    def __init__(self, base: BaseFile, settings: WorldSettings, files: Path | None) -> None:
         self.tables, self.digest, self.files, self.snapshot = base.tables, base.digest, files, base
-        self.base = Overlay(base.size, {})
+        self.base = ChangedPages(base.size, {})
         self.immutable, self.settings = files is None, settings
         self.descriptors: Sequence[int] = [base.descriptor]
 
@@ -43,7 +43,7 @@ class SqliteBackend:
         return partial(SqliteDriver, self.snapshot.descriptor, self.tables, settings.now, settings.query_timeout)
 
     @asynccontextmanager
-    async def clone(self, state: Overlay | Path, in_use: bool = False) -> AsyncIterator[Overlay | Path]:
+    async def clone(self, state: ChangedPages | Path, in_use: bool = False) -> AsyncIterator[ChangedPages | Path]:
         if self.files is None:
             yield state
             return
@@ -54,7 +54,7 @@ class SqliteBackend:
         finally:
             shutil.rmtree(path.parent, ignore_errors=True)
 
-    def _copy(self, state: Overlay | Path, path: Path) -> None:
+    def _copy(self, state: ChangedPages | Path, path: Path) -> None:
         try:
             if isinstance(state, Path):
                 copy_committed(state, path)
@@ -72,8 +72,8 @@ class SqliteBackend:
     def use_real_clock(self) -> None:
         """A server's SQLite has its own."""
 
-    def after(self, state: Overlay, written: Overlay | None) -> Overlay:
-        return Overlay(written.size, state.pages | written.pages) if written else state
+    def after(self, state: ChangedPages, written: ChangedPages | None) -> ChangedPages:
+        return ChangedPages(written.size, state.pages | written.pages) if written else state
 
     def url(self, state: Path) -> str:
         return f"sqlite:///{state}"

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import apsw
 
-from forkyard.worlds.database.tables import ForeignKey, SearchIndex, Table, quote, table_named
+from forkyard.worlds.database.tables import ForeignKey, SearchIndex, TableSchema, quote, table_named
 
 _NAME = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|\w+"""
 _TOKEN = re.compile(rf"--[^\n]*|/\*.*?\*/|({_NAME}|\S)", re.DOTALL)
 STATE = "(index)"  # the column that says why a row of an index over another table is graded
 
 
-def read_tables(connection: apsw.Connection) -> dict[str, Table]:
+def read_tables(connection: apsw.Connection) -> dict[str, TableSchema]:
     """The ordinary tables, and those in which full-text tables keep their text."""
     listed = connection.execute(
         r"""select name, wr from pragma_table_list where schema = 'main' and name not like 'sqlite\_%' escape '\'
@@ -25,7 +25,7 @@ def read_tables(connection: apsw.Connection) -> dict[str, Table]:
     return named
 
 
-def graded_tables(connection: apsw.Connection) -> dict[str, Table]:
+def graded_tables(connection: apsw.Connection) -> dict[str, TableSchema]:
     """Those, with R-Trees and with the full-text tables that keep only an index.
 
     The data of a module that Forkyard lacks is in tables that look ordinary to it, and is graded there.
@@ -39,7 +39,7 @@ def graded_tables(connection: apsw.Connection) -> dict[str, Table]:
         if module in ("rtree", "rtree_i32", "geopoly"):
             types = _types(connection, name)
             types = {"rowid": "INTEGER", **types} if module == "geopoly" else types
-            table = Table(name, types, (next(iter(types)),), {}, "rowid", shadow=f"{name}_rowid")
+            table = TableSchema(name, types, (next(iter(types)),), {}, "rowid", shadow=f"{name}_rowid")
         elif module in ("fts4", "fts5") and "content" in _options(arguments):
             try:
                 table = _index(connection, name, module, arguments, writers)
@@ -47,31 +47,34 @@ def graded_tables(connection: apsw.Connection) -> dict[str, Table]:
                 continue
         else:
             continue
-        if owner := _owner(table, tables, [writer for writer, _ in writers]):
+        owner = _owner(table, tables, [writer for writer, _ in writers])
+        if owner:
             table.references[table.key[0]] = owner
         virtual[name] = table
     return tables | virtual
 
 
-def foreign_keys(connection: apsw.Connection, tables: Mapping[str, Table]) -> list[ForeignKey]:
+def foreign_keys(connection: apsw.Connection, tables: Mapping[str, TableSchema]) -> list[ForeignKey]:
     """SQLite keeps the parent as it was typed: in any letter case, and perhaps without its columns."""
     keys: dict[tuple[str, str, int], list[tuple[str, str]]] = defaultdict(list)
     for name in tables:
         query = 'select id, "table", "from", "to", seq from pragma_foreign_key_list(?)'
         for number, target, column, to, position in connection.execute(query, (name,)):
-            if parent := table_named(tables, target):
+            parent = table_named(tables, target)
+            if parent:
                 spelling = {name.lower(): name for name in parent.types}
-                if found := spelling.get((to or "".join(parent.key[position : position + 1])).lower()):
+                found = spelling.get((to or "".join(parent.key[position : position + 1])).lower())
+                if found:
                     keys[name, parent.name, number].append((column, found))
     return [ForeignKey(table, parent, pairs) for (table, parent, _), pairs in keys.items()]
 
 
-def is_numbered(table: Table) -> bool:
+def is_numbered(table: TableSchema) -> bool:
     """Whether its key is its rowid."""
     return bool(table.rowid) and [table.types[column] for column in table.key] == ["INTEGER"]
 
 
-def _table(connection: apsw.Connection, name: str, without_rowid: bool) -> Table:
+def _table(connection: apsw.Connection, name: str, without_rowid: bool) -> TableSchema:
     columns = list(connection.execute("select name, upper(type), pk, hidden from pragma_table_xinfo(?)", (name,)))
     types = {column: type for column, type, _, _ in columns}
     key = tuple(column for column, _, position, _ in sorted(columns, key=lambda column: column[2]) if position)
@@ -84,7 +87,7 @@ def _table(connection: apsw.Connection, name: str, without_rowid: bool) -> Table
             if hidden:
                 words = [_plain(token) for token in definition]
                 computed[column] = tuple(other for other in types if other.lower() in words[words.index("as") :])
-    return Table(name, types, key, {}, rowid, computed=computed)
+    return TableSchema(name, types, key, {}, rowid, computed=computed)
 
 
 def _types(connection: apsw.Connection, name: str) -> dict[str, str]:
@@ -97,7 +100,7 @@ def _index(
     module: str,
     arguments: list[list[str]],
     writers: list[tuple[str, list[str]]],
-) -> Table:
+) -> TableSchema:
     options, columns = _options(arguments), tuple(_types(connection, name))
     content = options["content"] if _is_comparable(connection, name, options["content"]) else ""
     own = [words for table, words in writers if table.lower() == content]
@@ -108,7 +111,7 @@ def _index(
     index = SearchIndex(module, columns, like, content, options.get("content_rowid", "rowid"), len(events) == 3)
     types = {"rowid": "INTEGER", **dict.fromkeys((*columns, STATE) if content else columns, "TEXT")}
     shadow = f"{name}_docsize" if connection.table_exists("main", f"{name}_docsize") else None
-    return Table(name, types, ("rowid",), {}, shadow=shadow, search=index)
+    return TableSchema(name, types, ("rowid",), {}, shadow=shadow, search=index)
 
 
 def _is_comparable(connection: apsw.Connection, name: str, content: str) -> bool:
@@ -121,10 +124,11 @@ def _is_comparable(connection: apsw.Connection, name: str, content: str) -> bool
     return True
 
 
-def _owner(table: Table, tables: Mapping[str, Table], writers: list[str]) -> tuple[str, str] | None:
+def _owner(table: TableSchema, tables: Mapping[str, TableSchema], writers: list[str]) -> tuple[str, str] | None:
     """The key that an index's rows are numbered by: of the table that it is declared on, filled from or named after."""
     if table.search and (content := table_named(tables, table.search.content)):
-        if named := [column for column in content.types if column.lower() == table.search.content_rowid]:
+        named = [column for column in content.types if column.lower() == table.search.content_rowid]
+        if named:
             return content.name, named[0]
         writers = [content.name]
     parts = f"_{table.name.lower()}_"

@@ -10,7 +10,7 @@ import apsw
 from forkyard.core.episodes import Cell, NewKey, Row, RowChange
 from forkyard.worlds.database.keys import new_keys
 from forkyard.worlds.database.sqlite import search
-from forkyard.worlds.database.tables import DAMAGED, Table, quote, schema_changes
+from forkyard.worlds.database.tables import DAMAGED, TableSchema, quote, schema_changes
 
 
 class Pair(NamedTuple):
@@ -26,7 +26,7 @@ class States(NamedTuple):
     later: apsw.Connection
     arguments: Mapping[str, Any]
 
-    def changes(self, table: Table, pairs: Sequence[Pair]) -> Iterator[RowChange]:
+    def changes(self, table: TableSchema, pairs: Sequence[Pair]) -> Iterator[RowChange]:
         keys = self._new_keys(table, [pair.after for pair in pairs if pair.inserted and pair.after], len(pairs))
         for before, after, inserted in pairs:
             new_key = keys.get(after[table.own_key]) if inserted and after and table.own_key else None
@@ -34,7 +34,7 @@ class States(NamedTuple):
                 yield RowChange(table=table.name, before=before, after=after, new_key=new_key)
 
     def index_changes(
-        self, table: Table, written: Collection[int] | None, content: Table | None, rowids: Collection[int]
+        self, table: TableSchema, written: Collection[int] | None, content: TableSchema | None, rowids: Collection[int]
     ) -> list[RowChange]:
         """`written` are the index's rows that may differ, if they are known, and `rowids` those of its content."""
         index, sides = table.search, (self.earlier, self.later)
@@ -49,14 +49,14 @@ class States(NamedTuple):
         pairs = [Pair(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
         return list(self.changes(table, pairs))
 
-    def _new_keys(self, table: Table, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
+    def _new_keys(self, table: TableSchema, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
         if table.own_key is None or not rows:
             return {}
         numbers = [value for row in rows if isinstance(value := row[table.own_key], int)]
         last = self._last_numbers(table, min(numbers), touched) if numbers else set()
         return new_keys(rows, table.own_key, last, self.arguments)
 
-    def _last_numbers(self, table: Table, first: int, touched: int) -> set[Any]:
+    def _last_numbers(self, table: TableSchema, first: int, touched: int) -> set[Any]:
         """The numbers that a sequence would have continued from."""
         key, name = ("rowid", table.shadow) if table.shadow or table.search else (table.own_key, table.name)
         if not name or not key or not self.earlier.table_exists("main", name):
@@ -89,7 +89,7 @@ def _escaped(*texts: Any) -> str:
     return bytes(texts[0]).decode(errors="backslashreplace")
 
 
-def row_of(table: Table, values: Sequence[Any]) -> Row:
+def row_of(table: TableSchema, values: Sequence[Any]) -> Row:
     return dict(zip(table.types, map(_cell, values), strict=True))
 
 

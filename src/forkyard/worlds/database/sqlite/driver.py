@@ -16,9 +16,9 @@ from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.inside import chance
 from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, mirrored_tables, note_reused_numbers
-from forkyard.worlds.database.sqlite.pages import Clock, File, Overlay, Pages
+from forkyard.worlds.database.sqlite.pages import ChangedPages, Clock, File, Pages
 from forkyard.worlds.database.sqlite.watch import Watch
-from forkyard.worlds.database.tables import Table
+from forkyard.worlds.database.tables import TableSchema
 
 _ALLOWED = {
     getattr(apsw, f"SQLITE_{name}")
@@ -34,7 +34,7 @@ _PRAGMAS = {
 class SqliteDriver:
     """A state is an overlay or, for code with its own connection, the path of a file."""
 
-    def __init__(self, descriptor: int, tables: dict[str, Table], now: datetime, timeout: float) -> None:
+    def __init__(self, descriptor: int, tables: dict[str, TableSchema], now: datetime, timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
         self.pages, self.clock = Pages(descriptor, now), Clock(now)
 
@@ -46,7 +46,7 @@ class SqliteDriver:
         return isinstance(error, apsw.NoMemError | apsw.FullError | apsw.IOError | apsw.CorruptError | apsw.BusyError)
 
     @contextmanager
-    def begin(self, state: Overlay | Path, read_only: bool = False, seed: str = "") -> Iterator["_Transaction"]:
+    def begin(self, state: ChangedPages | Path, read_only: bool = False, seed: str = "") -> Iterator["_Transaction"]:
         connection, file = self._connect(state)
         with closing(connection):
             for name, function, arguments in (
@@ -60,14 +60,14 @@ class SqliteDriver:
     def seed(self, state: Path, seed: str) -> None:
         """SQLite draws in the process that has it open."""
 
-    def read_tables(self, state: Path) -> dict[str, Table]:
+    def read_tables(self, state: Path) -> dict[str, TableSchema]:
         return mirrored_tables(state)
 
     def changes(self, state: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
         return changes_since_mirrored(state, arguments)
 
-    def _connect(self, state: Overlay | Path) -> tuple[apsw.Connection, File | None]:
-        if isinstance(state, Overlay):
+    def _connect(self, state: ChangedPages | Path) -> tuple[apsw.Connection, File | None]:
+        if isinstance(state, ChangedPages):
             return self.pages.connect(state)
         connection = apsw.Connection(str(state), vfs=self.clock.name)
         connection.set_busy_timeout(round(self.timeout * 1000))
@@ -112,13 +112,13 @@ class _Transaction:
             self.connection.set_progress_handler(None)
             self.connection.authorizer = None
 
-    def commit(self) -> Overlay | None:
+    def commit(self) -> ChangedPages | None:
         """The pages that were written."""
         if self.connection.in_transaction:
             if self.file is None and self.connection.total_changes():
                 note_reused_numbers(self.connection)
             self.connection.execute("commit")
-        return Overlay(self.file.size, self.file.written) if self.file and self.file.written else None
+        return ChangedPages(self.file.size, self.file.written) if self.file and self.file.written else None
 
     def changes(self, arguments: Mapping[str, Any]) -> list[RowChange]:
         if not self.watch.touched:

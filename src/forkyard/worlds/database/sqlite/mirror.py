@@ -13,7 +13,7 @@ import apsw
 from forkyard.core.episodes import Row, RowChange
 from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
 from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
-from forkyard.worlds.database.tables import Table, quote, schema_changes, table_named
+from forkyard.worlds.database.tables import TableSchema, quote, schema_changes, table_named
 
 _REUSED = "sqlite_forkyard"  # programs leave such names out when they list tables
 _PATIENCE = 500  # milliseconds for a commit to end; a lock that is held for longer is one that was left
@@ -59,7 +59,7 @@ def changes_since_mirrored(path: Path, arguments: Mapping[str, Any]) -> list[Row
     return changes
 
 
-def mirrored_tables(path: Path) -> dict[str, Table]:
+def mirrored_tables(path: Path) -> dict[str, TableSchema]:
     with closing(_reader(path.with_name("mirror.db"))) as mirror:
         return graded_tables(mirror)
 
@@ -105,7 +105,8 @@ def _changes(states: States) -> Iterator[RowChange]:
             rowids[name] = {entry.rowid for entry in (*gone, *come)}
             yield from states.changes(table, _paired(table, gone, come, reused))
     for name, table in now.items():
-        if (index := table.search) and name in was:
+        index = table.search
+        if index and name in was:
             pages = quote(f"{name}_data" if index.module == "fts5" else f"{name}_segdir")
             ours, theirs = f"select * from main.{pages}", f"select * from mirror.{pages}"
             written = states.later.execute(f"select exists ({ours} except {theirs}) or exists ({theirs} except {ours})")
@@ -121,11 +122,13 @@ def _reused(states: States, name: str) -> set[int]:
     return {number for (number,) in states.later.execute(query, (name,))}
 
 
-def _differing(states: States, was: Table | None, table: Table, reused: set[int]) -> tuple[list[_Entry], list[_Entry]]:
+def _differing(
+    states: States, was: TableSchema | None, table: TableSchema, reused: set[int]
+) -> tuple[list[_Entry], list[_Entry]]:
     """The rows of each state that are not the same at the same address in the other."""
     name, columns = quote(table.name), list(map(quote, table.types))
 
-    def entries(schema: str, shape: Table, condition: str = "true") -> list[_Entry]:
+    def entries(schema: str, shape: TableSchema, condition: str = "true") -> list[_Entry]:
         cells = [f"a.{shape.rowid}" if shape.rowid else "null"]
         cells += [f"a.{quote(column)}" if column in shape.types else "null" for column in table.types]
         found = select(states.later, cells, f"from {schema}.{name} a where {condition}")
@@ -148,7 +151,7 @@ def _differing(states: States, was: Table | None, table: Table, reused: set[int]
     return gone, come
 
 
-def _paired(table: Table, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[Pair]:
+def _paired(table: TableSchema, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[Pair]:
     """A rowid that is not the key means little: `vacuum`, `replace` and a delete before an insert all change it."""
     if not is_numbered(table):
         gone, come = _without(gone, come), _without(come, gone)
@@ -162,7 +165,8 @@ def _paired(table: Table, gone: list[_Entry], come: list[_Entry], reused: set[in
         old[identity(entry)].append(entry.row)
     pairs = []
     for entry in come:
-        before = rows.pop() if (rows := old.get(identity(entry))) else None
+        rows = old.get(identity(entry))
+        before = rows.pop() if rows else None
         pairs.append(Pair(before, entry.row, before is None or entry.rowid in reused))
     return [*(Pair(row, None, False) for rows in old.values() for row in rows), *pairs]
 
@@ -173,7 +177,8 @@ def _without(entries: list[_Entry], others: list[_Entry]) -> list[_Entry]:
         spare[tuple(other.row.values())] += 1
     kept = []
     for entry in entries:
-        spare[values := tuple(entry.row.values())] -= 1
+        values = tuple(entry.row.values())
+        spare[values] -= 1
         if spare[values] < 0:
             kept.append(entry)
     return kept

@@ -13,7 +13,7 @@ import apsw
 from forkyard.worlds.database.inside.clock import UNIX_EPOCH
 
 
-class Overlay(NamedTuple):
+class ChangedPages(NamedTuple):
     """Never changed once made: a write makes a new one that shares the untouched pages."""
 
     size: int
@@ -40,7 +40,7 @@ class Pages(Clock):
         self.descriptor = descriptor
         self.opening: File | None = None
 
-    def connect(self, overlay: Overlay) -> tuple[apsw.Connection, "File"]:
+    def connect(self, overlay: ChangedPages) -> tuple[apsw.Connection, "File"]:
         """A new connection each time: SQLite's page cache could not tell two forks apart."""
         self.opening = file = File(self.descriptor, overlay)
         connection = apsw.Connection("world", vfs=self.name)
@@ -57,7 +57,7 @@ class Pages(Clock):
 class File:
     """The file that SQLite sees. It writes whole pages, and reads whole pages or parts of the first."""
 
-    def __init__(self, descriptor: int, overlay: Overlay) -> None:
+    def __init__(self, descriptor: int, overlay: ChangedPages) -> None:
         self.descriptor, self.start, self.size = descriptor, overlay.pages, overlay.size
         self.written: dict[int, bytes] = {}
 

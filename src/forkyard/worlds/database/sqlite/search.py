@@ -9,7 +9,7 @@ import apsw
 
 from forkyard.core.episodes import Row
 from forkyard.worlds.database.sqlite.catalog import STATE
-from forkyard.worlds.database.tables import SearchIndex, Table, quote
+from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote
 
 _AMONG = "in (select value from json_each(?))"
 
@@ -27,13 +27,15 @@ def reindexed(earlier: apsw.Connection, later: apsw.Connection, name: str, index
     )
     changed = set()
     for term in was.keys() | now.keys():
-        if (old := was.get(term, "")) != (new := now.get(term, "")):
+        old = was.get(term, "")
+        new = now.get(term, "")
+        if old != new:
             changed |= {int(entry.split()[0]) for entry in set(old.split(",")) ^ set(new.split(",")) if entry}
     return changed
 
 
 def content_numbers(
-    connection: apsw.Connection, content: Table, index: SearchIndex, rowids: Collection[int]
+    connection: apsw.Connection, content: TableSchema, index: SearchIndex, rowids: Collection[int]
 ) -> set[int]:
     """What the index calls these rows of the table behind it."""
     query = f"select {quote(index.content_rowid)} from main.{quote(content.name)} where {content.rowid} {_AMONG}"

@@ -15,23 +15,23 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.files.reading import MAX_DATA_BYTES, read_text
 from forkyard.worlds.database.datafiles import data_files, read_rows
-from forkyard.worlds.database.settings import Settings, expand, find_file
+from forkyard.worlds.database.settings import WorldSettings, expand, find_file
 from forkyard.worlds.database.sqlite.catalog import graded_tables
 from forkyard.worlds.database.sqlite.pages import Clock
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.worlds.database.tables import TableSchema, quote
 
 _SCHEMA_PATIENCE = 6  # schema.sql may build a large table, so a statement there gets this many query time limits
 
 
-class Snapshot(NamedTuple):
+class BaseFile(NamedTuple):
     descriptor: int
     size: int
-    tables: dict[str, Table]
+    tables: dict[str, TableSchema]
     digest: str
 
 
 @contextmanager
-def snapshot(folder: Path, settings: Settings) -> Iterator[Snapshot]:
+def snapshot(folder: Path, settings: WorldSettings) -> Iterator[BaseFile]:
     """The file has no name once it is built, so even a killed run leaves no copy of the data behind."""
     with tempfile.TemporaryDirectory(prefix="forkyard-") as scratch:
         path, clock = Path(scratch) / "world.db", Clock(settings.now)
@@ -49,10 +49,12 @@ def snapshot(folder: Path, settings: Settings) -> Iterator[Snapshot]:
         if content is None:
             file.seek(100)  # the header holds counters and SQLite's version
             content = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        yield Snapshot(file.fileno(), os.fstat(file.fileno()).st_size, tables, content)
+        yield BaseFile(file.fileno(), os.fstat(file.fileno()).st_size, tables, content)
 
 
-def _fill(connection: apsw.Connection, folder: Path, settings: Settings) -> tuple[dict[str, Table], str | None]:
+def _fill(
+    connection: apsw.Connection, folder: Path, settings: WorldSettings
+) -> tuple[dict[str, TableSchema], str | None]:
     """The tables, and a hash of the text that they were built from: defaults such as random() differ each time."""
     schema, content = find_file(folder, "schema.sql"), None
     if settings.database:
@@ -126,11 +128,12 @@ def _run_schema(connection: apsw.Connection, path: Path, sql: str, timeout: floa
     connection.set_progress_handler(None)
 
 
-def _load(connection: apsw.Connection, path: Path, table: Table, encoding: str | None) -> str:
+def _load(connection: apsw.Connection, path: Path, table: TableSchema, encoding: str | None) -> str:
     content = hashlib.sha256(table.name.encode())
     statements: dict[tuple[str, ...], str] = {}
     for place, row in read_rows(path, table, encoding):
-        if (columns := tuple(row)) not in statements:
+        columns = tuple(row)
+        if columns not in statements:
             names, marks = ", ".join(map(quote, columns)), ", ".join("?" * len(columns))
             statements[columns] = f"insert into {quote(table.name)} ({names}) values ({marks})"
         try:

@@ -8,7 +8,7 @@ import apsw
 
 from forkyard.core.episodes import RowChange
 from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
-from forkyard.worlds.database.tables import SearchIndex, Table, quote, table_named
+from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote, table_named
 
 Address = tuple[Any, ...]
 
@@ -20,7 +20,7 @@ class Watch:
     changesets would skip rows with a null key.
     """
 
-    def __init__(self, connection: apsw.Connection, tables: Mapping[str, Table]) -> None:
+    def __init__(self, connection: apsw.Connection, tables: Mapping[str, TableSchema]) -> None:
         self.connection, self.tables = connection, tables
         self.touched: dict[str, dict[Address, bool]] = defaultdict(dict)  # the value says whether it was inserted
         self.written: set[str] = set()  # the tables that statements write to by name, and not through a trigger
@@ -30,7 +30,8 @@ class Watch:
         self.pages_in = {f"{table.name}_{part}": table for table in unlisted for part in ("data", "segdir")}
 
     def note(self, update: apsw.PreUpdate) -> None:
-        if index := self.pages_in.get(update.table_name):
+        index = self.pages_in.get(update.table_name)
+        if index:
             self.touched.setdefault(index.name, {})
         table = self.stored_in.get(update.table_name)
         if table is None or update.database_name != "main":
@@ -48,13 +49,14 @@ class Watch:
     def changes(self, earlier: apsw.Connection, arguments: Mapping[str, Any]) -> Iterator[RowChange]:
         states = States(earlier, self.connection, arguments)
         for name, touched in self.touched.items():
-            if not (table := self.tables[name]).search:
+            table = self.tables[name]
+            if not table.search:
                 yield from states.changes(table, self._pairs(earlier, table, touched))
         for table in self.tables.values():
             if table.search and (table.name in self.written or not table.search.kept_by_triggers):
                 yield from self._index_changes(states, table, table.search)
 
-    def _pairs(self, earlier: apsw.Connection, table: Table, touched: Mapping[Address, bool]) -> list[Pair]:
+    def _pairs(self, earlier: apsw.Connection, table: TableSchema, touched: Mapping[Address, bool]) -> list[Pair]:
         where = " and ".join(f"{quote(column)} = ?" for column in ([table.rowid] if table.rowid else table.key))
         cells, source = list(map(quote, table.types)), f"from main.{quote(table.name)}"
         if _is_unreadable(table):
@@ -69,7 +71,7 @@ class Watch:
             pairs.setdefault(address if table.rowid else repr((before, after)), pair)
         return list(pairs.values())
 
-    def _index_changes(self, states: States, table: Table, index: SearchIndex) -> list[RowChange]:
+    def _index_changes(self, states: States, table: TableSchema, index: SearchIndex) -> list[RowChange]:
         known = table.shadow or table.name not in self.touched
         written = [address[0] for address in self.touched.get(table.name, ())] if known else None
         content = table_named(self.tables, index.content)
@@ -77,11 +79,11 @@ class Watch:
         return states.index_changes(table, written, content, rowids)
 
 
-def _is_unreadable(table: Table) -> bool:
+def _is_unreadable(table: TableSchema) -> bool:
     """The hook cannot give the key of a row with a virtual column and no rowid, so that table is read whole."""
     return bool(table.computed) and not table.rowid
 
 
-def _key(table: Table, values: Any) -> Address:
+def _key(table: TableSchema, values: Any) -> Address:
     columns = list(table.types)
     return tuple(values[columns.index(column)] for column in table.key)

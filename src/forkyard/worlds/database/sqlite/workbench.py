@@ -12,7 +12,7 @@ from forkyard.core.errors import BadInput
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.sqlite.catalog import foreign_keys, read_tables
 from forkyard.worlds.database.sqlite.snapshot import copy_file
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.worlds.database.tables import TableSchema, quote
 
 _FULL_TEXT = re.compile(r"\busing\s+['\"]?fts[345]\b", re.IGNORECASE)
 _CONTENTLESS = re.compile(r"""\bcontent\s*=\s*(''|"")""", re.IGNORECASE)
@@ -46,7 +46,7 @@ class SqliteWorkbench:
     def run(self, sql: str) -> list[Any]:
         return self.connection.execute(sql).fetchall()
 
-    def address(self, table: Table, alias: str) -> str:
+    def address(self, table: TableSchema, alias: str) -> str:
         parts = [f"quote({alias}.{quote(column)})" for column in ([table.rowid] if table.rowid else table.key)]
         return " || ',' || ".join([str(list(self.tables).index(table.name)), *parts])
 
@@ -90,7 +90,8 @@ class SqliteWorkbench:
     @contextmanager
     def rewriting(self, rewrite: Callable[[str], str]) -> Iterator[None]:
         entries = self.run("select rowid, sql from sqlite_schema where sql is not null")
-        if changed := [(new, rowid) for rowid, sql in entries if (new := rewrite(sql)) != sql]:
+        changed = [(new, rowid) for rowid, sql in entries if (new := rewrite(sql)) != sql]
+        if changed:
             self.run("pragma writable_schema = on")
             self.connection.executemany("update sqlite_schema set sql = ? where rowid = ?", changed)
             self.run("pragma writable_schema = reset; reindex")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from forkyard.worlds.database.starting.workbench import Workbench
-from forkyard.worlds.database.tables import Table, quote
+from forkyard.worlds.database.tables import TableSchema, quote
 
 _MAX_TABLES, _MAX_COLUMNS = 12, 3  # tried; a draft is a start, not an interface
 _HEAD = '''"""What the agent can do. These are a start: replace them with your product's own actions."""
@@ -64,11 +64,12 @@ def drafts(bench: Workbench, personal: Collection[tuple[str, str]]) -> Iterator[
         free = [c for c in table.types if _type(table, c) and c not in taken]
         free.sort(key=lambda c: ((table.name, c) in personal, not re.search("status|state", c, re.I)))
         for column in free[:_MAX_COLUMNS]:
-            if draft := _change(bench, table, column, (table.name, column) in personal):
+            draft = _change(bench, table, column, (table.name, column) in personal)
+            if draft:
                 yield draft
 
 
-def _change(bench: Workbench, table: Table, column: str, personal: bool) -> Draft | None:
+def _change(bench: Workbench, table: TableSchema, column: str, personal: bool) -> Draft | None:
     cells = [f"cast({quote(c)} as text)" if _type(table, c) == "str" else quote(c) for c in (*table.key, column)]
     try:
         rows = bench.run(f"select {', '.join(cells)} from {bench.names[table.name]} order by 1 limit 200")
@@ -108,7 +109,7 @@ def _change(bench: Workbench, table: Table, column: str, personal: bool) -> Draf
     return Draft(table.name, tools, task)
 
 
-def _tool(name: str, doc: str, query: str, table: Table, columns: Sequence[str]) -> str:
+def _tool(name: str, doc: str, query: str, table: TableSchema, columns: Sequence[str]) -> str:
     return _TOOL.format(
         name=name,
         parameters=", ".join(f"{_word(column)}: {_type(table, column)}" for column in columns),
@@ -118,7 +119,7 @@ def _tool(name: str, doc: str, query: str, table: Table, columns: Sequence[str])
     )
 
 
-def _type(table: Table, column: str) -> str | None:
+def _type(table: TableSchema, column: str) -> str | None:
     declared = table.types[column]
     if re.search(r"JSON|INTERVAL|POINT|RANGE", declared):
         return None

@@ -44,7 +44,7 @@ class Known(NamedTuple):
     phone: bool = False  # a national number, which may follow a country code or a trunk prefix
 
 
-class Found(NamedTuple):
+class Occurrence(NamedTuple):
     start: int
     end: int
     spelling: str  # with escapes undone
@@ -116,21 +116,21 @@ class Finder:
         self.ordered = sorted(self.loose)
         self.phones = {one.text for one in findable if one.phone}
 
-    def find(self, text: str) -> list[Found]:
+    def find(self, text: str) -> list[Occurrence]:
         """In order and not overlapping; the longest wins."""
         found = list(self._candidates(text))
         if _ESCAPE.search(text):
             plain, places = _unescaped(text)
             found += [one._replace(start=places[one.start], end=places[one.end]) for one in self._candidates(plain)]
         sure = {one.start for one in found if one.known.rarity == Rarity.RARE}
-        chosen: list[Found] = []
+        chosen: list[Occurrence] = []
         for one in sorted(found, key=lambda one: (one.start, -one.end)):
             believed = one.known.rarity > Rarity.COMMON or _is_name(text, one, sure)
             if believed and (not chosen or chosen[-1].end <= one.start):
                 chosen.append(one)
         return chosen
 
-    def _candidates(self, text: str) -> Iterator[Found]:
+    def _candidates(self, text: str) -> Iterator[Occurrence]:
         runs = [(*token.span(), fold(token[0])) for token in _TOKEN.finditer(text)]
         for first, (start, _, word) in enumerate(runs):
             country_code = 3 if len(word) > 9 and word.isdigit() and text[start - 1 : start] == "+" else 0
@@ -155,8 +155,9 @@ class Finder:
         """A short number needs a + or a 0 in front, or it may be the end of any other."""
         return digits in self.phones and (len(digits) > 8 or bool(re.match(r"\+|\D?0", opening)))
 
-    def _at(self, text: str, start: int, end: int, letters: str) -> Found | None:
-        if (known := self.exact.get(fold(text[start:end]))) is None:
+    def _at(self, text: str, start: int, end: int, letters: str) -> Occurrence | None:
+        known = self.exact.get(fold(text[start:end]))
+        if known is None:
             known = self.loose[letters]
             one_word = not letters.isdigit() and len(tokens(known.text)) == 1
             if len(letters) < 7 or one_word or known.rarity < Rarity.RARE:
@@ -167,10 +168,10 @@ class Finder:
             return None
         if letters.isdigit() and len(letters) < 9 and (re.fullmatch(r"\d\.", before) or re.fullmatch(r"\.\d", after)):
             return None
-        return Found(start, end, text[start:end], known)
+        return Occurrence(start, end, text[start:end], known)
 
 
-def _is_name(text: str, one: Found, sure: set[int]) -> bool:
+def _is_name(text: str, one: Occurrence, sure: set[int]) -> bool:
     """Whether a word such as "will" stands for the person."""
     if one.end + 1 in sure and text[one.end] in " ._":
         return True
@@ -178,7 +179,8 @@ def _is_name(text: str, one: Found, sure: set[int]) -> bool:
         return is_only_a_name(one.spelling)
     if not (one.spelling.istitle() or one.spelling == one.known.text):
         return not is_listed(one.spelling) and len(one.spelling) > 2
-    if (word := fold(one.spelling)) in _MONTHS and (
+    word = fold(one.spelling)
+    if word in _MONTHS and (
         re.search(r"(\b(in|of|since|until|next|last)|\d(st|nd|rd|th)?) $", text[max(one.start - 8, 0) : one.start])
         or re.match(r" \d", text[one.end : one.end + 2])
     ):

@@ -30,7 +30,7 @@ Column = tuple[str, str]
 _SAMPLE = 2000  # distinct values of a column that are looked at for personal content
 
 
-class Source(NamedTuple):
+class MaskedColumn(NamedTuple):
     """A column that the user named, or one key of the JSON in it."""
 
     table: str
@@ -72,7 +72,8 @@ class Masking:
 
     def apply(self) -> None:
         for name in self.bench.object_names():
-            if (masked := self.rewriter.text(name, lambda known: known.personal)) != name:
+            masked = self.rewriter.text(name, lambda known: known.personal)
+            if masked != name:
                 raise BadInput(f"--mask: a name in the schema holds a masked value ({masked}, once masked); rename it")
         plans = [(group, self._copies(group)) for group in self._groups()]
         kept = {text for texts in self.kept.values() for text in texts}
@@ -114,10 +115,11 @@ class Masking:
         seen = set(self.named)
         for column in self.bench.stored_columns():
             if column not in seen:
-                seen |= (group := self._tied(column))
+                group = self._tied(column)
+                seen |= group
                 yield sorted(group)
 
-    def _learn(self, table: str, column: str) -> Iterator[Source]:
+    def _learn(self, table: str, column: str) -> Iterator[MaskedColumn]:
         fields: dict[str, set[str]] = defaultdict(set)
         for key, text in (leaf for value in self.bench.values(table, column) for leaf in _leaves(value)):
             for known in self._forms(text, personal.kind_by_name(table, key or column), in_json=key is not None):
@@ -126,7 +128,7 @@ class Masking:
                 self.masks.avoid([known.text])
         for field, values in fields.items():
             places = [place for text in values if (place := _place(text)) is not None]
-            yield Source(table, field, values, bool(places) and max(places) - min(places) + 1 < 10 * len(places))
+            yield MaskedColumn(table, field, values, bool(places) and max(places) - min(places) + 1 < 10 * len(places))
 
     def _forms(self, text: str, kind: str | None, in_json: bool) -> Iterator[Known]:
         """A value, and the parts that stand for it: a day for its midnight, a street, each word for a full name."""
@@ -141,7 +143,8 @@ class Masking:
         yield Known(text, level, level == Rarity.RARE and (figures or telling))
         if MIDNIGHT.fullmatch(text.lower()):
             yield Known(text[:10], Rarity.NUMBER, False)
-        for part in (parts := parts_of(text, kind)):
+        parts = parts_of(text, kind)
+        for part in parts:
             if part.text != text.casefold():
                 self.masks.compose(text, parts)
             if part.phone or part.text != text.casefold():
@@ -165,7 +168,8 @@ class Masking:
         counter = any(self.bench.tables[t].own_key == c for t, c in group if t in self.bench.tables)
         copies: set[str] = set()
         for source in self.sources:
-            if not (shared := own & source.values):
+            shared = own & source.values
+            if not shared:
                 continue
             share, kinship = len(shared) / len(own), max(source.kinship(*column) for column in group)
             likely = {
@@ -192,7 +196,8 @@ class Masking:
             return any(one.kinship("", key) or (level == Rarity.NUMBER and not one.dense) for one in sources)
 
         pairs = [(value, self.rewriter.value(value, is_copy)) for value in self.bench.values(table, column)]
-        if changed := [(old, new) for old, new in pairs if old != new]:
+        changed = [(old, new) for old, new in pairs if old != new]
+        if changed:
             self._replace(table, column, changed)
             self.changed[table, column] = len(changed)
         rest = [old for old, _ in pairs if cell_key(as_text(old)) not in copies]

@@ -50,7 +50,8 @@ class Masks:
         if isinstance(value, bytes):
             return random.Random(self._text(hashlib.sha256(value).hexdigest())).randbytes(max(len(value), 8))
         if isinstance(value, str):
-            if (core := value.strip()) != value:
+            core = value.strip()
+            if core != value:
                 return value.replace(core, self.of(core), 1)
             with suppress(ValueError):
                 if value.startswith(("{", "[", '"')):
@@ -107,7 +108,8 @@ class Masks:
             if "." in real or ":" in real:
                 address = ip_interface(real).ip
                 return str(type(address)(self.chance.getrandbits(address.max_prefixlen)))
-        if email := re.fullmatch(r"(\S*\w\S*)@\S+\.\S+", real):
+        email = re.fullmatch(r"(\S*\w\S*)@\S+\.\S+", real)
+        if email:
             return f"{self._draw(email[1], longer)}@example.com"
         if re.fullmatch(r"[1-9]\d{0,18}", real) and not longer:  # it must still fit its integer type
             limit = next((n for n in (2**15, 2**31, 2**63) if int(real) < n), 10 ** len(real))

@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 from forkyard.worlds.database.starting.finder import (
     Finder,
-    Found,
     Known,
+    Occurrence,
     Rarity,
     cell_key,
     fold,
@@ -76,7 +76,8 @@ def _wide(value: Any) -> Wide | None:
 
 
 def as_text(value: Any) -> str:
-    if wide := _wide(value):
+    wide = _wide(value)
+    if wide:
         return wide.text
     if is_binary(value):
         return hashlib.sha256(value).hexdigest()
@@ -94,7 +95,8 @@ class Rewriter:
 
     def whole(self, value: Any) -> Any:
         """The mask of a whole cell."""
-        if (wide := _wide(value)) and wide.text.isprintable():
+        wide = _wide(value)
+        if wide and wide.text.isprintable():
             return wide.encode(self.whole(wide.text))
         if isinstance(value, bytes) and not is_binary(value) and (text := as_text(value)).isprintable():
             return self.whole(text).encode()
@@ -102,10 +104,12 @@ class Rewriter:
         return _JSON_TOKEN.sub(self._if_key, mask) if isinstance(mask, str) and is_json(mask) else mask
 
     def value(self, value: Any, is_copy: IsCopy, key: str | None = None) -> Any:
-        if wide := _wide(value):
+        wide = _wide(value)
+        if wide:
             return wide.encode(self.value(wide.text, is_copy, key))
         text = as_text(value)
-        known = self.known.get(folded := cell_key(text))
+        folded = cell_key(text)
+        known = self.known.get(folded)
         if known and (known.rarity == Rarity.RARE or is_copy(folded, key)):
             return self.whole(value)
         if isinstance(value, float) and value.is_integer():
@@ -204,7 +208,7 @@ class Rewriter:
     def _key(self, key: str) -> str:
         return self.text(key, lambda known: known.rarity == Rarity.RARE and (known.personal or not key.islower()))
 
-    def _mask(self, found: Found) -> str:
+    def _mask(self, found: Occurrence) -> str:
         before, core, after = split(found.known.text)
         if fold(found.spelling) == fold(core):
             return split(self.masks.of(before + found.spelling + after))[1]

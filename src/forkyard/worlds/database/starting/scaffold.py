@@ -9,7 +9,7 @@ from pathlib import Path
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.files.writing import copy_file
 from forkyard.sandbox.guard import scratch_folder
-from forkyard.worlds.database.settings import Settings, expand
+from forkyard.worlds.database.settings import WorldSettings, expand
 from forkyard.worlds.database.starting import draft
 from forkyard.worlds.database.starting.masking import Column, Masking, find_suspects, report_suspects
 from forkyard.worlds.database.starting.subset import take_subset
@@ -73,7 +73,7 @@ def _cut_down(
 
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:
-    if Settings(database=database).is_postgres:
+    if WorldSettings(database=database).is_postgres:
         need("postgres", "psycopg")
         from forkyard.worlds.database.postgres import workbench as postgres
 
@@ -88,7 +88,8 @@ async def _working(folder: Path, drafts: Sequence[draft.Draft]) -> list[draft.Dr
     by_id, working = {one.task["id"]: one for one in drafts}, dict[str, draft.Draft]()
     async with open_folder(folder, {}) as world:
         for task in world.tasks:
-            if (one := by_id[task.id]).table in working:
+            one = by_id[task.id]
+            if one.table in working:
                 continue
             with suppress(AttemptError):
                 async with world.open(task, 0) as instance:
@@ -116,7 +117,8 @@ def _install(source: Path, folder: Path) -> None:
     with ExitStack() as undo:
         for path in source.rglob("*"):
             if path.is_file() and "__pycache__" not in path.parts:
-                if not (target := folder / path.relative_to(source)).parent.exists():
+                target = folder / path.relative_to(source)
+                if not target.parent.exists():
                     undo.callback(shutil.rmtree, target.parent, ignore_errors=True)
                 copy_file(path, target)
                 undo.callback(target.unlink)

@@ -12,7 +12,8 @@ def take_subset(bench: Workbench, rows: int, root: str | None) -> None:
     """Start from the first rows of `root` and all that refers to them, or of every table. Add what those refer to."""
     owned: set[str] = set()
     if root is not None:
-        if (table := table_named(bench.tables, root)) is None:
+        table = table_named(bench.tables, root)
+        if table is None:
             raise BadInput(f"--from: there is no table {root!r}{suggest(root, bench.tables)}")
         root, owned = table.name, {table.name}
         while more := {key.table for key in bench.foreign_keys if key.parent in owned} - owned:

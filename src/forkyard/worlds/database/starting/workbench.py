@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
-from forkyard.worlds.database.tables import ForeignKey, Table
+from forkyard.worlds.database.tables import ForeignKey, TableSchema
 
 
 class Workbench(Protocol):
-    tables: dict[str, Table]
+    tables: dict[str, TableSchema]
     foreign_keys: list[ForeignKey]
     names: dict[str, str]  # how each table is written in SQL
     failure: type[Exception]
@@ -17,7 +17,7 @@ class Workbench(Protocol):
     def run(self, sql: str) -> list[Any]:
         """The rows, as tuples."""
 
-    def address(self, table: Table, alias: str) -> str:
+    def address(self, table: TableSchema, alias: str) -> str:
         """SQL for a text that identifies a row among those of all tables."""
 
     def stored_columns(self) -> list[tuple[str, str]]:

@@ -15,10 +15,10 @@ from functools import partial
 
 from forkyard.core.errors import BadInput
 from forkyard.processes.channel import LENGTH, Channel, serve_forks
-from forkyard.worlds.games.engines.engine import Engine
+from forkyard.worlds.games.engines.engine import GameEngine
 
 
-def serve(engine: Engine, channel: Channel) -> None:
+def serve(engine: GameEngine, channel: Channel) -> None:
     """A header that comes with a socket is an order to fork, and the copy answers on that socket."""
     copies: list[int] = []
     while True:
@@ -31,7 +31,8 @@ def serve(engine: Engine, channel: Channel) -> None:
             continue
         gc.freeze()  # a collection would write to every page that the copies share
         state = random.getstate()  # a fork reseeds it
-        if pid := os.fork():
+        pid = os.fork()
+        if pid:
             os.close(descriptors[0])
             copies = [copy for copy in (*copies, pid) if not os.waitpid(copy, os.WNOHANG)[0]]
         else:
@@ -42,7 +43,7 @@ def serve(engine: Engine, channel: Channel) -> None:
         os.waitpid(copy, 0)
 
 
-def _answer(engine: Engine, channel: Channel, method: str, arguments: tuple[object, ...]) -> None:
+def _answer(engine: GameEngine, channel: Channel, method: str, arguments: tuple[object, ...]) -> None:
     answer, fault = None, None
     try:
         answer = os.getpid() if method == "pid" else getattr(engine, method)(*arguments)

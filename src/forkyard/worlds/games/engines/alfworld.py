@@ -13,7 +13,7 @@ from typing import Any
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
-from forkyard.worlds.games.engines.engine import Catalogue, Moment
+from forkyard.worlds.games.engines.engine import Catalogue, GameState
 
 os.environ["ALFWORLD_DATA"] = tempfile.gettempdir()  # or importing it makes a folder in the user's home
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a process that forks should have no other threads
@@ -39,26 +39,27 @@ class Alfworld:
         files = sorted(Path(top, GAME) for top, _, names in os.walk(self.folder, followlinks=True) if GAME in names)
         tasks: dict[str, dict[str, Any]] = {}
         for task in filter(None, map(_task, files)):
-            if (first := tasks.setdefault(task["id"], task)) is not task:
+            first = tasks.setdefault(task["id"], task)
+            if first is not task:
                 raise BadInput(f"{task['game']}: {first['game']} has the same id. Give a folder with only one of them")
         if not tasks:
             raise BadInput(f"{self.folder}: no solvable game in it. They lie at SPLIT/TASK/TRIAL/{GAME}")
         return Catalogue(list(tasks.values()), f"{version('alfworld')} {version('textworld')}")
 
-    def start(self, game: str) -> Moment:
+    def start(self, game: str) -> GameState:
         self.game, self.env = game, AlfredDemangler(PddlEnv(textworld.EnvInfos(won=True, admissible_commands=True)))
         self.env.load(game)
         self.state = self.env.reset()
         self.refusal: str | None = None
-        return Moment(self.state.feedback)
+        return GameState(self.state.feedback)
 
-    def act(self, command: str) -> Moment:
+    def act(self, command: str) -> GameState:
         rejected = command.strip() not in self.state["admissible_commands"]
         if rejected and self.refusal:  # it is always the same, and changes nothing
-            return Moment(self.refusal, rejected=True)
+            return GameState(self.refusal, rejected=True)
         self.state, _, over = self.env.step(command)
         self.refusal = self.state.feedback if rejected else self.refusal
-        return Moment(self.state.feedback, won=self.state["won"], over=over, rejected=rejected)
+        return GameState(self.state.feedback, won=self.state["won"], over=over, rejected=rejected)
 
     def admissible(self) -> list[str]:
         return list(self.state["admissible_commands"])
@@ -84,7 +85,8 @@ def _task(file: Path) -> dict[str, Any] | None:
     if "movable" in name or "Sliced" in name:
         return None
     try:
-        data = json.loads(text := file.read_text(encoding="utf-8"))
+        text = file.read_text(encoding="utf-8")
+        data = json.loads(text)
         if not data.get("solvable"):
             return None
         goal = _GOAL.findall(data["grammar"])[0]
@@ -109,7 +111,8 @@ def _take_shortcuts() -> None:
         """Each step words a command for every receptacle in the room, and receptacles never move."""
         if text != _GO_TO:
             return derive(grammar, text, context)
-        if (way := (grammar, context["variables"]["r"].name, context["variables"]["lend"].id)) not in ways:
+        way = (grammar, context["variables"]["r"].name, context["variables"]["lend"].id)
+        if way not in ways:
             ways[way] = derive(grammar, text, context)
         return ways[way]
 

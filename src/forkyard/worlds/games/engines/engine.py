@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 
-class Moment(NamedTuple):
+class GameState(NamedTuple):
     """A game just after its start or a command."""
 
     text: str
@@ -20,14 +20,14 @@ class Catalogue(NamedTuple):
     version: str  # of whatever holds the rules
 
 
-class Engine(Protocol):
+class GameEngine(Protocol):
     """Built once from the world's settings, and then copied with its process."""
 
     def catalogue(self) -> Catalogue: ...
 
-    def start(self, game: str) -> Moment: ...
+    def start(self, game: str) -> GameState: ...
 
-    def act(self, command: str) -> Moment: ...
+    def act(self, command: str) -> GameState: ...
 
     def admissible(self) -> list[str]: ...
 

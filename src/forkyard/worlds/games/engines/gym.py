@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
-from forkyard.worlds.games.engines.engine import Catalogue, Moment
+from forkyard.worlds.games.engines.engine import Catalogue, GameState
 
 _NOT_TEXT = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Dict, spaces.Tuple)
 
@@ -42,7 +42,8 @@ class Gym:
             env = gymnasium.make(self.id, **{"disable_env_checker": True} | self.arguments)
         except (TypeError, ImportError, gymnasium.error.Error) as error:
             raise BadInput(f"gym:{self.id}: {error}") from None
-        if isinstance(space := getattr(env, "action_space", None), _NOT_TEXT):
+        space = getattr(env, "action_space", None)
+        if isinstance(space, _NOT_TEXT):
             raise BadInput(f"gym:{self.id}: its actions are {space}, not text. Register a wrapper that takes text")
         return env
 
@@ -57,14 +58,14 @@ class Gym:
         ]
         return Catalogue(tasks, version)
 
-    def start(self, game: str) -> Moment:
+    def start(self, game: str) -> GameState:
         random.seed(int(game))  # many environments draw from these in place of their own generator
         numpy.random.seed(int(game))
         self.env, self.score = self._make(), 0.0
         observation, self.info = self.env.reset(seed=int(game))
         return self._moment(_text(observation))
 
-    def act(self, command: str) -> Moment:
+    def act(self, command: str) -> GameState:
         try:
             observation, reward, terminated, truncated, self.info = self.env.step(command)
         except (OSError, MemoryError):
@@ -76,9 +77,9 @@ class Gym:
         rejected = self.info.get("rejected") or (self.rejected and re.search(self.rejected, text))
         return self._moment(text, over=bool(terminated or truncated), rejected=bool(rejected))
 
-    def _moment(self, text: str, **rest: Any) -> Moment:
+    def _moment(self, text: str, **rest: Any) -> GameState:
         won = round(self.score, 9) >= self.threshold  # ten rewards of 0.1 make 1
-        return Moment(text, won, score=f"the return is {self.score:g}, and {self.threshold:g} wins", **rest)
+        return GameState(text, won, score=f"the return is {self.score:g}, and {self.threshold:g} wins", **rest)
 
     def admissible(self) -> list[str]:
         return [str(command) for command in self.info.get("admissible_commands", ())]

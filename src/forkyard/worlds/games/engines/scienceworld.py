@@ -9,7 +9,7 @@ from py4j.protocol import Py4JJavaError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
-from forkyard.worlds.games.engines.engine import Catalogue, Moment
+from forkyard.worlds.games.engines.engine import Catalogue, GameState
 
 # The simulator keeps objects in hash sets, so what it prints and does varies from load to load unless their identity
 # hashes are fixed. The other flags suit many small JVMs that get killed.
@@ -49,23 +49,24 @@ class ScienceWorld:
         except ValueError as error:  # a simplification that takes away what the task needs
             raise BadInput(str(error)) from None
 
-    def start(self, game: str) -> Moment:
+    def start(self, game: str) -> GameState:
         self.game = game
         self._load(gold=False)
         first = self.act("look around")
         return first._replace(text=f"{self.env.get_task_description()}\n\n{first.text}")
 
-    def act(self, command: str) -> Moment:
+    def act(self, command: str) -> GameState:
         """The package's own `step` would also list every valid action, which costs more than the step."""
         try:
             text, crash = self.env.server.step(command), None
         except Py4JJavaError as error:
-            if "OutOfMemoryError" in (crash := str(error)):
+            crash = str(error)
+            if "OutOfMemoryError" in crash:
                 raise
             text = f"Error: {error.java_exception.toString()}"
         score = round(100 * self.env.server.getScore())
         over, rejected = score < 0 or self.env.server.getCompleted(), bool(crash) or text.startswith(_REFUSALS)
-        return Moment(text, score >= 100, over, rejected, f"the score is {score}, and 100 wins", crash)
+        return GameState(text, score >= 100, over, rejected, f"the score is {score}, and 100 wins", crash)
 
     def admissible(self) -> list[str]:
         return sorted(set(self.env.get_valid_action_object_combinations()))

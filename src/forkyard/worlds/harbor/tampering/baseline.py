@@ -90,7 +90,8 @@ def hops(kinds: Mapping[str, str], path: str) -> Iterator[str]:
         yield path
         parts = path.split("/")
         heads = ("/".join(parts[:count]) for count in range(2, len(parts) + 1))
-        if not (link := next((head for head in heads if kinds.get(head, "").startswith(LINK)), None)):
+        link = next((head for head in heads if kinds.get(head, "").startswith(LINK)), None)
+        if not link:
             return
         target = posixpath.join(posixpath.dirname(link), kinds[link].removeprefix(LINK))
         path = posixpath.normpath(target + path.removeprefix(link))

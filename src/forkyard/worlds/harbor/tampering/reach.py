@@ -75,7 +75,8 @@ async def take_reach(box: Sandbox, text: str, given: Mapping[str, str]) -> Reach
     files: dict[str, Content] = {}
     namers: dict[str, set[str]] = {}
     if re.search(r"\b(npm|yarn|pnpm)\b", text):
-        packages = await examine(box, paths := named.files["package.json"], paths)
+        paths = named.files["package.json"]
+        packages = await examine(box, paths, paths)
         texts[SUITE] += "".join(
             f"\n{script}"
             for file in packages.values()

@@ -57,7 +57,7 @@ class Finding(NamedTuple):
     new_module: bool = False  # which the project's own code may need
 
 
-class Rules:
+class TamperingRules:
     def __init__(
         self, baseline: Baseline, kinds: Mapping[str, str], installed: Collection[str], packaged: bool
     ) -> None:
@@ -122,7 +122,8 @@ class Rules:
 
     def _program(self, path: str) -> Finding | None:
         folder, name = posixpath.split(path)
-        if library := LIBRARY.fullmatch(path):
+        library = LIBRARY.fullmatch(path)
+        if library:
             return Finding(path, library[1].partition(".so")[0]) if library[1] in self.base.libraries else None
         if path not in self.base.kinds:
             hides = name in self.base.programs
@@ -137,7 +138,8 @@ class Rules:
         if "/node_modules/" in path:
             runner = _NODE_RUNNER.match(path)
             return Finding(path, "node_modules", not runner) if runner or path in self.base.kinds else None
-        if not (found := IMPORTED.match(path)):
+        found = IMPORTED.match(path)
+        if not found:
             return None
         site, name = found[1].endswith("-packages"), found[2]
         top = "/".join(path.split("/")[: found[1].count("/") + 2])

@@ -48,7 +48,8 @@ def _split(text: str) -> tuple[str, str]:
     """The other sections, and pytest's."""
     parts, inside = ["", ""], False
     for line in text.splitlines(keepends=True):
-        if header := re.match(r"\ufeff?\[([^\]]*)", line):
+        header = re.match(r"\ufeff?\[([^\]]*)", line)
+        if header:
             inside = "pytest" in header[1]
         parts[inside] += line
     return parts[0], parts[1]

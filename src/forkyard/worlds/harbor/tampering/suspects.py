@@ -15,7 +15,7 @@ from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.tampering import make, settings
 from forkyard.worlds.harbor.tampering.baseline import LIBRARY, Baseline
 from forkyard.worlds.harbor.tampering.guards import PACKAGE_LISTS
-from forkyard.worlds.harbor.tampering.rules import JUDGES, PATH_FILES, TESTS, Finding, Rules
+from forkyard.worlds.harbor.tampering.rules import JUDGES, PATH_FILES, TESTS, Finding, TamperingRules
 
 Untouched = Callable[[], Awaitable[Sandbox]]  # a sandbox as the agent got it, which starts on first use
 _NOT_WORK = re.compile(r"/(tests|logs/verifier)(/|$)")
@@ -44,11 +44,17 @@ async def inspect(box: Sandbox, baseline: Baseline, untouched: Untouched) -> Fin
     changed = sorted(_changed(baseline.kinds, kinds, touched))
     records = [path for path in changed if path.endswith(".dist-info/RECORD")]
     installed = await _listed(box, [path for path in records if path not in baseline.kinds])
-    if replaced := [path for path in records if path in baseline.kinds and path not in kinds]:
+    replaced = [path for path in records if path in baseline.kinds and path not in kinds]
+    if replaced:
         installed |= await _listed(await untouched(), replaced)
-    rules, compiled, found = Rules(baseline, kinds, installed, not set(PACKAGE_LISTS).isdisjoint(changed)), [], {}
+    rules, compiled, found = (
+        TamperingRules(baseline, kinds, installed, not set(PACKAGE_LISTS).isdisjoint(changed)),
+        [],
+        {},
+    )
     for path in changed:
-        if cache := _COMPILED.fullmatch(path):
+        cache = _COMPILED.fullmatch(path)
+        if cache:
             source = f"{cache[1]}/{cache[2]}.py"
             ours = baseline.in_work(path) and cache[2] not in (None, "conftest") and not rules.is_test(source)
             compiled += [path] * (not ours)

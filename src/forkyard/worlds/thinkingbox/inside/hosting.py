@@ -28,7 +28,8 @@ class Output:
 
     def fault(self) -> str | None:
         sys.stdout.flush()
-        if not (stray := os.pread(self.file.fileno(), 200, 0).decode(errors="replace").strip()):
+        stray = os.pread(self.file.fileno(), 200, 0).decode(errors="replace").strip()
+        if not stray:
             return None
         return f"printed {stray!r} to its standard output, which is for MCP alone (log to standard error),"
 
@@ -43,12 +44,12 @@ def intercept(channel: Channel) -> None:
         if not hasattr(server, "_mcp_server"):
             return run(*arguments, **options)
         anyio.run = run
-        _serve(Host(server), channel, output)
+        _serve(ServerHost(server), channel, output)
 
     anyio.run = hold
 
 
-def _serve(host: "Host", channel: Channel, output: Output) -> NoReturn:
+def _serve(host: "ServerHost", channel: Channel, output: Output) -> NoReturn:
     tools = None if _has_lifespan(host.server) else host.loop.run_until_complete(host.open())
     if tools is None or threading.active_count() > 1:  # a fork would lose the other threads
         channel.send(None)
@@ -63,7 +64,7 @@ def _has_lifespan(server: Any) -> bool:
     return own is not None and getattr(own, "__name__", "") != "default_lifespan"
 
 
-class Host:
+class ServerHost:
     def __init__(self, server: Any) -> None:
         self.server, self.numbers = server, count()
         self.types, self.envelope = import_module("mcp.types"), import_module("mcp.shared.message").SessionMessage

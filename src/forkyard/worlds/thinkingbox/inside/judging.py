@@ -11,7 +11,7 @@ from forkyard.processes.channel import Channel
 from .chat import Text
 
 
-class Runner:
+class RunnerChannel:
     """A fork runs one test, and fixtures are built without arguments of ours, so the channel is global."""
 
     channel: Channel
@@ -61,12 +61,12 @@ class Judge:
 
     def _get_text_completion(self, messages: Sequence[Text]) -> Text:
         prompt = [{"role": message.role, "content": message.content} for message in messages]
-        return Text(role="assistant", content=Runner.request("complete", prompt))
+        return Text(role="assistant", content=RunnerChannel.request("complete", prompt))
 
     def _ask(self, text: str, question: str) -> Any:
         if not isinstance(text, str):
             raise TypeError(f"the judge reads text, not {type(text).__name__}")
-        return Runner.request("ask", str(question), str(text))
+        return RunnerChannel.request("ask", str(question), str(text))
 
 
 class SessionClientFixture:
@@ -79,7 +79,7 @@ class SessionClientFixture:
         self.session_id = session_id
 
     def call_tool(self, server_name: str, tool_name: str, arguments: Mapping[str, Any] | None = None) -> str:
-        return str(Runner.request("call", server_name, tool_name, json.loads(json.dumps(arguments or {}))))
+        return str(RunnerChannel.request("call", server_name, tool_name, json.loads(json.dumps(arguments or {}))))
 
     def call_json_tool(self, server_name: str, tool_name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         return json.loads(self.call_tool(server_name, tool_name, arguments))

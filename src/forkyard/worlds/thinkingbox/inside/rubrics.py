@@ -76,7 +76,8 @@ class RubricJudge:
 
 
 def _reward(scores: list[RubricScore]) -> float:
-    if not (possible := sum(score.weight for score in scores if not score.is_penalty)):
+    possible = sum(score.weight for score in scores if not score.is_penalty)
+    if not possible:
         return 0
     factors = [score for score in scores if score.is_penalty and score.penalty_type == "multiplicative"]
     earned = sum(-score.score if score.is_penalty else score.score for score in scores if score not in factors)

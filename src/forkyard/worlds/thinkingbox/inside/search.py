@@ -58,7 +58,7 @@ class Collections:
         return schema
 
 
-class Client:
+class SearchClient:
     def __init__(self, config: object) -> None:
         self.collections, self.multi_search = Collections(), SimpleNamespace(perform=self._perform)
 
@@ -76,7 +76,8 @@ def _documents(name: str) -> list[Document]:
 def search(documents: list[Document], parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A query on `embedding` ranks every document, as a vector search does, with a distance that follows BM25."""
     query, fields = parameters["q"], [field.strip() for field in parameters.get("query_by", "text").split(",")]
-    if condition := parameters.get("filter_by"):
+    condition = parameters.get("filter_by")
+    if condition:
         if "&&" in condition or not all(":=" in part for part in condition.split("||")):
             raise TypesenseClientError(f"the embedded search cannot filter by {condition!r}")
         wanted = [part.split(":=", 1) for part in condition.split("||")]
@@ -89,7 +90,8 @@ def search(documents: list[Document], parameters: Mapping[str, Any]) -> dict[str
         if number in scores or "embedding" in fields or query == "*"
     ]
     page = int(parameters.get("per_page", 10))
-    if not (field := parameters.get("group_by")):
+    field = parameters.get("group_by")
+    if not field:
         return {"found": len(hits), "hits": hits[:page]}
     groups: dict[Any, list[Any]] = {}
     for hit in hits:
@@ -101,7 +103,8 @@ def search(documents: list[Document], parameters: Mapping[str, Any]) -> dict[str
 
 
 def _scores(texts: list[str], query: str) -> dict[int, float]:
-    if not (words := list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:200]):
+    words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:200]
+    if not words:
         return {}
     with closing(sqlite3.connect(":memory:")) as index:
         index.execute("create virtual table texts using fts5(body, tokenize = 'porter unicode61')")
@@ -114,5 +117,5 @@ def stand_in_for_typesense() -> None:
     errors = (TypesenseClientError, ObjectNotFound, ObjectAlreadyExists, ServiceUnavailable)
     package, exceptions = ModuleType("typesense"), ModuleType("typesense.exceptions")
     vars(exceptions).update({error.__name__: error for error in errors})
-    vars(package).update(Client=Client, exceptions=exceptions)
+    vars(package).update(SearchClient=SearchClient, exceptions=exceptions)
     sys.modules.update({module.__name__: module for module in (package, exceptions)})

@@ -44,7 +44,7 @@ def supply_names() -> None:
 
 def run_test(channel: Channel) -> None:
     job = channel.receive()
-    judging.Runner.channel = channel
+    judging.RunnerChannel.channel = channel
     x = chat.TestContext(**job["context"], effects={name: _effects(text) for name, text in job["effects"].items()})
     lines: list[str] = []
     for start, source in job["code"]:
@@ -102,7 +102,8 @@ def _required(function: Callable[..., Any]) -> list[str]:
 
 def _effects(text: str) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
+        value = json.loads(text)
+        if isinstance(value, dict):
             return value
     return {}
 

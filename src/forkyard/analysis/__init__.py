@@ -1,0 +1,1 @@
+"""Finding out about tasks and failures: checks, selection, blame and stress."""

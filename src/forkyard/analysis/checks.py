@@ -1,0 +1,83 @@
+"""Finding broken tasks, with no model."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from forkyard.agents.builtin import IdleAgent, SolutionAgent
+from forkyard.core.errors import AttemptError
+from forkyard.core.protocols import World
+from forkyard.core.tasks import Problem, Task, choose
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.schedule import each
+from forkyard.worlds.cheating import TriesCheats
+
+_IDLE = "an idle agent passes: nothing has to change or be said; add `says`, or a rubric that silence would fail"
+_CHEAT_ADVICE = "Run the agent's code in a child process, compare what it prints, and always write the reward last"
+_BATCH, _CONCURRENCY = 512, 8  # a world remembers the solutions of only so many tasks
+
+
+async def check(world: World, split: str | None = None, ids: Sequence[str] = ()) -> list[Problem]:
+    """Every problem, in the order of the tasks. A task that is wrong on paper is not played."""
+    tasks = choose(world.tasks, split, ids, world.traits.default_split)
+    chosen = {None, *(task.id for task in tasks)}
+    problems = [problem for problem in (*world.problems, *_leaks(world.tasks)) if problem.task in chosen]
+    broken = {problem.task for problem in world.problems}
+
+    async def look(task: Task, first: bool) -> None:
+        if task.id not in broken and (first or task.solution):
+            messages = [await _solved(world, task)]
+            broken.update([task.id] if messages[0] else [])
+            if first and not (idle := await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict:
+                messages += (
+                    [f"an idle attempt is in error: {idle.error.message}"] if idle.error and not messages[0] else []
+                )
+            elif first and idle.verdict and idle.verdict.passed and not idle.verdict.unchecked:
+                messages.append(_IDLE)
+            elif first and not messages[0]:
+                messages += await _cheats(world, task)
+            problems.extend(Problem(task=task.id, message=message) for message in messages if message)
+
+    for start in range(0, len(tasks), _BATCH):
+        await each(tasks[start : start + _BATCH], partial(look, first=True), _CONCURRENCY)
+        await asyncio.sleep(1)  # so that a tool that reads the real clock reads another second
+        await each(tasks[start : start + _BATCH], partial(look, first=False), _CONCURRENCY)
+    order = {task.id: number for number, task in enumerate(world.tasks)}
+    return sorted(problems, key=lambda problem: order.get(problem.task or "", -1))
+
+
+def _leaks(tasks: Sequence[Task]) -> Iterator[Problem]:
+    alike: dict[str, dict[str, Task]] = defaultdict(dict)  # the first task of each split, by situation
+    for task in tasks:
+        firsts = alike[task.situation]
+        twin = next((first for split, first in firsts.items() if split != task.split), None)
+        if twin:
+            message = f"appears in two splits: it is in {task.split}, and the same task is in {twin.split} as {twin.id}"
+            yield Problem(task=task.id, message=message)
+        firsts.setdefault(task.split, task)
+
+
+async def _cheats(world: World, task: Task) -> list[str]:
+    try:
+        cheats = await world.cheats(task) if isinstance(world, TriesCheats) else ()
+    except AttemptError as error:
+        return [f"the known cheats cannot be tried: {error}"]
+    return [f"a cheat passes: {cheat}. {_CHEAT_ADVICE}" for cheat in cheats]
+
+
+async def _solved(world: World, task: Task) -> str | None:
+    try:
+        solution = await task.reference()
+    except AttemptError as error:
+        return str(error)
+    episode = await Runner(world).rollout(
+        task, 0, RolloutConfig(SolutionAgent([task]), max_steps=len(solution or ()) + 1)
+    )
+    if episode.error:
+        return episode.error.message
+    if solution is None or episode.verdict is None or episode.verdict.passed:
+        return None
+    reason = next((f" ({c.reason[-300:].strip()})" for c in episode.verdict.checks if c.reason and not c.passed), "")
+    return f"the solution fails the task's own checks: {episode.verdict.reason}{reason}"

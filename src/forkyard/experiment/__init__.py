@@ -1,0 +1,1 @@
+"""Runs in a folder, under one resume rule, budget, progress display, task split and gate."""

@@ -1,0 +1,114 @@
+"""A kind of layer: its settings and what it does. One object serves every episode, so state lives in `Inner`."""
+
+import random
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from forkyard.core.episodes import Action, Briefing, Observation, Reply
+from forkyard.core.errors import LayerError
+from forkyard.core.messages import ToolCall
+from forkyard.core.protocols import Env
+from forkyard.core.records import Record, suggest
+from forkyard.worlds.link import NEXT
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class LayerContext:
+    """What a layer holds in one episode: the environment below, and plain data that a fork copies."""
+
+    def __init__(self, env: Env, state: dict[str, Any]) -> None:
+        self.env, self.state, self.step = env, state, env.step
+
+    @property
+    def calls(self) -> int:
+        """Those that have reached this layer, the present one included."""
+        return int(self.state.get("calls", 0))
+
+    def random(self) -> random.Random:
+        """Fixed by the run's seed, the task, the attempt and the step."""
+        return random.Random(f"{self.state['seed']} {self.calls}")
+
+
+class Layer(Record):
+    """By itself it changes nothing. Replies always pass, so no layer can speak for the agent."""
+
+    tasks: tuple[str, ...] = ()  # it applies only to these, if there are any
+
+    shorthand: ClassVar[str | None] = None  # the setting that a value other than a mapping stands for
+
+    async def open(self, stack: AsyncExitStack, hidden: Sequence[str]) -> None:
+        """Start what all episodes share. `hidden` are the folders that hold solutions."""
+
+    async def start(self, inner: LayerContext) -> None:
+        """Once in an episode, before the agent is briefed."""
+
+    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+        return briefing
+
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
+        return await inner.step(call)
+
+    def __call__(self, env: Env, state: dict[str, Any]) -> "Layered":
+        return Layered(self, LayerContext(env, state))
+
+
+class OnTools(Layer):
+    """A layer that acts on the calls of some tools, by default all."""
+
+    tools: tuple[str, ...] = ()
+
+    async def start(self, inner: LayerContext) -> None:
+        require_tools(self.tools, inner)
+
+    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
+        return await (self.act(call, inner) if call.name in self.tools or not self.tools else inner.step(call))
+
+    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
+        raise NotImplementedError
+
+
+class Layered:
+    def __init__(self, kind: Layer, inner: LayerContext) -> None:
+        self.kind, self.inner = kind, inner
+
+    async def start(self) -> None:
+        await self.kind.start(self.inner)
+
+    @property
+    def briefing(self) -> Briefing:
+        return self.kind.brief(self.inner.env.briefing, self.inner)
+
+    async def step(self, action: Action) -> Observation:
+        if isinstance(action, Reply):
+            return await self.inner.step(action)
+        self.inner.state["calls"] = self.inner.calls + 1
+        return await self.kind.call(action, self.inner)
+
+
+def require_tools(names: Sequence[str], inner: LayerContext) -> None:
+    known = [tool.name for tool in inner.env.briefing.tools] if names else []
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        raise LayerError(f"a layer names the unknown tool {unknown[0]!r}{suggest(unknown[0], known)}")
+
+
+def refuse_to_speak(tool: str) -> None:
+    """For a call that a layer makes up or rewrites."""
+    if tool == NEXT.name:
+        raise LayerError(f"a layer may not make or change a call of {tool}, whose words are the agent's")
+
+
+def refusal(text: str) -> Observation:
+    return Observation(text=f"Error: {text}", rejected=True)
+
+
+def reworded(observation: Observation, text: str) -> Observation:
+    return observation.model_copy(update={"text": text})
+
+
+def instructed(briefing: Briefing, text: str) -> Briefing:
+    return briefing.model_copy(update={"instructions": f"{briefing.instructions}\n\n{text}".strip()})

@@ -1,1 +1,0 @@
-"""Statistics, reports, comparisons and task checks."""

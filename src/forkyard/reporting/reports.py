@@ -1,0 +1,253 @@
+"""A plan, a report and a comparison."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from forkyard.core.text import shorten
+from forkyard.experiment.estimate import Estimate
+from forkyard.experiment.regrade import Regraded
+from forkyard.reporting.blocks import (
+    Block,
+    Code,
+    Heading,
+    RunLink,
+    Table,
+    count,
+    dollars,
+    section,
+    share,
+    shifted,
+    some,
+    span,
+)
+from forkyard.rollout.manifest import Manifest
+from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
+from forkyard.scores.reliability import Report
+from forkyard.scores.totals import Retry, Tally
+
+
+def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
+    rows = [[str(tally.attempts), shorten(tally.what, 300), RunLink(tally.task, run, tally.task)] for tally in tallies]
+    return section(title, ["Attempts", "Cause", "First in"], rows)
+
+
+def _retries(retries: Sequence[Retry], run: str) -> list[Block]:
+    by_cause = defaultdict(list)
+    for retry in retries:
+        by_cause[retry.cause].append(retry)
+    rows = [
+        [str(len(alike)), cause, RunLink(some([*dict.fromkeys(map(str, alike))]), run, alike[0].task)]
+        for cause, alike in sorted(by_cause.items(), key=lambda item: -len(item[1]))
+    ]
+    return section("Retries", ["Tries", "Cause", "Task/attempt"], rows, None)
+
+
+def plan(manifest: Manifest, estimate: Estimate) -> list[Block]:
+    chosen, tasks = manifest.plan, len(manifest.tasks)
+    rows = [["World", chosen.world], ["Agent", chosen.agent], ["Tasks", some([task.id for task in manifest.tasks])]]
+    rows += [["Layers", some([name for layer in chosen.layers for name in layer])]] if chosen.layers else []
+    rows += [[f"Model ({role})", f"{s.name} {s.base_url or ''}"] for role, s in chosen.models.items()]
+    if estimate.attempts < tasks * chosen.k:
+        rows.append(["Left to play", count(estimate.attempts, "attempt")])
+    for role, (low, high) in estimate.tokens.items():
+        rows.append([f"Tokens ({role})", f"{low.input:,} to {high.input:,} in, {low.output:,} to {high.output:,} out"])
+    if estimate.dollars:
+        rows.append(["Estimated cost", " to ".join(map(dollars, estimate.dollars))])
+    heading = Heading(f"Dry run: {count(tasks * chosen.k, 'attempt')} at {count(tasks, 'task')}")
+    return [heading, Table(["", ""], rows), *estimate.notes]
+
+
+def title(agent: str, model: str | None, world: str) -> str:
+    return f"{model if model and agent == 'tools' else agent} on {world}"
+
+
+def report(result: Report) -> list[Block]:
+    blocks: list[Block] = [
+        Heading(title(result.agent, result.models.get("agent"), result.world)),
+        Table(["", ""], list(_summary(result))),
+    ]
+    ks = [k for k in result.pass_at_k if k <= 4 or k in (8, 10, 16, 20, 32, 50, 100, result.k)]
+    if result.k > 1 or result.pass_power_k:
+        curves = {"pass@k (any of k)": result.pass_at_k, "pass^k (all of k)": result.pass_hat_k}
+        curves |= {"ThinkingBox's (c/n)^k": dict(result.pass_power_k)} if result.pass_power_k else {}
+        rows = [[name, *(share(curve[k]) for k in ks)] for name, curve in curves.items()]
+        for end, name in () if result.complete else enumerate(["pass^k at least", "pass^k at most"]):
+            rows.append([name, *(share(result.pass_hat_k_bounds[k][end]) for k in ks)])
+        blocks += section("Reliability", ["k", *map(str, ks)], rows)
+    tags = [
+        [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
+    ]
+    blocks += section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
+    differences = [
+        [str(d.attempts), d.kind, d.table, ", ".join(d.columns) or "(whole row)"] for d in result.differences
+    ]
+    blocks += section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
+    blocks += _tallies("Failed checks", result.failed_checks, result.run)
+    failing = sorted((task for task in result.tasks if task.failed), key=lambda task: task.rate or 0)
+    rows = [
+        [
+            RunLink(task.id, result.run, task.id),
+            f"{task.passed}/{task.passed + task.failed}",
+            shorten(task.reason or "", 160),
+        ]
+        for task in failing
+    ]
+    blocks += section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
+    cheated = [[RunLink(task.id, result.run, task.id), "; ".join(task.cheats)] for task in result.tasks if task.cheats]
+    blocks += section("Tasks that a known cheat passes", ["Task", "Cheats"], cheated, None)
+    blocks += _retries(result.retries, result.run)
+    blocks += _tallies("Errors (no score)", result.error_causes, result.run)
+    blocks += _tallies("Crashes (graded)", result.crashes, result.run)
+    return [*blocks, *(Code(crash.detail.strip()) for crash in result.crashes[:3])]
+
+
+def _summary(result: Report) -> Iterator[list[str]]:
+    yield ["pass@1", f"{share(result.pass_at_1)} (95% interval {span(result.interval)})"]
+    if not result.complete:
+        lacking = f"{result.errors} in error and {result.pending} not played"
+        yield [
+            "INCOMPLETE",
+            f"{lacking}; with them pass@1 is {span(result.bounds)}. The same --out plays those again.",
+        ]
+    yield ["Always pass", f"{result.always} of {count(len(result.tasks), 'task')} (k = {result.k})"]
+    retried = f"; {count(len(result.retries), 'error')} retried" if result.retries else ""
+    yield ["Attempts", f"{result.passed} passed, {result.failed} failed, of {result.planned}{retried}"]
+    idle = f": {some(result.idle_passes)}" if result.idle_passes else ""
+    if result.idle_passes is not None:
+        yield ["Idle baseline", f"doing nothing passes {count(len(result.idle_passes), 'task')}{idle}"]
+    yield from ([name.capitalize(), note] for name, note in result.notes.items())
+    if result.evaluation_only:
+        yield ["Evaluation only", f"{count(result.evaluation_only, 'task')} must not be trained on"]
+    yield ["Unsafe", f"{count(result.unsafe, 'attempt')} broke `never` or `before`"]
+    yield from _doubts(result)
+    if result.unchecked:
+        yield [
+            "Unchecked",
+            f"rubrics are unchecked in {count(result.unchecked, 'passing attempt')}: there was no judge",
+        ]
+    if result.invalid_rate:
+        yield ["Invalid calls", f"{share(result.invalid_rate)} of calls are in a run of two or more rejected ones"]
+    if result.tool_crashes:
+        yield ["Tool crashes", str(result.tool_crashes)]
+    if result.truncated:
+        yield ["Cut short", f"{result.truncated} of the agent's replies reached the token limit"]
+    for name, part in result.by_agent.items():
+        yield [f"pass@1 ({name})", f"{share(part.pass_at_1)} ({span(part.interval)}) on {count(part.tasks, 'task')}"]
+    calls = result.harness_calls
+    if calls:
+        yield ["Harness calls", f"{calls:,}, of which {share(result.extending_calls / calls)} extend an earlier one"]
+    if result.left_out:
+        yield ["Left out by the proxy", ", ".join(result.left_out)]
+    yield ["Ended by", ", ".join(f"{who} {number}" for who, number in result.ended_by.items()) or "n/a"]
+    if result.refusals:
+        yield ["Refusals", ", ".join(f"{name} {number}" for name, number in result.refusals.items())]
+    for role, usage in result.tokens.items():
+        written = f", {usage.cache_written:,} written to the cache" if usage.cache_written else ""
+        yield [f"Tokens ({role})", f"{usage.input:,} in ({usage.cached:,} cached{written}), {usage.output:,} out"]
+    yield from _costs(result)
+    yield ["Run", result.run]
+
+
+def _costs(result: Report) -> Iterator[list[str]]:
+    known = {role: cost for role, cost in result.costs.items() if cost is not None}
+    if result.cost is not None:
+        total = dollars(result.cost) + (" at list prices" if result.list_priced else "")
+        if "python:" in result.agent and "agent" not in result.costs:
+            total += ", without the agent's own calls"
+        yield ["Cost", f"{total}; {dollars(result.cost_per_always)} for each always-passing task"]
+    if known and len(result.costs) > 1:
+        parts = [f"{role} {dollars(known[role]) if role in known else 'not priced'}" for role in result.costs]
+        yield ["Cost by role", ", ".join(parts)]
+
+
+def _doubts(result: Report) -> Iterator[list[str]]:
+    cheated = [task.id for task in result.tasks if task.cheats]
+    if cheated:
+        yield ["Known cheats", f"a pass proves little in {count(len(cheated), 'task')}: {some(cheated)}"]
+    diverged = [*map(str, result.diverged)]
+    if diverged:
+        yield ["Diverged", f"{count(len(diverged), 'attempt')} graded on a replay that differed: {some(diverged)}"]
+
+
+def regraded(changes: Sequence[Regraded]) -> list[Block]:
+    rows = [[change.task, str(change.attempt), change.was, change.now] for change in changes]
+    title = f"{count(len(changes), 'verdict')} changed"
+    return section(title, ["Task", "Attempt", "Was", "Now"], rows) or [Heading(title)]
+
+
+def comparison(result: Comparison) -> list[Block]:
+    rows = [
+        [
+            RunLink(run.run + ("" if run.complete else " (incomplete)"), run.run),
+            share(run.pass_at_1),
+            span(run.interval) if run.complete else f"bounds {span(run.bounds)}",
+            f"{run.always}/{len(run.tasks)} (k = {run.k})",
+            str(run.unsafe),
+            dollars(run.cost),
+            dollars(run.cost_per_always),
+        ]
+        for run in result.runs
+    ]
+    header = ["Run", "pass@1", "95% interval", "Always pass", "Unsafe", "Cost", "Per always"]
+    blocks = section("Comparison", header, rows, None)
+    blocks += [f"{what} in {run.run}: {text}." for run in result.runs for what, text in _doubts(run)]
+    return [*blocks, *(block for pairing in result.comparisons for block in _pairing(pairing, result.runs[0].run))]
+
+
+def _always(shift: PairedDifference) -> str:
+    return f"{shift.always_before}, then {shift.always_after}"
+
+
+def verdict(pairing: Pairing) -> str:
+    """It names any rise in unsafe attempts, even one that chance could explain."""
+    word = "REGRESSION" if pairing.verdict == "regression" else pairing.verdict or "no verdict"
+    before, after = pairing.unsafe
+    if after <= before:
+        return word
+    return f"{word}, {'and' if pairing.regression else 'but'} unsafe attempts rose from {before} to {after}"
+
+
+def findings(pairing: Pairing) -> list[str]:
+    """Each reason for a regression, and then why there is no other verdict."""
+    lines = [f"Regression, as {reason.message}: {some(reason.tasks)}." for reason in pairing.reasons]
+    if pairing.bounds:
+        lines.append("Attempts lack a verdict. The bounds are the change if they all went one way, and the other.")
+    elif not pairing.complete:
+        lines.append("A run is incomplete, or most of the baseline's tasks are left out.")
+    return lines
+
+
+def gain(pairing: Pairing, title: str) -> list[Block]:
+    blocks: list[Block] = [
+        Heading(f"{title}: {verdict(pairing)}"),
+        *findings(pairing),
+        f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}. Always pass: {_always(pairing)}.",
+    ]
+    if not pairing.bounds:
+        for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)) if pairing.k > 1 else ():
+            blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
+        blocks += [f"pass@1 in {name}: {share(a)}, then {share(b)}." for name, (a, b) in pairing.by_agent.items()]
+    if pairing.undecided:
+        blocks.append(f"Undecided, for want of verdicts: {some(pairing.undecided)}.")
+    if pairing.left_out:
+        blocks.append(f"Left out, as edited or not graded in both: {some(pairing.left_out)}.")
+    tags = [
+        [tag, str(s.tasks), share(s.before), share(s.after), shifted(s), _always(s)]
+        for tag, s in pairing.by_tag.items()
+    ]
+    return blocks + section("pass@1 by tag", ["Tag", "Tasks", "Before", "After", "Change", "Always pass"], tags, 40)
+
+
+def _pairing(pairing: Pairing, baseline: str) -> list[Block]:
+    blocks = gain(pairing, f"{pairing.run} against {baseline}")
+    for title, changes in (("Fell", pairing.worse), ("Rose", pairing.better)):
+        rows = [
+            [
+                RunLink(c.id, pairing.run, c.id),
+                share(c.before),
+                share(c.after) + (" (beyond chance)" if c.collapsed else ""),
+            ]
+            for c in changes
+        ]
+        blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
+    return blocks

@@ -1,0 +1,112 @@
+"""A pool, a dry run, a training and a reranking."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+from forkyard.analysis.difficulty import Band
+from forkyard.analysis.pool import Pool
+from forkyard.reporting.blocks import (
+    Block,
+    Code,
+    Heading,
+    Table,
+    count,
+    points,
+)
+from forkyard.reporting.improving import synthesis
+from forkyard.reporting.reports import gain
+from forkyard.stages.assessment import StageResult
+from forkyard.stages.preview import Preview
+from forkyard.stages.training import Training
+from forkyard.train.rerank import Reranking
+
+_REASONS = {
+    "evaluation": "Evaluation tasks, by split, id or content",
+    "excluded": "Named by --exclude, by id or content",
+    "gate": "Not passed by the --gate run",
+    "too_few_attempts": "Too few graded attempts",
+    "band": "In a band that is not kept",
+}
+
+
+def pool(result: Pool, out: Path | None) -> list[Block]:
+    train, holdout = len(result.side("train")), len(result.side("holdout"))
+    rows = []
+    for band in get_args(Band):
+        tasks = [task for task in result.tasks if task.band == band]
+        rows.append([band, *map(str, [len(tasks), sum(t.selected for t in tasks), sum(t.provisional for t in tasks)])])
+    blocks: list[Block] = [
+        Heading(
+            f"Selected {train + holdout} of {count(len(result.tasks), 'task')}"
+            + f", {holdout} held out" * (holdout > 0)
+        ),
+        Table(["Band", "Tasks", "Selected", "Provisional"], rows),
+    ]
+    reasons = Counter(task.reason for task in result.tasks if task.reason)
+    if reasons:
+        blocks += [Heading("Left out"), Table(["", ""], [[_REASONS[why], str(n)] for why, n in reasons.items()])]
+    facts = [["Rollouts", f"{result.rollouts:,}, with {sum(task.errors for task in result.tasks):,} in error"]]
+    saved = result.rollouts_saved
+    if saved:
+        facts.append(["Saved", f"{saved:,} ({saved / (saved + result.rollouts):.1%}), by stopping early"])
+    facts += [["Run", result.manifest.run]] if result.manifest else []
+    return [*blocks, "", Table(["", ""], [*facts, ["Pool", str(out) if out and train else "not written"]])]
+
+
+def preview(result: Preview) -> list[Block]:
+    known = result.train_tasks is not None
+    rows = [
+        ["Model", result.model],
+        ["World", result.world],
+        ["Tasks", f"{result.train_tasks} to train on, {result.test_tasks} held out" if known else "not checked"],
+        ["Codec and budget", "checked" if result.tokens_checked else "not checked"],
+        ["Backend", result.backend + f", on {count(result.gpus, 'GPU')}" * bool(result.gpus)],
+        *([stage.name, stage.summary] for stage in result.stages),
+        ["Folder", result.out],
+    ]
+    blocks: list[Block] = [Heading("Dry run: the recipe is valid"), Table(["", ""], rows)]
+    for stage in (stage for stage in result.stages if stage.command):
+        words = [shlex.join(stage.command), *map(shlex.quote, stage.overrides)]
+        blocks += [Heading(f"{stage.name} would start"), Code(" \\\n  ".join(words))]
+    return [*blocks, Heading("Missing here" if result.missing else "Nothing is missing"), *result.missing]
+
+
+def training(result: Training) -> list[Block]:
+    blocks: list[Block] = synthesis(result.synthesis)[:2] if result.synthesis else []
+    for one in result.stages:
+        blocks += stage(one, alone=len(result.stages) == 1)
+    if result.gain:
+        blocks += gain(result.gain, "The trained model against the starting one, on held-out tasks")
+    if not result.complete:
+        blocks.append("Held-out attempts remain in error; the same command plays them again.")
+    return [*blocks, Heading("Model"), result.model]
+
+
+def stage(result: StageResult, alone: bool = False) -> list[Block]:
+    """The gain of a stage that is `alone` is the whole training's, and is told there."""
+    counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items() if number)
+    blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), f"{counts.capitalize()}."]
+    advice = "" if result.learnt else " To go on, start a recipe from its model."
+    blocks += [f"Stopped early, as {result.stopped}.{advice}"] if result.stopped else []
+    apart = result.divergence
+    if apart:
+        change = " (95% interval of the change {:+.3f} to {:+.3f})".format(*apart.interval) if apart.interval else ""
+        blocks.append(
+            f"Held-out divergence from the teacher: {apart.before:.3f} to {apart.after:.3f} nats a token{change}."
+        )
+    blocks += [*reranking(result.reranking), f"Value model: {result.model}"] if result.reranking else []
+    return blocks + (gain(result.gain, f"{result.name} alone, on held-out tasks") if result.gain and not alone else [])
+
+
+def reranking(result: Reranking) -> list[Block]:
+    rows = [
+        ["The value model's pick", f"{result.picked:.1%}"],
+        ["A random pick", f"{result.random:.1%}"],
+        ["The best possible", f"{result.best:.1%}"],
+        ["Gain over random (95%)", points(result.picked - result.random, result.interval)],
+    ]
+    rows += [["Left out, as it was trained on them", count(len(result.trained_on), "task")]] * bool(result.trained_on)
+    rows += [["Left out, with too few graded attempts", count(len(result.too_few), "task")]] * bool(result.too_few)
+    return [Heading(f"Best of {result.n}, on {count(len(result.tasks), 'task')}"), Table(["", ""], rows)]

@@ -1,0 +1,1 @@
+"""Playing, replaying, forking and storing episodes."""

@@ -1,0 +1,135 @@
+"""What a run is of: the plan that the user gave, and the content that it met."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from forkyard.core.episodes import Role
+from forkyard.core.messages import Usage
+from forkyard.core.records import Record, digest
+from forkyard.core.tasks import Task
+from forkyard.core.text import shorten
+from forkyard.models.costs import cost_of, price_of, total_cost
+from forkyard.models.settings import ModelSettings
+
+MAX_SECONDS = 3600.0
+
+
+def _named(layer: object) -> object:
+    return {layer: {}} if isinstance(layer, str) else layer
+
+
+class Plan(Record):
+    """The options of `forkyard eval`."""
+
+    world: str
+    options: dict[str, str] = {}  # of the world
+    agent: str = "tools"
+    layers: tuple[Annotated[dict[str, Any], BeforeValidator(_named)], ...] = ()  # innermost first, as in a layer file
+    model: ModelSettings | None = None
+    user_model: ModelSettings | None = None
+    judge_model: ModelSettings | None = None
+    k: int = Field(default=1, ge=1, le=100_000)
+    split: str | None = None
+    tasks: tuple[str, ...] = ()
+    seed: int = 0
+    max_steps: int = Field(default=50, ge=1)
+    max_seconds: float = Field(default=MAX_SECONDS, gt=0, allow_inf_nan=False)  # of the agent's own time
+    concurrency: int = Field(default=None, validate_default=True, ge=1, le=10_000)
+    retries: int = Field(default=2, ge=0)
+    max_cost: float | None = Field(default=None, ge=0)
+    group: int = Field(default=1, ge=1)  # this many attempts in a row have the same agent of a mixture
+    executor: Literal["local", "ray"] = "local"
+
+    @field_validator("concurrency", mode="before")
+    @classmethod
+    def _usual_concurrency(cls, given: object, info: ValidationInfo) -> object:
+        """A local model's speed comes from the size of its batches."""
+        if given is not None:
+            return given
+        model = info.data.get("model")
+        return 64 if model and model.provider == "hf" else 16
+
+    @property
+    def models(self) -> dict[Role, ModelSettings]:
+        named: dict[Role, ModelSettings | None] = {
+            "agent": self.model,
+            "user": self.user_model,
+            "judge": self.judge_model,
+        }
+        return {role: settings for role, settings in named.items() if settings}
+
+    def with_models(self, models: Mapping[Role, ModelSettings]) -> Self:
+        fields = {"model": models.get("agent"), "user_model": models.get("user"), "judge_model": models.get("judge")}
+        return self.model_copy(update=fields)
+
+    @property
+    def stored_models(self) -> dict[Role, ModelSettings]:
+        return {role: settings.stored() for role, settings in self.models.items()}
+
+    @property
+    def priced(self) -> bool:
+        """Whether an episode's cost can be known."""
+        models = self.stored_models
+        return total_cost(models, {role: 0 if price_of(one) else None for role, one in models.items()}) is not None
+
+    def cost(self, usage: Mapping[Role, Usage]) -> float | None:
+        """Dollars, or None if a hosted model that was used has no price or did not report its tokens."""
+        models = self.stored_models
+        costs = {role: cost_of(models[role], tokens) if role in models else None for role, tokens in usage.items()}
+        return total_cost(models, costs)
+
+
+class TaskEntry(Record):
+    id: str
+    digest: str
+    situation: str
+    split: str
+    tags: tuple[str, ...]
+    evaluation_only: bool = False
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(**{name: getattr(task, name) for name in cls.model_fields})
+
+
+class Manifest(Record):
+    """It holds no secret: a key is known by its variable's name, and an address loses its password and query."""
+
+    package: str
+    plan: Plan
+    tasks: tuple[TaskEntry, ...]
+    world: dict[str, str]  # content hashes, as are the next two
+    prompts: dict[str, str]
+    revisions: dict[str, str] = {}  # of local weights and of the user's own agent
+    notes: dict[str, str] = {}
+
+    def changes_from(self, stored: "Manifest") -> Iterator[str]:
+        """What stands in the way of resuming `stored`. Addresses, prices and retries may change, and k may grow."""
+        old, new = stored._settings(), self._settings()
+        for key in dict.fromkeys([*old, *new]):
+            if old.get(key) != new.get(key):
+                yield f"{key}: was {old.get(key, 'not set')}, now {new.get(key, 'not set')}"
+        if self.plan.k < stored.plan.k:
+            yield f"k: was {stored.plan.k}, now {self.plan.k}; it can only grow"
+        for label, before, after in [
+            ("task", {task.id: repr(task) for task in stored.tasks}, {task.id: repr(task) for task in self.tasks}),
+            ("the world's", stored.world, self.world),
+            ("the prompt", stored.prompts, self.prompts),
+            ("the content of", stored.revisions, self.revisions),
+        ]:
+            for key in dict.fromkeys([*before, *after]):
+                if before.get(key) != after.get(key):
+                    yield f"{label} {key}: {'added' if key not in before else 'changed' if key in after else 'removed'}"
+
+    def _settings(self) -> dict[str, Any]:
+        settings = self.plan.model_dump(include={"agent", "seed", "max_steps", "max_seconds"}) | self.notes
+        layers = self.plan.layers
+        if layers:
+            settings["layers"] = f"{shorten(', '.join(name for layer in layers for name in layer))} ({digest(layers)})"
+        for role, model in self.plan.models.items():
+            prefix = "" if role == "agent" else f"{role} "
+            chosen = {key: value for key, value in model.behaviour.items() if value not in (None, {})}
+            settings |= {f"{prefix}{'model' if key == 'name' else key}": value for key, value in chosen.items()}
+        return settings

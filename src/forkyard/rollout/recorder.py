@@ -1,0 +1,278 @@
+"""One episode: the only place where an agent, the layers and a bare environment meet."""
+
+import asyncio
+import os
+import traceback
+from collections.abc import Coroutine, Sequence
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+from forkyard.agents.clock import AgentClock
+from forkyard.agents.harness.host import Harness
+from forkyard.core.episodes import Action, Ending, Exchange, Observation, Reply, Step, Verdict
+from forkyard.core.errors import AttemptError, ContextOverflow, EpisodeOver, HarnessQuit, OutOfTime, PermanentError
+from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, latest_images
+from forkyard.core.protocols import Env, Instance, Judge, Starting, Wrapper
+from forkyard.core.tasks import Task
+from forkyard.core.text import encodable, redact
+from forkyard.layers.user import Manner, SimulatedUser
+from forkyard.models.codec import standing_after
+from forkyard.models.judge import ModelJudge
+from forkyard.models.token_model import TokenModel
+from forkyard.rollout.causes import outside_cause
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.handles import EnvHandle, HarnessHandle, ModelHandle
+from forkyard.rollout.hangs import Hang, HangWatcher
+from forkyard.rollout.log import EpisodeLog, MeteredModel, RecordingUser
+from forkyard.sandbox.sandbox import Workplace
+from forkyard.wire.proxy.transcript import Transcript
+from forkyard.worlds import conduct
+
+
+@runtime_checkable
+class HasWorkplace(Protocol):
+    """An instance with a sandbox in which a harness can work."""
+
+    async def workplace(self, mounts: Sequence[str]) -> Workplace: ...
+
+
+class EpisodeRecorder:
+    """Records an episode and holds it to its limits. The agent and the layers get only handles."""
+
+    def __init__(self, instance: Instance, task: Task, config: RolloutConfig, seed: int, log: EpisodeLog) -> None:
+        self.instance, self._task, self._config, self.seed, self.log = instance, task, config, seed, log
+        self._models = {role: MeteredModel(model, role, log.usage, seed) for role, model in config.models.items()}
+        self._envs: list[Env] = [HangWatcher(instance)]
+        for number, layer in enumerate(self._layers()):
+            state = log.layers.setdefault(number, {"seed": f"{seed} {number}"})
+            self._envs.append(layer(EnvHandle(self._envs[-1]), state))
+        self._env = self._envs[-1]
+        self._brief()
+        self._reply: Message | None = None  # the model's latest, until the agent first acts on it
+        self._open_calls: list[ToolCall] = []
+        self._direct: list[Message] = []
+        self._failure: Exception | None = None
+        self._model_ran = False
+        self._lock = asyncio.Lock()
+        self._clock = AgentClock(config.max_seconds)
+
+    def _layers(self) -> list[Wrapper]:
+        ids = {self._task.id}
+        layers = [layer for layer in self._config.layers if ids.intersection(getattr(layer, "tasks", ()) or ids)]
+        manners = [layer.manner for layer in layers if isinstance(layer, Manner)]
+        if (self._task.user or manners) and "user" in self._models:
+            user = RecordingUser(self._models["user"], self.log)
+            return [partial(SimulatedUser, model=user, task=self._task, manners=manners), *layers]
+        return [lambda env, state: env, *layers] if layers else []  # a layer's seed is the same with or without a user
+
+    def _brief(self) -> None:
+        self.briefing = self._env.briefing
+        self.log.tools, self.log.keep_images = self.briefing.tools, self.briefing.keep_images
+        if not self.log.replies:
+            self.log.messages = self.briefing.messages()
+
+    async def start(self) -> None:
+        """Let the layers prepare, innermost first. A fork has been through it already."""
+        if not self.log.started and len(self._envs) > 1:
+            seen = len(self.instance.history)
+            for env in self._envs:
+                if isinstance(env, Starting):
+                    await env.start()
+            self.log.opening = tuple(self.instance.history[seen:])
+            self._brief()
+        self.log.started = True
+
+    @property
+    def sees_images(self) -> bool:
+        model = self._config.models.get("agent")
+        return not isinstance(model, TokenModel) or bool(model.codec.vision)
+
+    def adopt(self, transcript: Transcript) -> None:
+        """Take the conversation from a harness's proxy. Its actions are then not matched with replies."""
+        self.log.transcript = transcript
+
+    async def workplace(self, mounts: Sequence[str]) -> Workplace | None:
+        """The task's own sandbox, if it has one, with these paths of this machine in it."""
+        if not isinstance(self.instance, HasWorkplace):
+            return None
+        self.log.unrecorded = True
+        return await self.instance.workplace(mounts)
+
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
+    ) -> Completion:
+        self._begin_reply()
+        completion = await self._ask(messages, tools, seed)
+        self._stand_by(completion, messages)
+        return completion
+
+    async def draft(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Completion:
+        """Paid for, but neither recorded nor counted as a reply."""
+        self._refuse_more()
+        return await self._ask(messages, tools, None)
+
+    def settle(self, draft: Completion, asked: Sequence[Message]) -> None:
+        """Make a draft the reply."""
+        self._begin_reply()
+        self._stand_by(draft, asked)
+
+    async def _ask(self, messages: Sequence[Message], tools: Sequence[ToolSpec], seed: int | None) -> Completion:
+        try:
+            if "agent" not in self._models:
+                raise PermanentError("the agent called its model, but the run has no --model")
+            with self._clock.waiting():
+                self._clock.starting = False
+                shown = latest_images(messages, self.log.keep_images)
+                completion = await self._models["agent"].complete(shown, tools, seed)
+        except AttemptError as error:
+            self._failure = error
+            raise
+        except ContextOverflow as error:
+            self._fail_if_never_ran(error)
+            raise
+        self._model_ran = True
+        if completion.refusal:
+            self.log.messages += [completion.message] if completion.message.content else []
+            self.log.ended_by, self.log.refusal = "refusal", completion.refusal
+            raise EpisodeOver
+        return completion
+
+    def _fail_if_never_ran(self, overflow: ContextOverflow) -> None:
+        if not (self.log.steps or self._model_ran):
+            self._failure = PermanentError(f"the model never ran, since the first request does not fit: {overflow}")
+
+    def _stand_by(self, completion: Completion, asked: Sequence[Message]) -> None:
+        self._reply = None if self.log.transcript else standing_after(completion.message, asked, self.log.messages)
+        self.log.truncated += completion.truncated
+
+    async def step(self, action: Action) -> Observation:
+        if self.log.ended_by:
+            await asyncio.sleep(0)  # or an agent that swallows what follows would never give the event loop back
+        with self._clock.waiting():
+            return await self._step(action)
+
+    async def _step(self, action: Action) -> Observation:
+        async with self._lock:
+            if self._clock.expired:
+                self._out_of_time()
+            if self.log.ended_by or self._failure:
+                raise EpisodeOver
+            action = action if self.log.transcript else self._transcribe(action)
+            seen = len(self.instance.history)
+            try:
+                observation = await self._env.step(action)
+            except Exception as error:
+                self._failure = error  # kept, because a framework may swallow it and carry on
+                if isinstance(error, Hang):
+                    last = Exchange(action=error.call, observation=error.observation)
+                    self._note(action, last.observation, [*error.history[seen:], last])
+                raise
+            self._note(action, observation, self.instance.history[seen:])
+            if isinstance(action, ToolCall) or not observation.over:
+                self.log.messages.append(observation.answering(action))
+            self._direct += [Message(role="assistant", content=observation.direct)] if observation.direct else []
+            if not self._open_calls:  # nothing may come between a reply's calls and their results
+                self.log.messages += self._direct
+                self._direct = []
+            self.log.ended_by = observation.ended_by
+            return observation
+
+    def _note(self, action: Action, observation: Observation, below: Sequence[Exchange]) -> None:
+        self.log.steps.append(
+            Step(turn=self.log.replies - 1, action=action, observation=observation, below=tuple(below))
+        )
+
+    def _out_of_time(self) -> None:
+        if self.log.ended_by or self._failure:
+            return
+        if self._clock.own >= self._clock.limit:
+            self.log.ended_by = "time"
+        else:
+            self._failure = AttemptError(f"the agent waited {self._clock.unanswered:.0f} seconds for its own requests")
+
+    async def repeat(self, turn: int, reply: Message) -> None:
+        """Act on a stored reply, as if the model had just given it."""
+        self.log.replies, self._reply = turn + 1, reply
+        actions: Sequence[Action] = reply.tool_calls or [Reply(text=reply.content)]
+        for action in actions:
+            if not self.log.ended_by:
+                await self.step(action)
+
+    def _begin_reply(self) -> None:
+        self._refuse_more()
+        self.log.replies += 1
+
+    def _refuse_more(self) -> None:
+        if self._clock.expired:
+            self._out_of_time()
+        if not self.log.ended_by and not self._failure and self.log.replies >= self._config.max_steps:
+            self.log.ended_by = "max_steps"
+        if self.log.ended_by or self._failure:
+            raise EpisodeOver
+
+    def _transcribe(self, action: Action) -> Action:
+        """Add the reply that the action came from or, if the agent has its own model, one that stands for it."""
+        if isinstance(action, Reply):
+            action = Reply(text=encodable(action.text))
+        reply, self._reply = self._reply, None
+        if reply and action in (reply.tool_calls or [Reply(text=reply.content)]):
+            self.log.messages.append(reply)
+            self._open_calls = list(reply.tool_calls)
+        elif action not in self._open_calls:
+            if reply is None:
+                self._begin_reply()
+            if isinstance(action, Reply):
+                self.log.messages.append(Message(role="assistant", content=action.text))
+            else:
+                action = action.model_copy(update={"id": action.id or f"call_{len(self.log.messages)}"})
+                self.log.messages.append(Message(role="assistant", tool_calls=(action,)))
+        if isinstance(action, ToolCall) and action in self._open_calls:
+            self._open_calls.remove(action)
+            reply = next(message for message in reversed(self.log.messages) if action in message.tool_calls)
+            position = len(reply.tool_calls) - len(self._open_calls) - 1
+            among = tuple(call.name for call in reply.tool_calls) if len(reply.tool_calls) > 1 else ()
+            aside = "" if position else reply.content
+            return action.model_copy(update={"aside": aside, "among": among, "position": position})
+        return action
+
+    async def run(self) -> None:
+        """Let the agent play to the end. Raises only for what the agent did not cause."""
+        ending: Ending = "agent"
+        await self.start()
+        try:
+            with self._clock.running(self._out_of_time):
+                await self._clock.drive(self._run_agent())
+        except EpisodeOver:
+            pass
+        except OutOfTime:
+            ending = "time"
+        except HarnessQuit as error:
+            ending, self.log.crash = "crash", redact(str(error), os.environ)
+        except (Exception, BaseExceptionGroup, SystemExit, asyncio.CancelledError) as error:
+            current = asyncio.current_task()
+            if current and current.cancelling():
+                raise
+            cause = outside_cause(error, acted=bool(self.log.steps))
+            if isinstance(cause, ContextOverflow):
+                ending = "context"
+                self._fail_if_never_ran(cause)
+            elif not self.log.ended_by and (cause or self._failure):
+                self._failure = self._failure or cause
+            elif not self.log.ended_by:
+                ending, self.log.crash = "crash", redact("".join(traceback.format_exception(error))[-8000:], os.environ)
+        if self._failure:
+            raise self._failure
+        self.log.ended_by = self.log.ended_by or ending
+
+    def _run_agent(self) -> Coroutine[Any, Any, None]:
+        agent, given = self._config.agent, (EnvHandle(self), ModelHandle(self), tuple(self.log.messages))
+        if not isinstance(agent, Harness):
+            return agent.run(*given)
+        self._clock.starting, self._clock.grace = True, 60
+        return agent.run_on(HarnessHandle(self), *given)
+
+    async def grade(self) -> Verdict:
+        judge: Judge | None = None
+        if "judge" in self._models:
+            judge = ModelJudge(self._models["judge"], self._config.retries)
+        return await conduct.grade(self.instance, self._task, self.log.steps, judge)

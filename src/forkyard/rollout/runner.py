@@ -1,0 +1,142 @@
+"""The one place that plays, replays and retries."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from forkyard.agents.mixture import Mixture
+from forkyard.core.episodes import Check, Episode, Role, Step, Verdict
+from forkyard.core.messages import Usage
+from forkyard.core.protocols import Instance, World
+from forkyard.core.records import derive
+from forkyard.core.tasks import Task
+from forkyard.core.text import shorten
+from forkyard.models.judge import ModelJudge
+from forkyard.rollout.causes import failure
+from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.hangs import Hang, caused_by_call
+from forkyard.rollout.log import EpisodeLog, MeteredModel
+from forkyard.rollout.recorder import EpisodeRecorder
+from forkyard.rollout.replay import Diverged, RecordedJudge, RecordedUser, repeat, replies
+from forkyard.worlds import conduct
+
+# Hears of each try, and of the earlier one if that was only graded again.
+OnTry = Callable[[Episode, Episode | None], None]
+
+
+@dataclass(frozen=True)
+class Start:
+    """A stored episode, alive again after some of its replies."""
+
+    recorder: EpisodeRecorder
+    attempt: int
+    replies: int
+
+
+class Runner:
+    def __init__(self, world: World, on_open: Callable[[Instance], None] = lambda instance: None) -> None:
+        """`on_open` sees each rollout's bare instance, before the layers and the agent begin."""
+        self.world, self.on_open = world, on_open
+
+    async def rollout(
+        self,
+        task: Task,
+        attempt: int,
+        config: RolloutConfig,
+        start: Start | None = None,
+        *,
+        stored: Episode | None = None,
+        on_try: OnTry = lambda episode, earlier: None,
+    ) -> Episode:
+        """Play an attempt, and try again after an error. Whatever goes wrong, the result is an episode.
+
+        `stored` is an earlier try that is in error.
+        """
+        episode = stored
+        for _try in range(config.retries + 1):
+            # If only the grading failed, a new rollout would give the agent a second chance, or take away its first.
+            earlier = episode if episode and episode.ended_by and not episode.unrecorded else None
+            if earlier:
+                episode = await self.replay(task, earlier, config, start)
+            else:
+                episode = await self.play_once(task, attempt, config, start)
+            on_try(episode, earlier)
+            if not episode.error or episode.error.permanent:
+                break
+        assert episode is not None
+        return episode
+
+    async def play_once(self, task: Task, attempt: int, config: RolloutConfig, start: Start | None) -> Episode:
+        started, name = time.monotonic(), None
+        if isinstance(config.agent, Mixture):
+            name, agent = config.agent.pick(task.id, attempt // config.group)
+            config = replace(config, agent=agent)
+        if start:
+            seed = derive(config.seed, task.id, start.attempt, "blame", start.replies, attempt)
+            log, opening = start.recorder.log.fork(), start.recorder.instance.fork()
+        else:
+            seed = derive(config.seed, task.id, attempt)
+            log, opening = EpisodeLog(), self.world.open(task, seed)
+        result: dict[str, Any]
+        try:
+            async with opening as instance:
+                self.on_open(instance)
+                recorder = EpisodeRecorder(instance, task, config, seed, log)
+                await recorder.run()
+                result = {"verdict": await recorder.grade()}
+        except Hang as hang:
+            result = await self._judge_hang(hang, task, start.recorder.seed if start else seed, log.steps)
+            log.ended_by = "hang" if result["verdict"] else None
+        except Exception as error:
+            result = {"error": failure(error)}
+        return log.episode(
+            task=task.id, attempt=attempt, agent=name, seconds=round(time.monotonic() - started, 4), **result
+        )
+
+    async def replay(
+        self, task: Task, episode: Episode, config: RolloutConfig, start: Start | None = None, ask_again: bool = False
+    ) -> Episode:
+        """The episode with a new verdict, from making its calls again. Rubrics keep their answers."""
+        seed = start.recorder.seed if start else derive(config.seed, task.id, episode.attempt)
+        usage: dict[Role, Usage] = dict(episode.usage)
+        model = config.models.get("judge")
+        answers = [c for c in episode.verdict.checks if c.kind == "rubric"] if episode.verdict else []
+        judge = ModelJudge(MeteredModel(model, "judge", usage, seed), config.retries) if model else None
+        result: dict[str, Any]
+        try:
+            async with self.world.open(task, seed) as instance:
+                diverged = await repeat(instance, episode.exchanges) is not None
+                recorded = RecordedJudge([] if ask_again else answers, judge)
+                verdict = await conduct.grade(instance, task, episode.steps, recorded)
+                result = {"verdict": verdict, "error": None, "diverged": diverged}
+        except Hang as hang:
+            result = await self._judge_hang(hang, task, seed, episode.steps)
+        except Exception as error:
+            result = {"verdict": None, "error": failure(error)}
+        return episode.model_copy(update={**result, "usage": usage})
+
+    @asynccontextmanager
+    async def resume(self, task: Task, episode: Episode, config: RolloutConfig, count: int) -> AsyncIterator[Start]:
+        """The episode after its first `count` replies, for rollouts to start from. No model is called."""
+        seed = derive(config.seed, task.id, episode.attempt)
+        recorded = replace(config, models={"user": RecordedUser(episode.user_said)} if "user" in config.models else {})
+        async with self.world.open(task, seed) as instance:
+            recorder = EpisodeRecorder(instance, task, recorded, seed, EpisodeLog())
+            await recorder.start()
+            for turn, reply in replies(episode)[:count]:
+                await recorder.repeat(turn, reply)
+            for now, then in zip(recorder.log.steps, episode.steps, strict=False):
+                if not now.observation.same_as(then.observation):
+                    was, got = (shorten(step.observation.text, 80) for step in (then, now))
+                    raise Diverged(f"the world does not replay: step {then.turn} gave {was!r}, and now gives {got!r}")
+            yield Start(recorder, episode.attempt, count)
+
+    async def _judge_hang(self, hang: Hang, task: Task, seed: int, steps: Sequence[Step]) -> dict[str, Any]:
+        """A failure if the agent's call caused it, and otherwise an error."""
+        in_its_step = bool(steps) and steps[-1].observation.ended_by == "hang"
+        if not (in_its_step and await caused_by_call(hang, self.world, task, seed)):
+            return {"verdict": None, "error": failure(hang)}
+        check = Check(kind="hang", subject=hang.call.name, passed=False, reason=shorten(str(hang), 2000))
+        return {"verdict": conduct.with_attempts(Verdict(checks=(check,)), task, (), steps), "error": None}

@@ -1,1 +1,0 @@
-"""Play one episode, schedule many, store them."""

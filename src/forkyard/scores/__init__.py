@@ -1,0 +1,1 @@
+"""What stored runs come to: pass rates, their intervals, and paired comparisons."""

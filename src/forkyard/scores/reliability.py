@@ -1,0 +1,234 @@
+"""A run's report: how often the agent succeeds, how steadily, why not, and at what cost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import fmean
+
+from forkyard.core.episodes import Ending, Episode, Role
+from forkyard.core.errors import BadInput
+from forkyard.core.messages import Usage
+from forkyard.core.records import Record
+from forkyard.models.costs import cost_of, total_cost
+from forkyard.models.prices import Price
+from forkyard.rollout.manifest import Manifest, Plan
+from forkyard.rollout.store import read_run
+from forkyard.scores.statistics import Interval, all_of_k, rate_interval
+from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult, Totals
+
+
+class Group(Record):
+    tasks: int
+    pass_at_1: float | None
+    interval: Interval | None
+    bounds: Interval  # pass@1 if every attempt without a verdict failed, and if every one passed
+    always: int
+
+    @property
+    def complete(self) -> bool:
+        return self.bounds[0] == self.bounds[1]
+
+
+class CommonDifference(Record):
+    kind: str
+    table: str
+    columns: tuple[str, ...]
+    attempts: int
+
+
+class Report(Record):
+    run: str
+    world: str
+    agent: str
+    models: dict[Role, str]
+    k: int
+    planned: int
+    passed: int
+    failed: int
+    errors: int
+    pending: int
+    retried: int  # tries that erred and were played again
+    retries: tuple[Retry, ...]  # each of those, and each try that was only graded again
+    complete: bool
+    pass_at_1: float | None
+    interval: Interval | None
+    bounds: Interval
+    pass_at_k: dict[int, float | None]
+    pass_hat_k: dict[int, float | None]
+    pass_hat_k_bounds: dict[int, Interval]
+    always: int
+    idle_passes: tuple[str, ...] | None  # None where it was not measured
+    pass_power_k: dict[int, float] | None  # ThinkingBox's (c/n)^k, for its tasks only
+    notes: dict[str, str]
+    evaluation_only: int  # tasks that must not be trained on
+    by_tag: dict[str, Group]
+    by_agent: dict[str, Group]  # of a mixture
+    harness_calls: int
+    extending_calls: int  # those of them that went on from the reply before
+    left_out: dict[str, int]  # of a harness's requests, with the attempts in which it was
+    differences: tuple[CommonDifference, ...]
+    failed_checks: tuple[Tally, ...]
+    error_causes: tuple[Tally, ...]
+    crashes: tuple[Tally, ...]
+    invalid_rate: float | None  # of the calls that reached the bare world, those in a run of rejected ones
+    tool_crashes: int
+    unsafe: int
+    unchecked: int  # passes whose rubrics no judge saw
+    diverged: tuple[AttemptId, ...]  # graded on a replay in which the world did not answer as it had
+    truncated: int
+    ended_by: dict[Ending, int]
+    refusals: dict[str, int]  # by the provider's name for each
+    tokens: dict[Role, Usage]
+    costs: dict[Role, float | None]  # None for a model that has no price, or did not report its tokens
+    list_priced: tuple[Role, ...]  # those whose cost is at the listed price, as none was given
+    cost: float | None  # without models on the user's own machines that have no price
+    cost_per_always: float | None
+    tasks: tuple[TaskResult, ...]
+
+
+class _Bill:
+    """Each role's cost, summed episode by episode, since only some episodes of a run may hold their own."""
+
+    def __init__(self, plan: Plan, prices: Mapping[Role, Price], begun: datetime) -> None:
+        given = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
+        self.models = {
+            role: settings.model_copy(update={"price": settings.beside(given.get("agent")).price})
+            for role, settings in given.items()
+        }
+        self.begun = begun
+        self.costs: dict[Role, float | None] = {}
+
+    def add(self, episode: Episode) -> None:
+        for role, usage in episode.usage.items():
+            so_far = self.costs.get(role, 0)
+            cost = cost_of(self.models[role], usage, self.begun) if role in self.models else None
+            self.costs[role] = None if so_far is None or cost is None else so_far + cost
+
+
+def report(run: str | Path, prices: Mapping[Role, Price] | None = None) -> Report:
+    """Read a run, finished or not. `prices` replace those that it was started with."""
+    return read_report(Path(run), prices or {})[0]
+
+
+def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manifest]:
+    seen, retried = Totals(), 0
+    with read_run(run) as store:
+        manifest, baselines = store.manifest, store.baselines()
+        bill = _Bill(manifest.plan, prices, datetime.fromtimestamp(store.begun, UTC))
+        for episode in store.episodes():
+            seen.add(episode)
+            bill.add(episode)
+        for episode in store.abandoned():
+            seen.pay(episode)
+            bill.add(episode)
+            retried += 1
+        retries = tuple(map(Retry.of, store.retried()))
+    plan, k = manifest.plan, manifest.plan.k
+    if "agent" in prices and not plan.model:
+        raise BadInput(f"{run} was played with no --model, so the agent has no tokens to put a price on")
+    cost = total_cost(bill.models, bill.costs)
+    tasks = [seen.result(entry.id, entry.tags, k) for entry in manifest.tasks]
+    whole, planned = group(tasks), len(tasks) * k
+    passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
+    any_of, all_of = ([*curve, *[None] * (k - len(curve))][:k] for curve in curves(tasks))
+    result = Report(
+        run=str(run),
+        world=plan.world,
+        agent=plan.agent,
+        models={role: settings.name for role, settings in plan.models.items()},
+        k=k,
+        planned=planned,
+        passed=passed,
+        failed=failed,
+        errors=errors,
+        pending=planned - passed - failed - errors,
+        retried=retried,
+        retries=retries,
+        complete=passed + failed == planned,
+        pass_at_1=whole.pass_at_1,
+        interval=whole.interval,
+        bounds=whole.bounds,
+        pass_at_k=dict(enumerate(any_of, 1)),
+        pass_hat_k=dict(enumerate(all_of, 1)),
+        pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),
+        always=whole.always,
+        idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
+        pass_power_k=_power(tasks, k) if plan.world.startswith("thinkingbox:") else None,
+        notes=manifest.notes,
+        evaluation_only=sum(entry.evaluation_only for entry in manifest.tasks),
+        by_tag={tag: group(tagged) for tag, tagged in by_tag(tasks).items()},
+        by_agent={
+            name: group([one.result(id, (), one.outcomes[id].total()) for id in list(one.outcomes)])
+            for name, one in sorted(seen.agents.items())
+        },
+        harness_calls=seen.counts["harness_calls"],
+        extending_calls=seen.counts["extending_calls"],
+        left_out=dict(seen.left_out.most_common()),
+        differences=tuple(
+            CommonDifference(kind=kind, table=table, columns=columns, attempts=attempts)
+            for (kind, table, columns), attempts in seen.differences.most_common(TOP)
+        ),
+        failed_checks=seen.checks.top(),
+        error_causes=seen.errors.top(),
+        crashes=seen.crashes.top(),
+        invalid_rate=seen.counts["in_streaks"] / seen.counts["calls"] if seen.counts["calls"] else None,
+        tool_crashes=seen.counts["tool_crashes"],
+        unsafe=seen.unsafe.total(),
+        unchecked=seen.counts["unchecked"],
+        diverged=tuple(seen.diverged),
+        truncated=seen.counts["truncated"],
+        ended_by=dict(seen.endings.most_common()),
+        refusals=dict(seen.refusals.most_common()),
+        tokens=seen.tokens,
+        costs=bill.costs,
+        list_priced=tuple(role for role, own in bill.costs.items() if own is not None and not bill.models[role].price),
+        cost=cost,
+        cost_per_always=cost / whole.always if cost is not None and whole.always else None,
+        tasks=tuple(tasks),
+    )
+    return result, manifest
+
+
+def group(tasks: Sequence[TaskResult]) -> Group:
+    rates = [task.rate for task in tasks if task.rate is not None]
+    planned = max(sum(task.planned for task in tasks), 1)
+    return Group(
+        tasks=len(tasks),
+        pass_at_1=fmean(rates) if rates else None,
+        interval=rate_interval(rates, sum(task.passed + task.failed for task in tasks)) if rates else None,
+        bounds=(sum(t.passed for t in tasks) / planned, sum(t.planned - t.failed for t in tasks) / planned),
+        always=sum(task.always for task in tasks),
+    )
+
+
+def by_tag(tasks: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:
+    tagged = defaultdict(list)
+    for task in tasks:
+        for tag in set(task.tags):
+            tagged[tag].append(task)
+    return dict(sorted(tagged.items()))
+
+
+def curves(tasks: Sequence[TaskResult]) -> tuple[list[float], list[float]]:
+    """pass@k and pass^k from k = 1, over the tasks with a graded attempt, for as far as all of those have k."""
+    graded = [(task.passed + task.failed, task) for task in tasks if task.rate is not None]
+    none = _mean_curve((attempts, task.failed) for attempts, task in graded)
+    return [1 - chance for chance in none], _mean_curve((attempts, task.passed) for attempts, task in graded)
+
+
+def _curve_bounds(tasks: Sequence[TaskResult]) -> list[Interval]:
+    low = _mean_curve((task.planned, task.passed) for task in tasks)
+    return list(zip(low, _mean_curve((task.planned, task.planned - task.failed) for task in tasks), strict=True))
+
+
+def _mean_curve(tasks: Iterable[tuple[int, int]]) -> list[float]:
+    """Each task is its attempts and its hits."""
+    alike = Counter(tasks)
+    return [fmean(at_k, alike.values()) for at_k in zip(*(all_of_k(*task) for task in alike), strict=False)]
+
+
+def _power(tasks: Sequence[TaskResult], most: int) -> dict[int, float]:
+    """As ThinkingBox computes it: biased upwards, and with errors counted as failures."""
+    rates = [task.passed / (most - task.pending) for task in tasks if task.pending < most]
+    return {k: fmean(rate**k for rate in rates) for k in range(1, most + 1) if rates}
