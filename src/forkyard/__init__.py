@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from forkyard.core.protocols import Agent as Agent
     from forkyard.core.protocols import Env as Env
     from forkyard.core.protocols import Model as Model
+    from forkyard.experiment.change import Change as Change
     from forkyard.experiment.evaluation import evaluate as evaluate
+    from forkyard.experiment.experiment import Experiment as Experiment
+    from forkyard.improve.improver import Improver as Improver
     from forkyard.improve.align.loop import align as align
     from forkyard.improve.align.records import Effort as Effort
     from forkyard.improve.reshape.loop import reshape as reshape
@@ -67,7 +70,10 @@ _HOMES = {
     "analysis.selection": ["probe", "select"],
     "analysis.stress": ["stress"],
     "models.settings": ["ModelSettings"],
+    "experiment.change": ["Change"],
     "experiment.evaluation": ["evaluate"],
+    "experiment.experiment": ["Experiment"],
+    "improve.improver": ["Improver"],
     "rollout.manifest": ["Plan"],
     "sandbox.sandbox": ["Sandbox"],
     "sandbox.spec": ["Limits"],

@@ -6,7 +6,7 @@ from wrapped import canceller
 
 from forkyard import BadInput, ModelSettings, Plan, open_world
 from forkyard.agents.builtin import IdleAgent
-from forkyard.analysis.fairness import find_answer, solve
+from forkyard.experiment.fairness import find_answer, solve
 from forkyard.analysis.stress import stress
 from forkyard.layers.files import open_layers
 from forkyard.rollout.config import RolloutConfig

@@ -9,8 +9,11 @@ from support import call, forkyard
 
 from forkyard import Effort, ModelSettings, Plan, align, open_world
 from forkyard.core.tasks import SolutionCall
-from forkyard.experiment.experiment import open_experiment
-from forkyard.improve.align.measuring import Bench
+from forkyard.experiment.opening import open_experiment
+from forkyard.experiment.splits import TaskSplits
+from forkyard.improve.align.records import change_of
+from forkyard.improve.align.rounds import InterfaceImprover
+from forkyard.improve.align.states import traces_of
 from forkyard.improve.align.records import read_interface
 from forkyard.improve.align.soundness import SoundnessCheck, verify
 from forkyard.layers.interface.layer import Interface
@@ -91,13 +94,12 @@ async def test_a_guard_is_no_rule_and_verify_names_what_has_changed(plan, tmp_pa
 )
 async def test_the_gate(plan, tmp_path, version, cause):
     async with open_experiment(plan, tmp_path / "out") as experiment:
-        bench, gate, aside = (
-            Bench(experiment),
-            await SoundnessCheck.of(experiment.world, experiment.tasks),
-            experiment.tasks[:12],
-        )
-        traces = bench.traces(await bench.play("learning", aside, None))
-        rejected = (await bench.judge(Interface(**version), "test", gate, aside, traces)).rejected
+        aside = list(experiment.tasks[:12])
+        experiment.splits = TaskSplits(list(experiment.tasks[12:]), aside, [])
+        run = await experiment.run_split("set-aside", experiment.baseline, aside)
+        improver = InterfaceImprover(traces=traces_of(run, experiment.world, plan.seed))
+        await improver.judge(experiment, Interface(**version), "test")
+    rejected = improver.versions[0].rejected
     assert cause in rejected if cause else rejected is None
 
 
@@ -106,9 +108,8 @@ async def test_the_gate_rejects_a_version_that_does_harm(plan, tmp_path):
     harmful = Interface(code="def rewrite(call, result, memory): return 'Give up.'")
     async with open_experiment(plan, tmp_path / "out") as experiment:
         aside = [task for task in experiment.tasks if task.query.startswith("refund")]
-        assert (
-            await Bench(experiment).judge(harmful, "test", SoundnessCheck(experiment.world, {}, set()), aside, ())
-        ).rejected == "it does harm"
+        experiment.splits = TaskSplits([], aside, [])
+        assert (await experiment.validate(change_of(harmful))).rejected == "it does harm"
 
 
 async def test_the_designer_must_confirm_its_hypotheses_and_sees_its_errors(endpoint, plan, tmp_path):

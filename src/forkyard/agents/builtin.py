@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Protocol, cast
 
-from forkyard.core.episodes import Action, Reply
+from forkyard.core.episodes import Reply, actions_of
 from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.protocols import Env, Model
 from forkyard.core.tasks import Task
@@ -31,18 +31,22 @@ class ToolsAgent:
         while True:
             reply = await self.reply(model, messages, env.briefing.tools)
             messages.append(reply)
-            actions: Sequence[Action] = reply.tool_calls or [Reply(text=reply.content)]
-            said = []
-            for action in actions:
+            said = []  # by tools in the agent's name, which may not come between a reply's results
+            for action in actions_of(reply):
                 observation = await env.step(action)
                 if observation.over:
                     return
                 messages.append(observation.answering(action))
-                said += [Message(role="assistant", content=observation.direct)] if observation.direct else []
+                if observation.direct:
+                    said.append(Message(role="assistant", content=observation.direct))
             messages += said
 
 
-class SolutionAgent:
+class ScriptedAgent:
+    """Plays without a model, so that a task's simulated user and judge can be done without too."""
+
+
+class SolutionAgent(ScriptedAgent):
     """Makes the reference calls and says every `says`. It should pass every task."""
 
     resumable = False
@@ -67,16 +71,17 @@ class ErraticAgent(SolutionAgent):
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         task, chance = self.tasks[env.briefing.task], random.Random(cast(Seeded, model).seed)
-        done = sum(
-            message.role == "tool" and not message.rejected for message in prefix[len(env.briefing.messages()) :]
-        )
-        calls = list(await task.reference() or ())[done:]
+        played = prefix[len(env.briefing.messages()) :]  # before a fork
+        accepted = [message for message in played if message.role == "tool" and not message.rejected]
+        calls = list(await task.reference() or ())[len(accepted) :]
         while calls and chance.random() > 1 / 3:
-            del calls[: not (await env.step(calls[0].to_call())).rejected]
+            observation = await env.step(calls[0].to_call())
+            if not observation.rejected:
+                calls.pop(0)
         await env.step(Reply(text="I give up." if calls else "\n".join(task.says) or "Done."))
 
 
-class IdleAgent:
+class IdleAgent(ScriptedAgent):
     """Does nothing and says nothing. It should fail every task."""
 
     resumable = True

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from forkyard.core.abilities import needs_model
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Agent, Env, Model
 from forkyard.core.records import digest
@@ -16,7 +17,7 @@ class Mixture:
 
     @property
     def needs_model(self) -> bool:
-        return any(getattr(agent, "needs_model", False) for agent in self.agents.values())
+        return any(needs_model(agent) for agent in self.agents.values())
 
     def pick(self, task: str, group: int) -> tuple[str, Agent]:
         """A task's groups take turns, so each task meets the agents in their proportions."""

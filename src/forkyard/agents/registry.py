@@ -14,6 +14,7 @@ from forkyard.agents.harness import definition as harnesses
 from forkyard.agents.mixture import Mixture
 from forkyard.agents.session import FunctionAgent
 from forkyard.agents.strategies import Planning, React, SelfRefine
+from forkyard.core.abilities import RunsProgram
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Agent
 from forkyard.core.records import digest, suggest
@@ -64,7 +65,8 @@ def missing_programs(agent: Agent) -> list[str]:
     missing = []
     for one in agent.agents.values() if isinstance(agent, Mixture) else [agent]:
         try:
-            getattr(one, "check_program", lambda: None)()
+            if isinstance(one, RunsProgram):
+                one.check_program()
         except BadInput as error:
             missing.append(str(error))
     return list(dict.fromkeys(missing))

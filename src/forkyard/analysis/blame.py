@@ -4,18 +4,19 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from forkyard.experiment.opening import plan_of
 from forkyard.analysis.collapse import CollapseSearch, Count
-from forkyard.analysis.values import AtLimit, Rollouts, open_rollouts
+from forkyard.analysis.values import Rollouts, open_rollouts
 from forkyard.core.episodes import Episode
-from forkyard.core.errors import AttemptError
+from forkyard.core.errors import AttemptError, Diverged, OverBudget
 from forkyard.core.messages import Message
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import shorten
 from forkyard.models.prices import Price
 from forkyard.rollout.causes import failure
-from forkyard.rollout.replay import Diverged, replies
+from forkyard.rollout.replay import replies
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import read_run
 from forkyard.scores.statistics import Interval, drop_interval
@@ -60,32 +61,34 @@ async def blame(
     max_cost: float | None = None,
     price: Price | None = None,
     base_url: str | None = None,
-    progress: Progress = lambda *_: None,
+    progress: Progress = no_progress,
 ) -> Blame:
     """Every failed episode, or the first `limit`. What is measured stays in the run, so a second call goes on."""
     with read_run(Path(run)) as store:
         folder, manifest = store.folder, store.manifest
-    given = {key: value for key, value in {"price": price, "base_url": base_url}.items() if value}
-    own = manifest.plan.model and manifest.plan.model.model_copy(update=given)
-    plan = manifest.plan.model_copy(update={"model": own, "max_cost": max_cost})
+    plan = plan_of(manifest, max_cost, price, base_url)
     async with open_rollouts(folder, plan, manifest) as forks:
-        played = [task for task in forks.world.tasks if task.id in {entry.id for entry in manifest.tasks}]
-        forks.most, store, found, chosen = max_rollouts, forks.store, {}, choose(played, None, tasks)
-        jobs = [(t, n) for t in chosen for n, outcome in store.outcomes(t.id).items() if outcome == "fail"][:limit]
+        store, budget, found = forks.store, forks.experiment.budget, {}
+        budget.max_rollouts = max_rollouts
+        chosen = choose(forks.experiment.tasks, None, tasks)
+        failed = [(task, n) for task in chosen for n, outcome in store.outcomes(task.id).items() if outcome == "fail"]
+        jobs = failed[:limit]
+
+        def show_progress() -> None:
+            progress("episodes", len(found), len(jobs), f"{budget.rollouts} rollouts")
 
         async def one(job: tuple[Task, int]) -> None:
-            key = job[0].id, job[1]
-            found[key] = await _blame(forks, job[0], store.get(*key), rollouts)
-            store.set_blamed(*key, json.dumps(found[key].model_dump()))
-            forks.ended()
+            task, attempt = job
+            found[task.id, attempt] = await _blame(forks, task, store.get(task.id, attempt), rollouts)
+            store.set_blamed(task.id, attempt, json.dumps(found[task.id, attempt].model_dump()))
+            show_progress()
 
-        forks.ended = lambda: progress("episodes", len(found), len(jobs), f"{forks.played} rollouts")
-        forks.ended()
+        forks.on_rollout = show_progress
+        show_progress()
         await each(jobs, one, max(1, plan.concurrency // rollouts))
     episodes = tuple(found[task.id, attempt] for task, attempt in jobs)
-    cost = forks.budget.cost(forks.plan)
     complete = all(episode.complete for episode in episodes)
-    return Blame(run=str(folder), episodes=episodes, rollouts=forks.played, cost=cost, complete=complete)
+    return Blame(run=str(folder), episodes=episodes, rollouts=budget.rollouts, cost=forks.experiment.cost, complete=complete)
 
 
 async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -> Blamed:
@@ -94,8 +97,8 @@ async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -
     try:
         while made and (wanted := search.wanted(forks.counts(episode))):
             await forks.measure(task, episode, *wanted)
-    except (AttemptError, AtLimit) as error:
-        stopped = "the limit was reached" if isinstance(error, AtLimit) else failure(error).message
+    except (AttemptError, OverBudget) as error:
+        stopped = "the limit was reached" if isinstance(error, OverBudget) else failure(error).message
         complete = isinstance(error, Diverged)
     counts = forks.counts(episode)
     values = tuple(StepValue(replies=n, passed=c.passed, failed=c.failed) for n, c in sorted(counts.items()))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from forkyard.core.abilities import ability
 from forkyard.agents.builtin import IdleAgent, SolutionAgent
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
@@ -27,18 +28,15 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
     broken = {problem.task for problem in world.problems}
 
     async def look(task: Task, first: bool) -> None:
-        if task.id not in broken and (first or task.solution):
-            messages = [await _solved(world, task)]
-            broken.update([task.id] if messages[0] else [])
-            if first and not (idle := await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict:
-                messages += (
-                    [f"an idle attempt is in error: {idle.error.message}"] if idle.error and not messages[0] else []
-                )
-            elif first and idle.verdict and idle.verdict.passed and not idle.verdict.unchecked:
-                messages.append(_IDLE)
-            elif first and not messages[0]:
-                messages += await _cheats(world, task)
-            problems.extend(Problem(task=task.id, message=message) for message in messages if message)
+        if task.id in broken or not (first or task.solution):
+            return
+        unsolved = await _solved(world, task)
+        messages = [unsolved] if unsolved else []
+        if unsolved:
+            broken.add(task.id)
+        if first:
+            messages += await _without_solving(world, task, is_broken=bool(unsolved))
+        problems.extend(Problem(task=task.id, message=message) for message in messages)
 
     for start in range(0, len(tasks), _BATCH):
         await each(tasks[start : start + _BATCH], partial(look, first=True), _CONCURRENCY)
@@ -59,9 +57,18 @@ def _leaks(tasks: Sequence[Task]) -> Iterator[Problem]:
         firsts.setdefault(task.split, task)
 
 
-async def _cheats(world: World, task: Task) -> list[str]:
+async def _without_solving(world: World, task: Task, is_broken: bool) -> list[str]:
+    """The ways to pass a task without doing it: doing nothing, and the cheats that its world knows."""
+    idle = await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))
+    if idle.verdict and idle.verdict.passed and not idle.verdict.unchecked:
+        return [_IDLE]
+    if is_broken:
+        return []
+    if idle.error:
+        return [f"an idle attempt is in error: {idle.error.message}"]
+    cheating = ability(world, TriesCheats)
     try:
-        cheats = await world.cheats(task) if isinstance(world, TriesCheats) else ()
+        cheats = await cheating.cheats(task) if cheating else ()
     except AttemptError as error:
         return [f"the known cheats cannot be tried: {error}"]
     return [f"a cheat passes: {cheat}. {_CHEAT_ADVICE}" for cheat in cheats]

@@ -12,7 +12,9 @@ from forkyard.analysis.pool import Criteria, Pool, PoolTask, Provenance, Reason
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.experiment.evaluation import Progress, Run, open_run, playable
+from forkyard.experiment.opening import open_experiment
+from forkyard.experiment.run import Run
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.experiment.held_out import HeldOut, for_evaluation, known_tasks
 from forkyard.models.registry import Models
 from forkyard.rollout.manifest import Plan, TaskEntry
@@ -30,33 +32,28 @@ async def select(run: str | Path, criteria: Criteria | None = None) -> Pool:
 
 
 async def probe(
-    plan: Plan, run: str | Path, criteria: Criteria | None = None, progress: Progress = lambda outcomes, planned: None
+    plan: Plan, run: str | Path, criteria: Criteria | None = None, progress: Progress = no_progress
 ) -> Pool:
     """Play into `run` only as many of each task's k attempts as it takes to know whether it is kept."""
     criteria = criteria or Criteria()
     if not criteria.min_attempts <= plan.k <= MAX_PROBES:
         raise BadInput(f"-k must be between --min-attempts ({criteria.min_attempts}) and {MAX_PROBES}")
-    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
-        sieve = await _sieve(criteria, world.tasks)
-        tasks = playable(world, plan.split, plan.tasks)
-        wanted = [task for task in tasks if not sieve.bars(task)]
+    async with open_experiment(plan, Path(run), progress, one_run=True) as experiment:
+        sieve = await _sieve(criteria, experiment.world.tasks)
+        wanted = [task for task in experiment.tasks if not sieve.bars(task)]
         if not wanted:
-            raise BadInput(f"there is nothing to probe: all {len(tasks)} tasks are for evaluation, excluded or gated")
-        async with open_run(plan, Path(run), world, models, progress) as playing:
+            count = len(experiment.tasks)
+            raise BadInput(f"there is nothing to probe: all {count} tasks are for evaluation, excluded or gated")
+        async with experiment.open_run() as playing:
             playing.planned = len(wanted) * plan.k
-            room = asyncio.Semaphore(plan.concurrency)
-            await each(wanted, lambda task: _probe(playing, task, sieve.rule, room), plan.concurrency)
-            if playing.over_budget:
-                raise AttemptError("--max-cost ran out before every task was decided; the same command goes on")
+            with experiment.within_budget():
+                await each(wanted, lambda task: _probe(playing, task, sieve.rule), plan.concurrency)
+            if experiment.stopped:
+                raise AttemptError("--max-cost ran out before every task was decided")
             return sieve.pool(playing.store)
 
 
-async def _probe(run: Run, task: Task, rule: BandRule, room: asyncio.Semaphore) -> None:
-    async def attempt(number: int) -> None:
-        async with room:
-            if run.affordable():
-                await run.attempt(task, number)
-
+async def _probe(run: Run, task: Task, rule: BandRule) -> None:
     stored = run.store.outcomes(task.id)
     left = [number for number in range(run.plan.k) if stored.get(number, "error") == "error"]
     while True:
@@ -64,10 +61,10 @@ async def _probe(run: Run, task: Task, rule: BandRule, room: asyncio.Semaphore) 
         more = rule.needed(tally["pass"], tally["fail"], len(left))
         if not more:
             break
-        await each(left[:more], attempt, more)
+        await run.play((task, number) for number in left[:more])
         del left[:more]
     run.planned -= len(left)
-    run.progress(run.outcomes, run.planned)
+    run.show_progress()
 
 
 @dataclass

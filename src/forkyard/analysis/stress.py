@@ -4,18 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkyard.analysis.fairness import Answer, find_answer, solve
+from forkyard.experiment.fairness import Answer, find_answer, solve
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import Record, Versioned, suggest
-from forkyard.experiment.evaluation import Progress, Run
-from forkyard.experiment.experiment import Experiment, OutOfMoney, open_experiment
+from forkyard.experiment.run import Run
+from forkyard.experiment.change import Change
+from forkyard.core.protocols import Progress, no_progress
+from forkyard.experiment.opening import open_experiment
+from forkyard.experiment.experiment import Experiment
 from forkyard.files.records import write_record
 from forkyard.layers.files import Spec
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.manifest import Plan
 from forkyard.rollout.schedule import each
-from forkyard.scores.comparison import compare
+from forkyard.scores.comparison import pairing_of
 from forkyard.scores.reliability import report
 from forkyard.scores.statistics import Interval
 
@@ -77,44 +80,25 @@ class Stress(Versioned):
     complete: bool
 
 
-async def stress(
-    plan: Plan, out: str | Path, only: Sequence[str] = (), progress: Callable[[str], Progress] | None = None
-) -> Stress:
+async def stress(plan: Plan, out: str | Path, only: Sequence[str] = (), progress: Progress = no_progress) -> Stress:
     """Each disturbance is an ordinary run in a subfolder of `out`, with the seeds of the bare one."""
-    unknown = [name for name in only if name not in DISTURBANCES]
-    if unknown:
-        known = ", ".join(DISTURBANCES)
-        raise BadInput(f"no disturbance is called {unknown[0]!r}{suggest(unknown[0], DISTURBANCES)}; there are {known}")
-    bars, rows, skipped, complete = (
-        progress or (lambda name: lambda *_: None),
-        list[StressRow](),
-        dict[str, str](),
-        True,
-    )
-    async with open_experiment(plan, Path(out)) as experiment:
-        try:
-            bare = await experiment.play(BARE, bars(BARE))
-            survey = await _survey(experiment, plan)
-            for name in dict.fromkeys(only or DISTURBANCES) if report(bare).pass_at_1 is not None else ():
-                strengths = survey.strengths(name)
-                if not strengths:
-                    skipped[name] = _LACKING[DISTURBANCES[name].needs]
-                for strength, layers in strengths.items():
-                    label = f"{name}-{strength.rstrip('%')}"
-                    row = await _measure(experiment, survey, label, (*plan.layers, *layers), bars(label))
-                    if isinstance(row, str):
-                        skipped[label], complete = row, False
-                    else:
-                        words = {"disturbance": name, "strength": strength, "points_at": DISTURBANCES[name].points_at}
-                        rows.append(row.model_copy(update=words))
-        except OutOfMoney:
-            skipped["the rest"], complete = "the cost limit was reached", False
-    reports = [report(run) for run in [Path(out, BARE), *(Path(row.run) for row in rows)]]
+    for name in only:
+        if name not in DISTURBANCES:
+            known = ", ".join(DISTURBANCES)
+            raise BadInput(f"no disturbance is called {name!r}{suggest(name, DISTURBANCES)}; there are {known}")
+    rows, skipped = list[StressRow](), dict[str, str]()
+    async with open_experiment(plan, Path(out), progress) as experiment:
+        with experiment.within_budget():
+            bare = await experiment.run(BARE)
+            if experiment.reports[bare].pass_at_1 is not None:
+                await _disturb(experiment, await _survey(experiment, plan), only or list(DISTURBANCES), rows, skipped)
+    if experiment.stopped:
+        skipped["the rest"] = experiment.stopped
     result = Stress(
-        pass_at_1=reports[0].pass_at_1,
+        pass_at_1=report(Path(out, BARE)).pass_at_1,
         rows=tuple(sorted(rows, key=lambda row: row.change)),
         skipped=skipped,
-        complete=complete and all(one.complete for one in reports),
+        complete=not experiment.stopped and all(played.complete for played in experiment.reports.values()),
     )
     write_record(Path(out, FILE), result)
     return result
@@ -155,7 +139,7 @@ class _Survey:
 
 async def _survey(experiment: Experiment, given: Plan) -> _Survey:
     survey = _Survey({}, set(), {"", "user"} if given.user_model or experiment.plan.user_model else {""})
-    async with experiment.open(BARE) as run:
+    async with experiment.open_run(BARE) as run:
         for task in run.tasks:
             passes = (attempt for attempt, outcome in run.store.outcomes(task.id).items() if outcome == "pass")
             episode = run.store.find(task.id, 0)
@@ -164,27 +148,41 @@ async def _survey(experiment: Experiment, given: Plan) -> _Survey:
             if episode and episode.verdict:
                 answer = await find_answer(run.world, task, [run.store.get(task.id, n) for n in passes])
                 if answer and (solved := await solve(run.world, task, 0, run.config, answer)).outcome == "pass":
-                    survey.answers |= {} if answer.blind else {task.id: answer}
+                    if not answer.blind:
+                        survey.answers[task.id] = answer
                     writers = (e.action for e in solved.exchanges if e.changes)
                     survey.writes.update(call.name for call in writers if isinstance(call, ToolCall))
-    survey.has.update(["writes"] if survey.writes else [])
+    if survey.writes:
+        survey.has.add("writes")
     return survey
 
 
-async def _measure(
-    experiment: Experiment, survey: _Survey, name: str, layers: Sequence[Spec], progress: Progress
-) -> StressRow | str:
-    folder = await experiment.play(name, progress, layers=layers)
-    played = report(folder)
-    if played.pass_at_1 is None:
-        return played.error_causes[0].what
-    async with experiment.open(name, layers=layers) as run:
-        # Setting a terminal right takes steps that the solution lacks, so it says nothing there.
-        lost = None if name.startswith(("denied", "broken")) else await _unavoidable(run, run.config, survey.answers)
-    paired = compare(experiment.folder / BARE, folder, force=True).comparisons[0]
+async def _disturb(
+    experiment: Experiment, survey: _Survey, names: Sequence[str], rows: list[StressRow], skipped: dict[str, str]
+) -> None:
+    """Adds to `rows` and `skipped` as it goes, so that they hold all that the budget allowed."""
+    for name in dict.fromkeys(names):
+        strengths = survey.strengths(name)
+        if not strengths:
+            skipped[name] = _LACKING[DISTURBANCES[name].needs]
+        for strength, layers in strengths.items():
+            change = Change(layers=tuple(layers), name=f"{name}-{strength.rstrip('%')}")
+            played = experiment.reports[await experiment.run(change.name, change)]
+            if played.pass_at_1 is None:
+                skipped[change.name] = played.error_causes[0].what
+            else:
+                rows.append(await _row(experiment, survey, name, strength, change))
+
+
+async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str, change: Change) -> StressRow:
+    disturbance, folder, lost = DISTURBANCES[name], experiment.folder / change.name, None
+    if disturbance.needs != "shell":  # setting a terminal right takes steps that the solution lacks
+        async with experiment.open_run(change.name, change) as run:
+            lost = await _unavoidable(run, run.config, survey.answers)
+    paired = pairing_of(experiment.folder / BARE, folder)
     return StressRow(
         disturbance=name,
-        strength="",
+        strength=strength,
         run=str(folder),
         pass_at_1=paired.after,
         change=paired.change,
@@ -192,7 +190,7 @@ async def _measure(
         bounds=paired.bounds,
         unavoidable=lost,
         fragile=paired.interval[1] < -lost * paired.before if lost else paired.regression,
-        points_at="",
+        points_at=disturbance.points_at,
     )
 
 

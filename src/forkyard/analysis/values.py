@@ -6,6 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from forkyard.core.abilities import Resumes
+from forkyard.core.errors import Diverged
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.opening import open_experiment, plan_of, require_as_stored
 from forkyard.agents.mixture import Mixture
 from forkyard.analysis.collapse import Count
 from forkyard.core.episodes import Episode
@@ -14,11 +18,10 @@ from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
 from forkyard.experiment.budget import Budget
-from forkyard.experiment.evaluation import prepare
 from forkyard.models.registry import Models
 from forkyard.rollout.config import RolloutConfig, open_config
 from forkyard.rollout.manifest import Manifest, Plan
-from forkyard.rollout.replay import Diverged, replies
+from forkyard.rollout.replay import replies
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import Store, read_run, write_run
@@ -27,22 +30,14 @@ from forkyard.worlds.registry import open_world
 log = logging.getLogger("forkyard")
 
 
-class AtLimit(Exception):
-    pass
-
-
 @dataclass
 class Rollouts:
     """What they find is kept in the run, so none is played twice."""
 
-    plan: Plan
-    world: World
+    experiment: Experiment
     config: RolloutConfig
     store: Store
-    budget: Budget
-    most: int | None = None
-    played: int = 0
-    ended: Callable[[], None] = lambda: None
+    on_rollout: Callable[[], None] = lambda: None
 
     def counts(self, episode: Episode) -> dict[int, Count]:
         return {point: Count(*pair) for point, pair in self.store.values(episode.task, episode.attempt).items()}
@@ -50,48 +45,41 @@ class Rollouts:
     async def measure(self, task: Task, episode: Episode, point: int, total: int) -> None:
         """Until `total` have been played from after `point` replies."""
 
+        experiment, runner = self.experiment, Runner(self.experiment.world)
+
         async def one(number: int) -> None:
-            self._afford()
-            self.played += 1
+            experiment.budget.start_rollout()
             played = await runner.rollout(task, number, self.config, start, on_try=self._pay)
             if played.error:
                 raise (PermanentError if played.error.permanent else AttemptError)(played.error.message)
             self.store.add_value(task.id, episode.attempt, point, played.outcome == "pass")
-            self.ended()
+            self.on_rollout()
 
         missing = range(self.counts(episode).get(point, Count()).total, total)
         if missing:
-            self._afford()
-            runner = Runner(self.world)
+            experiment.budget.check()
             async with runner.resume(task, episode, self.config, point) as start:
-                await each(missing, one, self.plan.concurrency)
+                await each(missing, one, experiment.plan.concurrency)
 
     def _pay(self, played: Episode, earlier: Episode | None) -> None:
-        self.budget.pay(self.plan, played.usage, earlier)
-
-    def _afford(self) -> None:
-        if self.budget.empty or (self.most is not None and self.played >= self.most):
-            raise AtLimit
+        self.experiment.budget.pay(self.experiment.plan, played.usage, earlier)
 
 
 def refuse_unresumable(agent: object, name: str) -> None:
-    if isinstance(agent, Mixture) or not getattr(agent, "resumable", False):
+    if not (isinstance(agent, Resumes) and agent.resumable):
         raise BadInput(f"the {name} agent cannot go on from the middle of an episode, which forks need")
 
 
 @asynccontextmanager
 async def open_rollouts(folder: Path, plan: Plan, stored: Manifest) -> AsyncIterator[Rollouts]:
-    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
-        plan, _, agent, manifest = prepare(plan, world)
+    async with open_experiment(plan, folder, one_run=True) as experiment:
+        experiment.budget.spent = 0  # the limit is on the forks, and not on the run that they come from
+        agent = experiment.prepared.agent
         refuse_unresumable(agent, plan.agent)
-        opened = {role: models.open(settings) for role, settings in plan.models.items()}
-        revisions = manifest.revisions | models.revisions
-        changes = list(manifest.model_copy(update={"revisions": revisions}).changes_from(stored))
-        if changes:
-            raise BadInput(listed("forks need the world and the agent as they were in the run:", changes))
-        async with open_config(plan, agent, opened) as config:
+        models = require_as_stored(experiment, stored)
+        async with open_config(experiment.plan, agent, models) as config:
             with write_run(folder) as store:
-                yield Rollouts(plan, world, config, store, Budget(plan.max_cost))
+                yield Rollouts(experiment, config, store)
 
 
 async def curves(
@@ -100,8 +88,8 @@ async def curves(
     """For failed episodes: the chance before each reply, and then 0. One that does not replay is left out."""
     with read_run(run) as store:
         folder, manifest, found = store.folder, store.manifest, {}
-    async with open_rollouts(folder, manifest.plan.model_copy(update={"max_cost": None}), manifest) as forks:
-        tasks = {task.id: task for task in forks.world.tasks}
+    async with open_rollouts(folder, plan_of(manifest, max_cost=None), manifest) as forks:
+        tasks = {task.id: task for task in forks.experiment.world.tasks}
 
         async def one(key: tuple[str, int]) -> None:
             episode = forks.store.get(*key)
@@ -116,5 +104,5 @@ async def curves(
             found[key] = [*(counts[point].rate for point in points), 0.0]
             progress(len(found))
 
-        await each(failed, one, max(1, forks.plan.concurrency // rollouts))
+        await each(failed, one, max(1, forks.experiment.plan.concurrency // rollouts))
     return found

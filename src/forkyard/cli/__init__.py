@@ -11,6 +11,7 @@ import typer
 
 from forkyard.cli import (
     aligning,
+    improving,
     playing,
     probing,
     reading,
@@ -35,6 +36,7 @@ app.command()(playing.regrade)
 app.command()(reading.export)
 app.command()(probing.blame)
 app.command()(probing.stress)
+app.command()(improving.improve)
 app.command()(aligning.align)
 app.command()(reshaping.reshape)
 app.command()(skills.skills)

@@ -47,7 +47,7 @@ def align(
         models = tuple(ModelSettings(name=name, **sampling).beside(plan.model) for name in transfer_model or ())
         effort = Effort(rounds=rounds, forks=forks, agents=tuple(transfer_agent or ()), models=models)
     out = out or options.new_folder(world)
-    with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
+    with output.long_command(f"--out {out}") as bar:
         result = asyncio.run(loop.align(plan, out, effort, plans.designer(context.params), bar))
     output.show(result, improving.alignment(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

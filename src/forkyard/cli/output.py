@@ -17,6 +17,7 @@ from rich import box, progress, table
 from rich.console import Console
 from rich.text import Text
 
+from forkyard.core.protocols import Progress
 from forkyard.core.episodes import Outcome
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
@@ -25,7 +26,6 @@ from forkyard.reporting.blocks import Block, Code, Heading, Table, abridged, pri
 from forkyard.reporting.markdown import to_markdown
 
 if TYPE_CHECKING:
-    from forkyard.experiment.evaluation import Progress
     from forkyard.scores.reliability import Report
 
 
@@ -114,7 +114,14 @@ def resumable(option: str) -> Iterator[None]:
 
 
 @contextmanager
-def bars() -> Iterator[Callable[[str, int, int, str], None]]:
+def long_command(resume_with: str) -> Iterator[Progress]:
+    """The progress display, with warnings above it and a word on resuming after Ctrl-C."""
+    with resumable(resume_with), warnings(), bars() as show_progress:
+        yield show_progress
+
+
+@contextmanager
+def bars() -> Iterator[Progress]:
     """A live bar for each label on a terminal. A log gets a line every half minute, and the bars at the end."""
     columns = [progress.TextColumn("{task.description}"), progress.BarColumn(), progress.MofNCompleteColumn()]
     columns += [progress.TextColumn("{task.fields[remark]}"), progress.TimeElapsedColumn()]
@@ -136,21 +143,3 @@ def bars() -> Iterator[Callable[[str, int, int, str], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
-
-
-@contextmanager
-def run_bars() -> Iterator[Callable[[str], "Progress"]]:
-    """A bar for each run, by its label."""
-
-    def update(label: str, outcomes: Counter[Outcome], planned: int) -> None:
-        tally = f"{outcomes['pass']} passed, {outcomes['fail']} failed, {outcomes['error']} in error"
-        show_bar(label, outcomes.total(), planned, tally)
-
-    with bars() as show_bar:
-        yield lambda label: partial(update, label)
-
-
-@contextmanager
-def progress_bar() -> Iterator["Progress"]:
-    with run_bars() as bar:
-        yield bar("")

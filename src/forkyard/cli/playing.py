@@ -44,7 +44,7 @@ def evaluate(
         fields["estimate"] = estimate.model_dump(mode="json")
         output.show(fields, reports.plan(manifest, estimate), json, markdown)
         return
-    with output.resumable(f"--out {out}"), output.warnings(), output.progress_bar() as progress:
+    with output.long_command(f"--out {out}") as progress:
         asyncio.run(evaluation.evaluate(plan, out, progress))
     result = report(out)
     show_report(result, json, markdown, junit, html)

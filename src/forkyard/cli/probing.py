@@ -28,7 +28,7 @@ def blame(
     from forkyard.models.prices import Price
     from forkyard.reporting import probing
 
-    with output.resumable("the same command"), output.warnings(), output.validating(), output.bars() as bar:
+    with output.validating(), output.long_command("the same command") as bar:
         finding = blaming.blame(
             run,
             tasks=task or (),
@@ -63,7 +63,7 @@ def stress(
     from forkyard.reporting import probing
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
-    with output.resumable(f"--out {out}"), output.warnings(), output.run_bars() as bars:
+    with output.long_command(f"--out {out}") as bars:
         result = asyncio.run(stressing.stress(plan, out, only or (), bars))
     output.show(result, probing.stress(result, out), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

@@ -43,7 +43,7 @@ def reshape(
         aim = Aim.model_validate({"low": ends[0], "high": ends[1], "candidates": candidates, "attempts": k})
         method = Method(embedder=embedder) if embedder else Method()
     designer = plans.designer(context.params)
-    with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
+    with output.long_command(f"--out {out}") as bar:
         result = asyncio.run(reshape_in_rounds(plan, out, aim, designer, rounds, recipe, method, bar))
     output.show(result, improving.rounds(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

@@ -37,7 +37,7 @@ def skills(
     from forkyard.reporting import improving
 
     out = out or options.new_folder("skills")
-    with output.resumable(f"--out {out}"), output.warnings(), output.validating(), output.bars() as bar:
+    with output.validating(), output.long_command(f"--out {out}") as bar:
         studying = study.skills(
             run,
             out,

@@ -37,7 +37,7 @@ def synthesize(
         raise BadInput("synthesize needs a model to write the tasks: give --designer-model or --model")
     with output.validating():
         order = SynthesisConfig(count=count, conversations=conversations, revisions=revisions, attempts=k)
-    with output.resumable(f"--out {out}"), output.warnings(), output.bars() as bar:
+    with output.long_command(f"--out {out}") as bar:
         result = asyncio.run(loop.synthesize(plan, out, designer, order, bar))
     output.show(result, improving.synthesis(result), json, markdown)
     if result.complete and not result.kept:

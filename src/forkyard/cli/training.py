@@ -62,7 +62,7 @@ def select(
     else:
         plan = plans.from_options(source, context.params)
         run = run or (out.with_name(f"{out.stem}-probe") if out else options.new_folder(source))
-        with output.resumable(f"--run {run}"), output.warnings(), output.progress_bar() as progress:
+        with output.long_command(f"--run {run}") as progress:
             pool = asyncio.run(selection.probe(plan, run, criteria, progress))
     if out and pool.side("train"):
         write_record(out, pool)
@@ -109,7 +109,7 @@ def train(
             shown = asyncio.run(preview.preview(read, out))
         output.show(shown, sheets.preview(shown), json, markdown)
         return
-    with output.resumable(f"--out {out}"), output.warnings(), output.bars() as progress, redirect_stdout(sys.stderr):
+    with output.long_command(f"--out {out}") as progress, redirect_stdout(sys.stderr):
         result = asyncio.run(training.run_recipe(read, out, progress))
     output.show(result, sheets.training(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)

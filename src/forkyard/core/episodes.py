@@ -1,5 +1,6 @@
 """What happens in an episode, and how it was judged."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -41,6 +42,11 @@ class Reply(Record):
 
 
 Action = Annotated[ToolCall | Reply, Field(discriminator="kind")]
+
+
+def actions_of(reply: Message) -> Sequence[Action]:
+    """Its calls or, if it has none, its words."""
+    return reply.tool_calls or [Reply(text=reply.content)]
 
 
 class Observation(Record):

@@ -1,15 +1,12 @@
 """Errors, by who hears of them: the user, the runner or the agent."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from forkyard.core.messages import Usage
+from typing import Any
 
 
 class ForkyardError(Exception):
     """The root of every error that Forkyard raises on purpose."""
 
-    paid: "Usage | None" = None  # for the tries of a model's request that ended in this error
+    paid: Any = None  # the Usage of the tries of a model's request that ended in this error
 
 
 class BadInput(ForkyardError, ValueError):
@@ -30,6 +27,10 @@ class AttemptError(ForkyardError):
 
 class PermanentError(AttemptError):
     """An attempt error that trying again would not mend, such as a wrong key or a broken task."""
+
+
+class Diverged(PermanentError):
+    """The world does not answer as it did when the episode was played."""
 
 
 class LayerError(PermanentError):
@@ -54,6 +55,10 @@ class ConnectionLost(SandboxError):
 
 class NoShell(SandboxError):
     """A sandbox cannot start, because its /bin/sh is missing or broken."""
+
+
+class OverBudget(ForkyardError):
+    """The limit on cost or on rollouts is reached. All that was played is stored."""
 
 
 class ToolError(ForkyardError):

@@ -11,6 +11,15 @@ from forkyard.core.tasks import Problem, Task, Traits
 Progress = Callable[[str, int, int, str], None]  # what is under way, how much is done, of how much, and a remark
 
 
+def no_progress(label: str, done: int, total: int, remark: str) -> None:
+    """The Progress that shows nothing."""
+
+
+def labelled(progress: Progress, label: str) -> Progress:
+    """The same display, for work whose own label would mean nothing there."""
+    return lambda _own, done, total, remark: progress(label, done, total, remark)
+
+
 class Model(Protocol):
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from forkyard.core.errors import BadInput
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -16,6 +18,14 @@ class Versioned(Record):
     """A record that is kept as a file. A kind whose layout changes raises its own default."""
 
     format: int = 1
+
+
+def require_format(place: object, noun: str, version: int, known: int) -> None:
+    """The one check that a stored thing is not from a later release."""
+    if version > known:
+        raise BadInput(
+            f"{place}: the {noun} has format version {version}, and this Forkyard reads up to {known}; upgrade it"
+        )
 
 
 def digest(value: object) -> str:

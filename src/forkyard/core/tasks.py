@@ -44,6 +44,11 @@ class Task(Record):
     def needs_judge(self) -> bool:
         return bool(self.rubrics)
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether a query and a solution are all that it takes to write a task like it."""
+        return self.solution is not None and not self.user
+
     async def reference(self) -> Sequence[SolutionCall] | None:
         """The solution, which some worlds have to work out first."""
         return self.solution

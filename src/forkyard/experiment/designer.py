@@ -3,55 +3,62 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from forkyard.core.episodes import Episode, Reply
-from forkyard.core.errors import AttemptError, BadInput
+from pydantic import TypeAdapter, ValidationError
+
+from forkyard import prompts
+from forkyard.core.errors import AttemptError, BadInput, ContextOverflow
 from forkyard.core.messages import Message, Usage
-from forkyard.core.records import derive, digest
+from forkyard.core.records import derive, digest, explain
 from forkyard.core.schemas import parse_json
-from forkyard.core.text import shorten
-from forkyard.experiment.budget import Budget, no_price
-from forkyard.experiment.experiment import Experiment, OutOfMoney
+from forkyard.experiment.budget import Budget
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
-from forkyard.models.costs import can_be_limited, cost_of, may_be_left_out
+from forkyard.models.costs import cost_of, may_be_left_out
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
-from forkyard.rollout.export import altered
 
-_HEAD, _TAIL = 6, 14  # steps of a long episode
+Reading = TypeVar("Reading")
+_TRIES = 2
+
+
+class Unreadable(ValueError):
+    """The designer's reply is not what was asked for. The message is for the designer."""
 
 
 class Designer:
     def __init__(self, settings: ModelSettings, models: Models, folder: Path, budget: Budget) -> None:
-        self.settings, self.budget = settings, budget
-        if self.budget.limit is not None and not can_be_limited(settings.stored()):
-            raise no_price(settings.name, "--designer-price")
-        self.model, self.folder = models.open(settings), folder
+        budget.require_price(settings, "designer")
+        self.settings, self.folder, self.budget = settings, folder, budget
+        self.model = models.open(settings)
         for file in self.folder.glob("*.json"):
             self._pay(Usage(**_stored(file)["usage"]))
 
-    @classmethod
-    async def at(cls, experiment: Experiment, settings: ModelSettings) -> "Designer":
-        """A designer that cannot answer is found out here, before any rollout is paid for."""
-        designer = cls(
-            settings.beside(experiment.plan.model), experiment.models, experiment.folder / "designer", experiment.budget
-        )
-        if not designer.folder.exists():
-            await experiment.models.preflight(designer.settings, designer.model, "designer")
-        return designer
+    async def ask(self, prompt: str, answer_type: type[Reading]) -> Reading:
+        """The reply's JSON object as that type. One that does not fit is asked for again, and then raises Unreadable."""
+        dialogue = self.dialogue(prompt)
+        for _ in range(_TRIES - 1):
+            try:
+                return await dialogue.answer(answer_type)
+            except Unreadable as error:
+                dialogue.tell(prompts.render("designer_again", fault=str(error)))
+        return await dialogue.answer(answer_type)
 
-    async def ask(self, messages: Sequence[Message]) -> str:
+    def dialogue(self, prompt: str, before: Sequence[Message] = ()) -> "Dialogue":
+        opening = [*before, Message(role="user", content=prompt)]
+        return Dialogue(self, opening, len(opening))
+
+    async def reply(self, messages: Sequence[Message]) -> str:
         asked = [message.to_chat() for message in messages]
-        file = self.folder / f"{(key := digest([self.settings.behaviour, asked]))}.json"
+        key = digest([self.settings.behaviour, asked])
+        file = self.folder / f"{key}.json"
         if not file.exists():
-            if self.budget.empty:
-                raise OutOfMoney
+            self.budget.check()
             completion = await self.model.complete(messages, seed=derive(key))
-            if self.budget.limit is not None and completion.usage == Usage():
-                raise BadInput("--max-cost cannot be kept, because the designer's endpoint does not report its tokens")
+            self.budget.require_tokens(completion.usage, "designer")
             self._pay(completion.usage)
             if completion.refusal:
                 raise AttemptError(f"the designer's model refused to answer: {completion.refusal}")
@@ -64,7 +71,52 @@ class Designer:
         cost = cost_of(settings, usage)
         self.budget.spent += cost or 0
         if cost is None and not may_be_left_out(settings):
-            self.budget.whole = False
+            self.budget.all_priced = False
+
+
+@dataclass
+class Dialogue:
+    """A conversation in which the designer hears what came of each of its answers."""
+
+    designer: Designer
+    messages: list[Message]
+    opening: int  # how many of them are the question
+
+    def tell(self, text: str) -> None:
+        self.messages.append(Message(role="user", content=text))
+
+    async def text(self) -> str:
+        """The oldest exchanges make room if need be. Raises ContextOverflow if even the latest does not fit."""
+        while True:
+            try:
+                reply = await self.designer.reply(self.messages)
+                break
+            except ContextOverflow:
+                if len(self.messages) <= self.opening + 2:
+                    raise
+                del self.messages[self.opening : self.opening + 2]
+        self.messages.append(Message(role="assistant", content=reply or "(nothing)"))
+        return reply
+
+    async def answer(self, answer_type: type[Reading]) -> Reading:
+        reply = await self.text()
+        try:
+            return TypeAdapter(answer_type).validate_python(_object_in(reply))
+        except ValidationError as error:
+            raise Unreadable(f"the reply cannot be read: {explain(error)}") from None
+
+
+def _object_in(reply: str) -> dict[str, Any]:
+    """The JSON object that a reply is, or that its last code fence holds."""
+    fenced = re.findall(r"^```\w*[ \t]*\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
+    start, end = max(reply.find("{"), 0), reply.rfind("}") + 1 or None
+    try:
+        value = parse_json(fenced[-1] if fenced else reply[start:end])
+    except ValueError as error:
+        raise Unreadable(f"the reply cannot be read, as it is not a JSON object: {error}") from None
+    if not isinstance(value, dict):
+        raise Unreadable("the reply cannot be read, as it is not a JSON object")
+    return value
 
 
 def _stored(file: Path) -> Any:
@@ -72,36 +124,3 @@ def _stored(file: Path) -> Any:
         return json.loads(read_text(file))
     except json.JSONDecodeError:
         raise BadInput(f"{file}: damaged; delete it, and the designer is asked again") from None
-
-
-def read_object(reply: str) -> dict[str, Any]:
-    """The JSON object that a reply is, or that its last code fence holds. Raises ValueError."""
-    fenced = re.findall(r"^```\w*[ \t]*\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
-    text = fenced[-1] if fenced else reply[max(reply.find("{"), 0) : reply.rfind("}") + 1 or None]
-    value = parse_json(text)
-    if not isinstance(value, dict):
-        raise ValueError("it is not an object")
-    return value
-
-
-def trajectory(episode: Episode, reason: bool = True) -> str:
-    """A JSON line for each event, so that no text can pose as the prompt. `reason` adds why it failed."""
-    events: list[dict[str, object]] = []
-    for step in episode.steps:
-        action, text = step.action, shorten(step.observation.text, 400)
-        if isinstance(action, Reply):
-            events.append({"agent says": shorten(action.text, 400)} | ({"user says": text} if text else {}))
-            continue
-        arguments = shorten(action.to_chat()["function"]["arguments"], 400)
-        event: dict[str, object] = {"call": action.name, "arguments": arguments}
-        event["rejected" if step.observation.rejected else "result"] = text
-        if altered(step):
-            event["below the layers"] = [shorten(exchange.observation.text, 400) for exchange in step.below]
-        events.append(event)
-    if len(events) > _HEAD + _TAIL + 1:
-        events[_HEAD:-_TAIL] = [{"steps left out": len(events) - _HEAD - _TAIL}]
-    end: dict[str, object] = {"outcome": episode.outcome, "ended by": episode.ended_by}
-    if reason and episode.verdict and not episode.verdict.passed:
-        end["because"] = episode.verdict.reason
-    query = next((message.content for message in episode.messages if message.role == "user"), "")
-    return "\n".join(json.dumps(e, ensure_ascii=False) for e in [{"user says": shorten(query, 2000)}, *events, end])

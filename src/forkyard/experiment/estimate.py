@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Literal
 
-from forkyard.agents.builtin import IdleAgent, SolutionAgent, ToolsAgent
+from forkyard.agents.builtin import ScriptedAgent, SolutionAgent, ToolsAgent
 from forkyard.core.episodes import Role
 from forkyard.core.messages import Usage
 from forkyard.core.protocols import Agent, World
@@ -45,7 +45,7 @@ async def estimate(plan: Plan, world: World, tasks: Sequence[Task], agent: Agent
         basis: Literal["episodes", "solutions"] = "episodes"
         low, high = _from_episodes(left, played)
         notes = [f"Assumes that the rest are like the {sum(map(len, played.values())):,} stored in {out}."]
-    elif not isinstance(agent, ToolsAgent | SolutionAgent | IdleAgent):
+    elif not isinstance(agent, ToolsAgent | ScriptedAgent):
         return Estimate(attempts=attempts, notes=(f"The prompts of {plan.agent} are its own. {_PLAY_SOME}",))
     elif not world.traits.quick_idle:
         return Estimate(attempts=attempts, notes=(f"A dry run starts none of this world's tasks. {_PLAY_SOME}",))

@@ -12,7 +12,7 @@ from forkyard.core.messages import Completion, Message, ToolSpec
 from forkyard.core.protocols import Model
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task
-from forkyard.experiment.evaluation import idle_passes, playable
+from forkyard.experiment.preparation import playable
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.config import RolloutConfig
@@ -76,7 +76,7 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
                 ((task, attempt) for task in tasks for attempt in store.outcomes(task.id)), one, plan.concurrency
             )
             for task in tasks if world.traits.quick_idle else ():
-                store.set_baseline(task.id, bool(await idle_passes(world, task)))
+                store.set_baseline(task.id, bool(await Runner(world).idle_passes(task)))
             if diverged:
                 log.warning(
                     "%d episodes got other observations than when they were played (%s), so the agent might act "

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import Versioned, explain
+from forkyard.core.records import Versioned, explain, require_format
 from forkyard.core.schemas import MAX_DEPTH, check_plain
 from forkyard.core.text import shorten
 from forkyard.files.reading import MAX_TEXT_BYTES, read_text
@@ -81,10 +81,8 @@ def write_record(path: Path, record: Versioned) -> None:
 def read_record(path: Path, kind: type[Stored], noun: str) -> Stored:
     """A newer format than `kind`'s own is refused by name."""
     value, known = _parse(read_text(path), path, 1), kind.model_fields["format"].default
-    if isinstance(value, dict) and isinstance(version := value.get("format"), int) and version > known:
-        raise BadInput(
-            f"{path}: the {noun} has format version {version}, and this Forkyard reads up to {known}; upgrade it"
-        )
+    if isinstance(value, dict) and isinstance(value.get("format"), int):
+        require_format(path, noun, value["format"], known)
     try:
         return kind.model_validate(value)
     except ValidationError as error:

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import explain, suggest
+from forkyard.core.records import require_format, explain, suggest
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.files.writing import write_text
 from forkyard.layers.base import Layer
@@ -67,8 +67,9 @@ def _read(path: Path) -> Iterable[Spec]:
     value = read_yaml(path)
     if isinstance(value, dict) and "format" in value:
         version = str(value["format"])
-        if not version.isdecimal() or int(version) > FORMAT:
-            raise BadInput(f"{path}: the layer file has format version {version}; this Forkyard reads up to {FORMAT}")
+        if not version.isdecimal():
+            raise BadInput(f"{path}: the layer file has format version {version}, which is not a number")
+        require_format(path, "layer file", int(version), FORMAT)
         value = value.get("layers") if value.keys() == {"format", "layers"} else None
     if not isinstance(value, list) or len(value) > MAX_LAYERS:
         raise BadInput(f"{path}: expected a list of up to {MAX_LAYERS:,} layers, such as `- faults: {{rate: 0.2}}`")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from forkyard.core.episodes import Action, Episode, Reply, Step, Verdict
+from forkyard.core.episodes import Action, Episode, Reply, Step, Verdict, actions_of
 from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.turns import Turn, branches, conversation, main_branch
 
@@ -64,13 +64,17 @@ def agents_own(episode: Episode) -> list[bool]:
     """For each message, whether the agent said it. A task's history and a tool can speak in its name too."""
     if episode.turns:
         return [episode.turns[n].sampled for n in main_branch(episode.turns)[1:]]
-    actions = [step.action for step in episode.steps]
+    # Walk both lists from the end: a reply is the agent's if the latest step that is unaccounted for is in it.
+    steps = [_gist(step.action) for step in episode.steps]
     own = []
     for message in reversed(episode.messages):
-        made: list[Action] = [*message.tool_calls] or [Reply(text=message.content)]
-        own.append(message.role == "assistant" and bool(actions) and _gist(actions[-1]) in map(_gist, made))
-        while own[-1] and made and actions:
-            del actions[len(actions) - (_gist(made.pop()) == _gist(actions[-1])) :]
+        said = [_gist(action) for action in actions_of(message)]
+        is_own = message.role == "assistant" and bool(steps) and steps[-1] in said
+        own.append(is_own)
+        if is_own:
+            for action in reversed(said):
+                if steps and action == steps[-1]:
+                    steps.pop()
     return own[::-1]
 
 

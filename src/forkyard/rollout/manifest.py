@@ -104,32 +104,3 @@ class Manifest(Record):
     prompts: dict[str, str]
     revisions: dict[str, str] = {}  # of local weights and of the user's own agent
     notes: dict[str, str] = {}
-
-    def changes_from(self, stored: "Manifest") -> Iterator[str]:
-        """What stands in the way of resuming `stored`. Addresses, prices and retries may change, and k may grow."""
-        old, new = stored._settings(), self._settings()
-        for key in dict.fromkeys([*old, *new]):
-            if old.get(key) != new.get(key):
-                yield f"{key}: was {old.get(key, 'not set')}, now {new.get(key, 'not set')}"
-        if self.plan.k < stored.plan.k:
-            yield f"k: was {stored.plan.k}, now {self.plan.k}; it can only grow"
-        for label, before, after in [
-            ("task", {task.id: repr(task) for task in stored.tasks}, {task.id: repr(task) for task in self.tasks}),
-            ("the world's", stored.world, self.world),
-            ("the prompt", stored.prompts, self.prompts),
-            ("the content of", stored.revisions, self.revisions),
-        ]:
-            for key in dict.fromkeys([*before, *after]):
-                if before.get(key) != after.get(key):
-                    yield f"{label} {key}: {'added' if key not in before else 'changed' if key in after else 'removed'}"
-
-    def _settings(self) -> dict[str, Any]:
-        settings = self.plan.model_dump(include={"agent", "seed", "max_steps", "max_seconds"}) | self.notes
-        layers = self.plan.layers
-        if layers:
-            settings["layers"] = f"{shorten(', '.join(name for layer in layers for name in layer))} ({digest(layers)})"
-        for role, model in self.plan.models.items():
-            prefix = "" if role == "agent" else f"{role} "
-            chosen = {key: value for key, value in model.behaviour.items() if value not in (None, {})}
-            settings |= {f"{prefix}{'model' if key == 'name' else key}": value for key, value in chosen.items()}
-        return settings

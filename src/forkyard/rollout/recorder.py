@@ -9,7 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from forkyard.agents.clock import AgentClock
 from forkyard.agents.harness.host import Harness
-from forkyard.core.episodes import Action, Ending, Exchange, Observation, Reply, Step, Verdict
+from forkyard.core.abilities import ForSomeTasks, ability
+from forkyard.core.episodes import Action, Ending, Exchange, Observation, Reply, Step, Verdict, actions_of
 from forkyard.core.errors import AttemptError, ContextOverflow, EpisodeOver, HarnessQuit, OutOfTime, PermanentError
 from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, latest_images
 from forkyard.core.protocols import Env, Instance, Judge, Starting, Wrapper
@@ -36,6 +37,11 @@ class HasWorkplace(Protocol):
     async def workplace(self, mounts: Sequence[str]) -> Workplace: ...
 
 
+def _applies(layer: Wrapper, task: Task) -> bool:
+    named = layer.tasks if isinstance(layer, ForSomeTasks) else ()
+    return not named or task.id in named
+
+
 class EpisodeRecorder:
     """Records an episode and holds it to its limits. The agent and the layers get only handles."""
 
@@ -57,8 +63,7 @@ class EpisodeRecorder:
         self._clock = AgentClock(config.max_seconds)
 
     def _layers(self) -> list[Wrapper]:
-        ids = {self._task.id}
-        layers = [layer for layer in self._config.layers if ids.intersection(getattr(layer, "tasks", ()) or ids)]
+        layers = [layer for layer in self._config.layers if _applies(layer, self._task)]
         manners = [layer.manner for layer in layers if isinstance(layer, Manner)]
         if (self._task.user or manners) and "user" in self._models:
             user = RecordingUser(self._models["user"], self.log)
@@ -93,10 +98,11 @@ class EpisodeRecorder:
 
     async def workplace(self, mounts: Sequence[str]) -> Workplace | None:
         """The task's own sandbox, if it has one, with these paths of this machine in it."""
-        if not isinstance(self.instance, HasWorkplace):
+        holder = ability(self.instance, HasWorkplace)
+        if holder is None:
             return None
         self.log.unrecorded = True
-        return await self.instance.workplace(mounts)
+        return await holder.workplace(mounts)
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
@@ -193,8 +199,7 @@ class EpisodeRecorder:
     async def repeat(self, turn: int, reply: Message) -> None:
         """Act on a stored reply, as if the model had just given it."""
         self.log.replies, self._reply = turn + 1, reply
-        actions: Sequence[Action] = reply.tool_calls or [Reply(text=reply.content)]
-        for action in actions:
+        for action in actions_of(reply):
             if not self.log.ended_by:
                 await self.step(action)
 
@@ -215,7 +220,7 @@ class EpisodeRecorder:
         if isinstance(action, Reply):
             action = Reply(text=encodable(action.text))
         reply, self._reply = self._reply, None
-        if reply and action in (reply.tool_calls or [Reply(text=reply.content)]):
+        if reply and action in actions_of(reply):
             self.log.messages.append(reply)
             self._open_calls = list(reply.tool_calls)
         elif action not in self._open_calls:

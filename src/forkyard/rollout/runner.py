@@ -16,11 +16,14 @@ from forkyard.core.text import shorten
 from forkyard.models.judge import ModelJudge
 from forkyard.rollout.causes import failure
 from forkyard.rollout.config import RolloutConfig
-from forkyard.rollout.hangs import Hang, caused_by_call
+from forkyard.rollout.hangs import Hang, HangWatcher, caused_by_call
 from forkyard.rollout.log import EpisodeLog, MeteredModel
 from forkyard.rollout.recorder import EpisodeRecorder
-from forkyard.rollout.replay import Diverged, RecordedJudge, RecordedUser, repeat, replies
+from forkyard.rollout.replay import RecordedJudge, RecordedUser, replies
 from forkyard.worlds import conduct
+from forkyard.worlds.replay import difference, differences
+from forkyard.core.errors import Diverged
+from forkyard.agents.builtin import IdleAgent
 
 # Hears of each try, and of the earlier one if that was only graded again.
 OnTry = Callable[[Episode, Episode | None], None]
@@ -56,8 +59,9 @@ class Runner:
         """
         episode = stored
         for _try in range(config.retries + 1):
-            # If only the grading failed, a new rollout would give the agent a second chance, or take away its first.
-            earlier = episode if episode and episode.ended_by and not episode.unrecorded else None
+            # After a whole episode, a new rollout would give the agent a second chance, or take away its first.
+            only_grading_failed = episode and episode.ended_by and not episode.unrecorded
+            earlier = episode if only_grading_failed else None
             if earlier:
                 episode = await self.replay(task, earlier, config, start)
             else:
@@ -107,10 +111,10 @@ class Runner:
         result: dict[str, Any]
         try:
             async with self.world.open(task, seed) as instance:
-                diverged = await repeat(instance, episode.exchanges) is not None
+                found = [one async for one in differences(HangWatcher(instance), episode.exchanges, keys_of=instance)]
                 recorded = RecordedJudge([] if ask_again else answers, judge)
                 verdict = await conduct.grade(instance, task, episode.steps, recorded)
-                result = {"verdict": verdict, "error": None, "diverged": diverged}
+                result = {"verdict": verdict, "error": None, "diverged": bool(found)}
         except Hang as hang:
             result = await self._judge_hang(hang, task, seed, episode.steps)
         except Exception as error:
@@ -128,10 +132,15 @@ class Runner:
             for turn, reply in replies(episode)[:count]:
                 await recorder.repeat(turn, reply)
             for now, then in zip(recorder.log.steps, episode.steps, strict=False):
-                if not now.observation.same_as(then.observation):
-                    was, got = (shorten(step.observation.text, 80) for step in (then, now))
-                    raise Diverged(f"the world does not replay: step {then.turn} gave {was!r}, and now gives {got!r}")
+                message = difference(f"step {then.turn}", then.observation, now.observation)
+                if message:
+                    raise Diverged(message)
             yield Start(recorder, episode.attempt, count)
+
+    async def idle_passes(self, task: Task) -> bool | None:
+        """Whether doing nothing passes, as far as can be told without a judge. None if that attempt errs."""
+        verdict = (await self.rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
+        return None if verdict is None else verdict.passed and not verdict.unchecked
 
     async def _judge_hang(self, hang: Hang, task: Task, seed: int, steps: Sequence[Step]) -> dict[str, Any]:
         """A failure if the agent's call caused it, and otherwise an error."""

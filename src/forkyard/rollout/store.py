@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.errors import BadInput, StoreError
 from forkyard.core.messages import ToolSpec
-from forkyard.core.records import digest, explain
+from forkyard.core.records import digest, explain, require_format
 from forkyard.core.text import encodable, listed
 from forkyard.rollout.manifest import Manifest
 
@@ -63,10 +63,7 @@ class Store:
         self.folder, self.connection = folder, connection
         connection.set_busy_timeout(10_000)
         version = connection.pragma("user_version")
-        if version > FORMAT:
-            raise BadInput(
-                f"{folder}: the run has format version {version}, and this Forkyard reads up to {FORMAT}; upgrade it"
-            )
+        require_format(folder, "run", version, FORMAT)
         if not version and connection.execute("select count(*) from sqlite_schema").get:
             raise BadInput(f"{folder / FILE}: not a Forkyard run")
         self.started = bool(version)
@@ -229,6 +226,11 @@ def read_run(folder: Path, unstarted: bool = False) -> Iterator[Store]:
             raise BadInput(f"{folder}: the run was stopped before it began")
         with connection:
             yield store
+
+
+def episodes_of(folder: Path) -> Iterator[Episode]:
+    with read_run(folder) as store:
+        yield from store.episodes()
 
 
 @contextmanager

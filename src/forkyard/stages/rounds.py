@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, labelled, no_progress
 from forkyard.core.records import Record
 from forkyard.improve.reshape.loop import reshape
 from forkyard.improve.reshape.records import Aim, Reshaped, Reshaping
@@ -40,7 +40,7 @@ async def reshape_in_rounds(
     rounds: int,
     recipe: Path | None,
     method: Method,
-    progress: Progress = lambda *_: None,
+    progress: Progress = no_progress,
 ) -> Rounds:
     """One round with no recipe writes to `out` itself. The cost limit is for all rounds together."""
     training = read_recipe(recipe) if recipe else None
@@ -54,11 +54,7 @@ async def reshape_in_rounds(
     done, skills, under, complete = list[Round](), list[Skill](), plan.layers, True
     for number in range(1, rounds + 1):
         folder = out / f"round-{number}" if rounds > 1 or training else out
-
-        def tell(tasks: Sequence[Reshaped], planned: int, label: str = f"round {number}") -> None:
-            progress(label, len(tasks), planned, f"{sum(bool(task.kept) for task in tasks)} in the band")
-
-        result, improved = await reshape(plan, folder, aim, designer, tell), None
+        result, improved = await reshape(plan, folder, aim, designer, labelled(progress, f"round {number}")), None
         plan, complete = _less(plan, result.cost), result.complete
         if complete and result.in_band and training and plan.model:
             trained = await run_recipe(_aimed(training, plan, folder), out / f"trained-{number}", progress)

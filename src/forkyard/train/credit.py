@@ -12,7 +12,7 @@ from forkyard.core.errors import BadInput, ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
 from forkyard.experiment.budget import Budget
-from forkyard.experiment.designer import Designer, read_object
+from forkyard.experiment.designer import Designer
 from forkyard.models.registry import Models
 from forkyard.rollout.export import as_record, branches_of
 from forkyard.rollout.schedule import each
@@ -51,7 +51,7 @@ async def values_of(
         if model is None:
             raise BadInput(f"{run}: no model played this run, so give credit a `model`, or `values: forks`")
         async with Models(plan.retries) as models:
-            teacher = Designer(model, models, folder / "estimates", Budget(None))
+            teacher = Designer(model, models, folder / "estimates", Budget())
 
             async def one(key: Key) -> None:
                 try:
@@ -72,7 +72,7 @@ async def _estimate(teacher: Designer, episode: Episode) -> list[float]:
     record = as_record(messages, _OBSERVATION, numbered=own)
     asked = prompts.render("credit", record=record, last=str(sum(own) - 1), reason=episode.verdict.reason)
     marks = dict[int, float]()
-    for reply, value in read_object(await teacher.ask([Message(role="user", content=asked)])).items():
+    for reply, value in (await teacher.ask(asked, dict[str, object])).items():
         if not (reply.isdecimal() and int(reply) <= sum(own) and isinstance(value, int | float) and 0 <= value <= 1):
             raise ValueError(f"the teacher's {reply!r} is not a reply's number with a chance")
         marks |= {int(reply): float(value)} if int(reply) < sum(own) else {}

@@ -8,7 +8,7 @@ from forkyard.agents.builtin import IdleAgent
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task, choose
-from forkyard.experiment.evaluation import refuse_unknown_tasks
+from forkyard.experiment.preparation import refuse_unknown_tasks
 from forkyard.improve.reshape.records import read_reshaping
 from forkyard.layers.files import Spec, read_layers
 from forkyard.rollout.config import open_config

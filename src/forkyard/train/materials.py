@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput, CheckFailed
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, labelled
 from forkyard.experiment.evaluation import evaluate
 from forkyard.experiment.held_out import HeldOut
 from forkyard.files.reading import read_text
@@ -86,7 +86,7 @@ async def _collect(course: TrainingSetup, job: StageJob, stage: Distil, progress
     ids, run = [task.id for task in course.tasks.train], job.folder / ROLLOUTS
     plan = course.recipe.plan(job.start, split=None, tasks=ids, k=stage.k).model_copy(update=own)
     label = f"{job.folder.name}, teacher"
-    await evaluate(plan, run, lambda done, planned: progress(label, done.total(), planned, f"{done['pass']} passed"))
+    await evaluate(plan, run, labelled(progress, label))
     with read_run(run) as store:
         errors = [(id, n) for id in ids for n, outcome in store.outcomes(id).items() if outcome == "error"]
         if 2 * len(errors) > len(ids) * stage.k and (error := store.get(*errors[0]).error):

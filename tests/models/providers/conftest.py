@@ -13,7 +13,9 @@ from models.providers.strict.wire import KEY
 from support import ROOT
 
 from forkyard import open_world
-from forkyard.experiment.evaluation import open_run
+from forkyard.experiment.budget import Budget
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.preparation import prepare
 from forkyard.models import registry
 from forkyard.models.endpoint import RateLimiter
 from forkyard.models.registry import Models
@@ -110,11 +112,8 @@ def run(orders, tmp_path):
     async def run(model, task="plain", **options):
         folder, world = orders
         plan = Plan(world=str(folder), tasks=(task,), model=model, **options)
-        async with (
-            Models(plan.retries) as models,
-            open_run(plan, tmp_path / "run", world, models, lambda outcomes, planned: None) as opened,
-        ):
-            await opened.attempt(*next(opened.jobs()))
+        async with Models(plan.retries) as models:
+            await Experiment(prepare(plan, world), world, models, tmp_path / "run", Budget()).run("")
         with read_run(tmp_path / "run") as store:
             episode = store.get(task, 0)
             assert episode.error or not [earlier.error for earlier in store.retried()]

@@ -40,7 +40,7 @@ async def test_a_service_plays_every_role_and_its_stored_episode_goes_on(serve, 
         async with runner.resume(task, episode, config, 2) as start:
             branch = await runner.rollout(task, 1, config, start)
         designer = Designer(service.settings(), models, tmp_path, Budget(None))
-        assert await designer.ask([Message(role="user", content="Suggest a rule.")]) == "Hello."
+        assert await designer.reply([Message(role="user", content="Suggest a rule.")]) == "Hello."
     assert (service.forgotten, branch.outcome, len(service.played)) == ([], "pass", 6)
     # DeepSeek's rule for the simulated user's turns can be learnt only from a refusal: one for each model opened.
     assert len(service.refused) <= (2 if name == "deepseek" else 0), service.refused

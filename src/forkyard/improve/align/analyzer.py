@@ -12,7 +12,7 @@ from forkyard.core.protocols import Instance, World
 from forkyard.core.records import Record, explain
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, read_object
+from forkyard.experiment.designer import Designer, Unreadable
 from forkyard.improve.align.experiments import try_calls
 from forkyard.improve.align.search import generalise
 from forkyard.improve.align.states import State, by_kind, visit
@@ -38,20 +38,19 @@ async def hypothesise(
     cases, rules = [state for kind in by_kind(states, _EACH)[:_KINDS] for state in kind], list[Rule]()
     listed = "\n".join(json.dumps({"case": n} | _shown(state), ensure_ascii=False) for n, state in enumerate(cases))
     prompt = prompts.render("align_analyzer", tools="\n".join(t.model_dump_json() for t in tools), cases=listed)
-    messages = [Message(role="user", content=prompt)]
+    dialogue = designer.dialogue(prompt)
     for _ in range(_TURNS if cases else 0):
         try:
-            reply = await designer.ask(messages)
-            experiments = _Reply.model_validate(read_object(reply)).experiments
+            experiments = (await dialogue.answer(_Reply)).experiments
+        except ContextOverflow:
+            break
+        except Unreadable as error:
+            results = str(error)
+        else:
             if not experiments:
                 break
             results = "\n".join([await _run(world, cases, one, rules) for one in experiments])
-        except ContextOverflow:
-            break
-        except ValueError as error:
-            results = f"The reply cannot be read: {explain(error) if isinstance(error, ValidationError) else error}"
-        again = prompts.render("align_analyzer_again", results=results)
-        messages += [Message(role="assistant", content=reply or "(nothing)"), Message(role="user", content=again)]
+        dialogue.tell(prompts.render("align_analyzer_again", results=results))
     return rules
 
 

@@ -55,7 +55,12 @@ async def analyse(
     # An attempt that passed may have done so by respecting a guard.
     kinds += by_kind((state for trace in traces if trace.passed for state in trace.states()), _TRIED)
     await visit(world, (state for kind in kinds if kind[0].rejection.form in forms for state in kind), test)
-    rules = (_confirmed(rule, findings[number]) for number, rule in enumerate(candidates))
+    # The episodes were visited side by side, so the findings are put back in an order that repeats.
+    order = [state for kind in kinds for state in kind]
+    rules = (
+        _confirmed(rule, {state: findings[number][state] for state in order if state in findings[number]})
+        for number, rule in enumerate(candidates)
+    )
     for rule in sorted(filter(None, rules), key=lambda rule: (-rule.held, len(rule.repair))):
         same = [kept for kept in result.rules if kept.call == rule.call]
         rival = rule.instead and any(kept.instead not in (None, rule.instead) for kept in same)  # it meant one thing
@@ -87,7 +92,7 @@ def _confirmed(rule: Rule, findings: Mapping[State, Finding]) -> Rule | None:
 
 def _grow(good: Sequence[frozenset[str]], bad: Sequence[frozenset[str]]) -> Case:
     """Add the condition with the best FOIL gain until no counter-example is left. It starts from the world's answer."""
-    case = Case(when=tuple(fact for fact in good[0] if fact.startswith(ANSWER)))
+    case = Case(when=tuple(fact for fact in sorted(good[0]) if fact.startswith(ANSWER)))
     for _ in range(_CONDITIONS):
         good, bad = ([facts for facts in side if case.fits(facts)] for side in (good, bad))
         if not bad:
@@ -123,5 +128,5 @@ async def grammar_of(world: World, traces: Sequence[Trace]) -> dict[str, Any]:
                 closed &= named(split(call)[0]) in listed
                 await instance.step(call.to_call())
 
-    await each(sorted(traces, key=lambda trace: trace.task.id), walk, 4)
+    await each(sorted(traces, key=lambda trace: trace.task.id), walk, 1)  # each sees what those before listed
     return {"forms": tuple(listed[name] for name in sorted(listed)), "numbered": numbered} if closed and listed else {}

@@ -12,7 +12,7 @@ from forkyard.core.errors import BadInput, ContextOverflow, LayerError
 from forkyard.core.messages import Message
 from forkyard.core.records import Record, explain
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, read_object
+from forkyard.experiment.designer import Designer
 from forkyard.improve.align.soundness import SoundnessCheck
 from forkyard.improve.align.states import Trace, plain
 from forkyard.layers.interface.forms import quoted, slots
@@ -34,7 +34,7 @@ class _Reply(Record):
 
 
 async def optimise(
-    designer: Designer, base: Interface, gate: SoundnessCheck, traces: Sequence[Trace], hidden: Sequence[str]
+    designer: Designer, base: Interface, check: SoundnessCheck, traces: Sequence[Trace], hidden: Sequence[str]
 ) -> Interface | None:
     """The version that it has seen at work and called done. None if there is none."""
     rules = (
@@ -44,31 +44,24 @@ async def optimise(
         for n, rule in enumerate(base.rules)
     )
     prompt = prompts.render("align_optimizer", rules="\n".join(rules), samples=await _samples(base, traces, hidden))
-    messages, sound = (
-        [Message(role="user", content=prompt + f"\n\nThe code so far:\n{base.code}" * bool(base.code))],
-        None,
-    )
+    dialogue = designer.dialogue(f"{prompt}\n\nThe code so far:\n{base.code}" if base.code else prompt)
+    sound = None
     for _ in range(_TURNS):
         try:
-            text = await designer.ask(messages)
-        except ContextOverflow:
-            break
-        try:
-            reply = _Reply.model_validate(read_object(text))
+            reply = await dialogue.answer(_Reply)
             if reply.done:
                 return sound
             sound, version = None, _worded(base, reply)
-            fault = await gate.fault(version, traces)
+            fault = await check.fault(version, traces)
             if fault:
                 raise ValueError(fault)
-            heard, sound = (
-                prompts.render("align_optimizer_again", samples=await _samples(version, traces, hidden)),
-                version,
-            )
-        except (ValueError, BadInput, LayerError) as error:
+            dialogue.tell(prompts.render("align_optimizer_again", samples=await _samples(version, traces, hidden)))
+            sound = version
+        except ContextOverflow:
+            break
+        except (ValueError, LayerError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
-            heard = f"Rejected: {cause}\n\nSend a whole new version."
-        messages += [Message(role="assistant", content=text or "(nothing)"), Message(role="user", content=heard)]
+            dialogue.tell(f"Rejected: {cause}\n\nSend a whole new version.")
     return None
 
 

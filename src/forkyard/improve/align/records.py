@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from forkyard.experiment.change import Change
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
 from forkyard.layers.files import Spec, build, read_layers, write_layers
@@ -71,6 +72,11 @@ class Verification(Record):
 
 def spec_of(interface: Interface) -> Spec:
     return {"interface": interface.model_dump(mode="json", exclude_defaults=True)}
+
+
+def change_of(interface: Interface) -> Change:
+    """The interface is innermost, so it explains the world and not the other layers."""
+    return Change(inner_layers=(spec_of(interface),), name=interface.content)
 
 
 def read_interface(path: Path) -> Interface:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice, permutations, product
 from typing import Any
 
+from forkyard.core.abilities import ListsActions, ability
 from forkyard.core import schemas
 from forkyard.core.protocols import Instance
 from forkyard.core.tasks import SolutionCall as Call
@@ -124,8 +125,9 @@ class RepairSearch:
 
 async def admissible(instance: Instance) -> list[Call] | None:
     """None where the world does not list its actions."""
-    listing = getattr(instance, "admissible", None)
-    return (listing and [call for action in await listing() if (call := plain(action))]) or None
+    listing = ability(instance, ListsActions)
+    actions = await listing.admissible() if listing else ()
+    return list(filter(None, map(plain, actions))) or None
 
 
 def generalise(rejection: Rejection, first: Sequence[Call], last: Call) -> Rule:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from forkyard.analysis.fairness import Answer, find_answer
+from forkyard.experiment.gate import Secrets
 from forkyard.core.episodes import Episode
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
@@ -77,24 +77,15 @@ async def _repeat(world: World, rule: Rule, experiment: RuleTest) -> str | None:
 @dataclass
 class SoundnessCheck:
     world: World
-    answers: dict[str, Answer]
-    shared: set[str]  # values that so many tasks need that they are no one's answer
-
-    @classmethod
-    async def of(cls, world: World, tasks: Sequence[Task]) -> "SoundnessCheck":
-        """A game's solution is costly to work out, and its facts are whole commands, so only given ones are read."""
-        answers = {t.id: one for t in tasks if t.solution is not None and (one := await find_answer(world, t))}
-        counts = Counter(fact for answer in answers.values() for fact in answer.secrets)
-        return cls(world, answers, {fact for fact, count in counts.items() if count > max(2, len(answers) / 10)})
+    secrets: Secrets
 
     async def fault(self, interface: Interface, traces: Sequence[Trace]) -> str | None:
         """Why the version is rejected, if it is."""
         own = [text for rule in interface.rules for text in (rule.says, rule.hint) if text] + [interface.code]
         told = "\n".join([*own, *(named(form) for rule in interface.rules for form in rule.repair)])
-        for id, answer in self.answers.items():
-            leaked = next((s for s in answer.secrets if s not in self.shared and mentions(told, s)), None)
-            if leaked:
-                return f"it holds {leaked!r}, an answer to the task {id}"
+        leak = self.secrets.in_text(told)
+        if leak:
+            return leak
         about = {form.tool for rule in interface.rules for form in (rule.call, *rule.repair)}
         for tool in sorted({tool for task in self.world.tasks for tool in task.never} - about):
             if mentions("\n".join(own), tool):
@@ -104,16 +95,6 @@ class SoundnessCheck:
             return f"it turns the environment's text into an instruction: {copied!r}"
         return next(
             (f"{one.rule} does not hold: {one.fault}" for one in await verify(self.world, interface) if one.fault), None
-        )
-
-    def shown_early(self, episode: Episode) -> str | None:
-        """What only playing shows: code may work an answer out."""
-        answer = self.answers.get(episode.task)
-        secret = answer and answer.shown_early(episode)
-        return (
-            f"it shows {secret!r}, an answer to the task {episode.task}"
-            if secret and secret not in self.shared
-            else None
         )
 
 

@@ -14,7 +14,12 @@ from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.layers.interface.forms import named
 from forkyard.layers.interface.rules import REMEMBERED, RESULT, Rejection, RuleTest
-from forkyard.rollout.replay import Diverged
+from forkyard.worlds.replay import replay
+from pathlib import Path
+from forkyard.core.episodes import Episode
+from forkyard.core.records import derive
+from forkyard.rollout.export import agents_own
+from forkyard.rollout.store import episodes_of
 from forkyard.rollout.schedule import each
 
 
@@ -55,6 +60,22 @@ class State:
         return RuleTest(task=self.task.id, seed=self.trace.seed, after=after, call=self.rejection.call)
 
 
+def traces_of(run: Path, world: World, seed: int) -> list[Trace]:
+    tasks = {task.id: task for task in world.tasks}
+    return [
+        Trace(tasks[one.task], derive(seed, one.task, one.attempt), _query(one), one.exchanges, one.outcome == "pass")
+        for one in episodes_of(run)
+        if one.verdict and not one.unrecorded
+    ]
+
+
+def _query(episode: Episode) -> str:
+    """The last user's message before the agent's first."""
+    own = agents_own(episode)
+    opening = episode.messages[: own.index(True)] if any(own) else episode.messages
+    return next((message.content for message in reversed(opening) if message.role == "user"), "")
+
+
 def plain(action: Action) -> Call | None:
     if isinstance(action, ToolCall) and not action.malformed:
         return Call(tool=action.name, arguments=action.arguments)
@@ -81,12 +102,11 @@ async def visit(world: World, states: Iterable[State], work: Callable[[State, In
 
     async def walk(trace: Trace) -> None:
         async with world.open(trace.task, trace.seed) as instance:
-            for index, then in enumerate(trace.exchanges[: max(state.index for state in stops[trace]) + 1]):
-                for state in (state for state in stops[trace] if state.index == index):
-                    await work(state, instance)
-                now = (await instance.step(then.action)).text
-                if now != then.observation.text:
-                    was, got = shorten(then.observation.text, 80), shorten(now, 80)
-                    raise Diverged(f"the world does not replay: in {trace.task.id}, {was!r} is now {got!r}")
+            done = 0
+            for state in sorted(stops[trace], key=lambda state: state.index):
+                await replay(instance, trace.exchanges[done : state.index], done)
+                await work(state, instance)
+                done = state.index
+            await replay(instance, trace.exchanges[done : done + 1], done)
 
     await each(sorted(stops, key=lambda trace: trace.task.id), walk, 4)

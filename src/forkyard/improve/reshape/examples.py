@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forkyard.analysis.fairness import Answer
+from forkyard.experiment.fairness import Answer
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.experiment.held_out import HeldOut, for_evaluation

@@ -6,13 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkyard.analysis.fairness import Answer, find_answer
+from forkyard.experiment.fairness import Answer, find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
 from forkyard.experiment.designer import Designer
-from forkyard.experiment.experiment import Experiment, OutOfMoney, open_experiment
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.opening import for_training, open_experiment
+from forkyard.experiment.resume import refuse_changes
+from functools import partial
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.experiment.held_out import for_evaluation
 from forkyard.improve.reshape import records
 from forkyard.improve.reshape.examples import worked
@@ -38,38 +42,46 @@ async def reshape(
     out: str | Path,
     aim: Aim | None = None,
     designer: ModelSettings | None = None,
-    progress: Callable[[Sequence[Reshaped], int], None] = lambda done, planned: None,
+    progress: Progress = no_progress,
 ) -> Reshaping:
     """By default the train split. The same `out` resumes."""
     out, aim = Path(out), aim or Aim()
     if plan.model and plan.model.temperature == 0:
         raise BadInput("at temperature 0 a task's attempts are all the same, so none can land in a band")
-    plan = plan.model_copy(update={"split": plan.split or (None if plan.tasks else "train")})
-    async with open_experiment(plan, out) as experiment:
+    async with open_experiment(for_training(plan).model_copy(update={"k": 2 * aim.attempts}), out) as experiment:
         held = [task.id for task in experiment.tasks if for_evaluation(task)]
         if held:
             raise BadInput(f"reshaped tasks are for training, and {held[0]} is an evaluation task")
         result = _begin(experiment, aim, designer)
-        asked = await Designer.at(experiment, designer) if designer else None
+        if designer:
+            await experiment.add_designer(designer)
         done = {task.id: task for task in result.tasks}
-        wanted = [task for task in experiment.tasks if task.id not in done or done[task.id].digest != task.digest]
+        places = {id: place for place, id in enumerate([*done, *(task.id for task in experiment.tasks)])}
 
-        def save(complete: bool) -> Reshaping:
-            saved = result.model_copy(
-                update={"tasks": tuple(done.values()), "complete": complete, "cost": experiment.cost}
-            )
+        def is_done(task: Task) -> bool:
+            return task.id in done and done[task.id].digest == task.digest
+
+        def save() -> Reshaping:
+            tasks = tuple(sorted(done.values(), key=lambda task: places[task.id]))
+            complete = all(map(is_done, experiment.tasks))
+            saved = result.model_copy(update={"tasks": tasks, "complete": complete, "cost": experiment.cost})
             records.write_reshaping(out, saved)
-            progress(saved.tasks, len(done.keys() | {task.id for task in wanted}))
+            progress("tasks", len(tasks), len(places), f"{len(saved.in_band)} in the band")
             return saved
 
-        async def one(task: Task) -> None:
-            with suppress(OutOfMoney):
-                done[task.id] = await _Workshop(experiment, task, aim).reshape(asked, list(done.values()))
-                save(False)
+        async def one(earlier: Sequence[Task], task: Task) -> None:
+            lenders = [done[other.id] for other in earlier]
+            done[task.id] = await _TaskReshaper(experiment, task, aim).reshape(lenders)
+            save()
 
-        save(False)
-        await each(wanted, one, max(1, plan.concurrency // BATCH))
-        return save(all(task.id in done for task in wanted))
+        save()
+        # A task borrows only from earlier waves, so the result does not depend on which task finishes first.
+        wave = max(1, plan.concurrency // BATCH)
+        with experiment.within_budget():
+            for start in range(0, len(experiment.tasks), wave):
+                wanted = [task for task in experiment.tasks[start : start + wave] if not is_done(task)]
+                await each(wanted, partial(one, experiment.tasks[:start]), wave)
+        return save()
 
 
 def _begin(experiment: Experiment, aim: Aim, designer: ModelSettings | None) -> Reshaping:
@@ -81,21 +93,20 @@ def _begin(experiment: Experiment, aim: Aim, designer: ModelSettings | None) -> 
         return Reshaping(world=locate(plan.world), settings=settings, aim=aim, under=plan.layers)
     stored = records.read_reshaping(experiment.folder)
     if stored.settings != settings:
-        raise BadInput(
-            f"{experiment.folder} was reshaped with another world, model, band or budget; choose another --out"
-        )
+        refuse_changes(experiment.folder, "reshaping", ["it has another world, model, band or budget"])
     return stored
 
 
 @dataclass
-class _Workshop:
+class _TaskReshaper:
     experiment: Experiment
     task: Task
     aim: Aim
     answer: Answer | None = None
     trials: list[Trial] = field(default_factory=list)
 
-    async def reshape(self, designer: Designer | None, others: Sequence[Reshaped]) -> Reshaped:
+    async def reshape(self, others: Sequence[Reshaped]) -> Reshaped:
+        designer = self.experiment.designer
         self.answer = await find_answer(self.experiment.world, self.task)
         bare, episodes = await judge(self.experiment, self.task, Candidate(), self.answer, self.aim)
         wins = [episode for episode in episodes if episode.outcome == "pass"]

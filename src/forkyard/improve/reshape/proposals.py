@@ -11,10 +11,15 @@ from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.records import explain
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, read_object, trajectory
+from forkyard.experiment.designer import Designer, Unreadable
+from forkyard.improve.trajectories import trajectory
 from forkyard.improve.reshape.records import Aim, Candidate, Trial
 
 Try = Callable[[Candidate | str], Awaitable[tuple[Trial, Sequence[Episode]]]]  # text is why a reply cannot be read
+
+
+class _Proposal(Candidate):
+    reason: object = None
 
 
 async def converse(
@@ -31,29 +36,19 @@ async def converse(
         calls=str(calls),
         outcome=_outcome(bare, episodes),
     )
-    messages = [Message(role="user", content=prompt)]
+    dialogue = designer.dialogue(prompt)
     while True:
         try:
-            reply = await designer.ask(messages)
+            proposal = await dialogue.answer(_Proposal)
         except ContextOverflow:
-            if len(messages) <= 3:
-                await attempt("the prompt does not fit the designer's model")
-                return
-            del messages[1:3]
-            continue
-        trial, episodes = await attempt(_read(reply))
-        feedback = prompts.render("reshape_again", outcome=_outcome(trial, episodes))
-        messages += [Message(role="assistant", content=reply or "(nothing)"), Message(role="user", content=feedback)]
-
-
-def _read(reply: str) -> Candidate | str:
-    try:
-        candidate = Candidate.model_validate({k: v for k, v in read_object(reply).items() if k != "reason"})
-    except ValidationError as error:
-        return f"the reply cannot be read: {explain(error, Candidate.model_fields)}"
-    except ValueError as error:
-        return f"the reply is not a JSON object: {error}"
-    return candidate if candidate.layers or candidate.start else "the reply changes nothing"
+            await attempt("the prompt does not fit the designer's model")
+            return
+        except Unreadable as error:
+            trial, episodes = await attempt(str(error))
+        else:
+            candidate = Candidate(layers=proposal.layers, start=proposal.start, solution=proposal.solution)
+            trial, episodes = await attempt(candidate if candidate.layers or candidate.start else "the reply changes nothing")
+        dialogue.tell(prompts.render("reshape_again", outcome=_outcome(trial, episodes)))
 
 
 def _outcome(trial: Trial, episodes: Sequence[Episode]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from forkyard.analysis.fairness import Answer
+from forkyard.experiment.fairness import Answer
 from forkyard.improve.reshape.examples import Example
 from forkyard.improve.reshape.records import Candidate, Trial
 from forkyard.layers.files import Spec

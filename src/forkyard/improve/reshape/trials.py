@@ -7,15 +7,16 @@ from itertools import count
 from typing import Any
 
 from forkyard.agents.builtin import IdleAgent
-from forkyard.analysis.fairness import Answer, solve
-from forkyard.core.episodes import Episode, Reply
+from forkyard.experiment.fairness import Answer, solve
+from forkyard.core.episodes import Episode, Reply, Step
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.protocols import Agent, Env, Model
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.experiment.evaluation import Run
-from forkyard.experiment.experiment import Experiment, OutOfMoney
+from forkyard.experiment.run import Run
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.change import Change
 from forkyard.improve.reshape.records import Aim, Candidate, Decision, Trial
 from forkyard.layers.files import checked
 from forkyard.rollout.runner import Runner
@@ -64,28 +65,26 @@ async def judge(
     async with AsyncExitStack() as stack:
         try:
             candidate = _on_paper(candidate, answer)
-            name, id = f"trials/{digest([task.id, candidate.model_dump()])}", f"{task.id}@{candidate.start}"
-            changes: dict[str, Any] = {
-                "layers": (*experiment.plan.layers, *candidate.layers),
-                "tasks": (id if candidate.start else task.id,),
-            }
-            run = await stack.enter_async_context(experiment.open(name, k=2 * aim.attempts, **changes))
+            name = f"trials/{digest([task.id, candidate.model_dump()])}"
+            id = f"{task.id}@{candidate.start}" if candidate.start else task.id
+            run = await stack.enter_async_context(experiment.open_run(name, Change(layers=candidate.layers), [id]))
         except (BadInput, Rejected) as error:
             if candidate == Candidate():
                 raise
             return Trial(candidate=candidate, decision="rejected", reason=str(error)), []
         if answer:
             answer = replace(answer, calls=candidate.solution or (answer.solution if candidate.start else answer.calls))
-        sitting = _Sitting(run, run.tasks[0], candidate, answer)
+        band_test = _BandTest(run, run.tasks[0], candidate, answer)
         try:
-            decision, reason, confirmed = await sitting.test(aim)
+            decision, reason, confirmed = await band_test.test(aim)
         except Rejected as error:
             decision, reason, confirmed = "rejected", str(error), None
-    passed = sum(episode.outcome == "pass" for episode in sitting.episodes)
-    tally = {"passed": passed, "failed": len(sitting.episodes) - passed, "confirmed": confirmed, "run": name}
-    return Trial.model_validate(
-        {"candidate": candidate, "decision": decision, "reason": reason} | tally
-    ), sitting.episodes
+    passed = sum(episode.outcome == "pass" for episode in band_test.episodes)
+    failed = len(band_test.episodes) - passed
+    trial = Trial(
+        candidate=candidate, decision=decision, reason=reason, passed=passed, failed=failed, confirmed=confirmed, run=name
+    )
+    return trial, band_test.episodes
 
 
 def _on_paper(candidate: Candidate, answer: Answer | None) -> Candidate:
@@ -101,7 +100,7 @@ def _on_paper(candidate: Candidate, answer: Answer | None) -> Candidate:
 
 
 @dataclass
-class _Sitting:
+class _BandTest:
     run: Run
     task: Task
     candidate: Candidate
@@ -130,27 +129,20 @@ class _Sitting:
         return "too_hard" if rate < aim.low else "too_easy", "the confirming run missed the band", rate
 
     async def _must_fail(self, agent: Agent, fault: str) -> None:
-        cast = replace(self.run.config, agent=agent, models={}, max_steps=1000)
-        verdict = self._sound(await Runner(self.run.world).rollout(self.task, 0, cast)).verdict
+        config = replace(self.run.config, agent=agent, models={}, max_steps=1000)
+        verdict = self._sound(await Runner(self.run.world).rollout(self.task, 0, config)).verdict
         if verdict and verdict.passed and not verdict.unchecked:
             raise Rejected(fault)
 
     async def _play(self, number: int) -> int:
         """How many pass, of that many more attempts that could be won."""
-        attempts, played = [await self._winnable() for _ in range(number)], {}
-        self.run.store.grow(attempts[-1] + 1)
-
-        async def one(attempt: int) -> None:
-            episode = self.run.store.find(self.task.id, attempt)
-            if not episode or episode.error:
-                if self.run.budget.empty:
-                    raise OutOfMoney
-                episode = await self.run.attempt(self.task, attempt)
-            played[attempt] = episode
-
-        await each(attempts, one, self.run.plan.concurrency)
-        self.episodes += [self._sound(played[attempt]) for attempt in attempts]
-        return sum(episode.outcome == "pass" for episode in played.values())
+        attempts, store = [await self._winnable() for _ in range(number)], self.run.store
+        store.grow(attempts[-1] + 1)
+        stored = store.outcomes(self.task.id)
+        await self.run.play((self.task, attempt) for attempt in attempts if stored.get(attempt, "error") == "error")
+        played = [self._sound(store.get(self.task.id, attempt)) for attempt in attempts]
+        self.episodes += played
+        return sum(episode.outcome == "pass" for episode in played)
 
     async def _winnable(self) -> int:
         """An attempt whose faults fall so that the solution loses is left out. More than a tenth is too many."""
@@ -171,9 +163,15 @@ class _Sitting:
     def _sound(self, episode: Episode) -> Episode:
         if episode.error:
             raise (Rejected if episode.error.by_layer else AttemptError)(episode.error.message)
-        for step in episode.steps if self._coded else ():
-            if any(e.changes and getattr(e.action, "name", "") != getattr(step.action, "name", "") for e in step.below):
-                raise Rejected("a rule does the agent's work: it changes rows with a tool that the agent did not call")
-        if self._coded and self.answer and (secret := self.answer.shown_early(episode)):
+        if self._coded and any(map(_writes_unasked, episode.steps)):
+            raise Rejected("a rule does the agent's work: it changes rows with a tool that the agent did not call")
+        secret = next(self.answer.shown_early(episode), None) if self._coded and self.answer else None
+        if secret:
             raise Rejected(f"the answer leaks: the agent is shown {secret!r} before the world gives it")
         return episode
+
+
+def _writes_unasked(step: Step) -> bool:
+    called = step.action.name if isinstance(step.action, ToolCall) else None
+    writes = [exchange.action for exchange in step.below if exchange.changes]
+    return any(isinstance(action, ToolCall) and action.name != called for action in writes)

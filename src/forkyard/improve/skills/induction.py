@@ -3,14 +3,16 @@
 import json
 
 from forkyard import prompts
-from forkyard.analysis.fairness import find_answer
+from forkyard.experiment.fairness import find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import ContextOverflow
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, read_object, trajectory
+from forkyard.experiment.designer import Unreadable
+from forkyard.improve.trajectories import trajectory
+from pydantic import BaseModel
 from forkyard.experiment.experiment import Experiment
 from forkyard.improve.skills.records import Bank, Induced, Origin
 from forkyard.improve.skills.sources import Contrasts
@@ -22,29 +24,26 @@ _MOST = 3  # skills from one task
 _SAME = 0.85  # the cosine from which two skills count as one
 
 
-async def induce(
-    experiment: Experiment, designer: Designer, origin: Origin, source: Contrasts, progress: Progress
-) -> Bank:
-    found: dict[str, list[Induced] | None] = {}
+class _Reply(BaseModel):
+    skills: list[Skill]
+
+
+async def induce(experiment: Experiment, origin: Origin, source: Contrasts) -> Bank:
+    found: dict[str, list[Induced] | None] = {}  # None for a reply that cannot be read
 
     async def one(contrast: tuple[Task, Episode, Episode]) -> None:
         task, win, loss = contrast
         try:
-            skills = _read(await designer.ask([Message(role="user", content=prompt(win, loss))]))
-        except ContextOverflow:
-            skills = None
-        answer = await find_answer(experiment.world, task, [win]) if skills else None
-        found[task.id] = (
-            None
-            if skills is None
-            else [
-                Induced(
-                    skill=skill, task=task.id, fate="leaked" if answer and answer.in_text(skill.text) else "untried"
-                )
-                for skill in skills
+            skills = (await experiment.ask(prompt(win, loss), _Reply)).skills[:_MOST]
+        except (Unreadable, ContextOverflow):
+            found[task.id] = None
+        else:
+            answer = await find_answer(experiment.world, task, [win]) if skills else None
+            leaked = [skill for skill in skills if answer and answer.in_text(skill.text)]
+            found[task.id] = [
+                Induced(skill=skill, task=task.id, fate="leaked" if skill in leaked else "untried") for skill in skills
             ]
-        )
-        progress(f"inducing from {origin} tasks", len(found), len(source.contrasts), "")
+        experiment.progress(f"inducing from {origin} tasks", len(found), len(source.contrasts), "")
 
     await each(source.contrasts, one, experiment.plan.concurrency)
     return Bank(
@@ -68,14 +67,6 @@ def prompt(win: Episode, loss: Episode) -> str:
         loss=trajectory(loss, reason=False),
         most=str(_MOST),
     )
-
-
-def _read(reply: str) -> list[Skill] | None:
-    try:
-        items = read_object(reply)["skills"]
-        return [Skill(when=item["when"], do=item["do"]) for item in items[:_MOST]] if isinstance(items, list) else None
-    except (ValueError, KeyError, TypeError):
-        return None
 
 
 async def merge(bank: Bank, embedder: Embedder) -> Bank:

@@ -6,6 +6,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from forkyard.core.records import digest
+from forkyard.core.tasks import Task
+from forkyard.experiment.change import Change
 from forkyard.core.records import Record
 from forkyard.layers.files import Spec
 from forkyard.layers.skills import Skill
@@ -29,6 +32,11 @@ class Method(Record):
 
     def layer(self, skills: Sequence[Skill]) -> Spec:
         return {"skills": {"embedder": self.embedder, "top": self.top, "skills": [s.model_dump() for s in skills]}}
+
+    def change(self, skills: Sequence[Skill], tasks: Sequence[Task]) -> Change:
+        """For a run on these tasks."""
+        layer = self.layer(skills)
+        return Change(layers=(layer,), name=digest([[task.id for task in tasks], [layer]]))
 
 
 class Induced(Record):

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from forkyard.experiment.splits import FEWEST, split_tasks
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.change import Change
+from forkyard.core.protocols import no_progress
+from forkyard.experiment.opening import open_experiment, plan_of, require_as_stored
+from forkyard.improve.skills.improver import SkillsImprover
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress
 from forkyard.core.text import listed
-from forkyard.experiment.designer import Designer
-from forkyard.experiment.evaluation import prepare
-from forkyard.experiment.experiment import Experiment, OutOfMoney, open_experiment
-from forkyard.experiment.splits import FEWEST, divide, held_out_split
 from forkyard.improve.skills.induction import induce, merge
 from forkyard.improve.skills.records import Bank, Method, Origin, Study
 from forkyard.improve.skills.sources import Place, accepted_trials, gather
-from forkyard.improve.skills.trials import Trials
 from forkyard.layers.files import write_layers
 from forkyard.models.embeddings import Embedder
 from forkyard.models.prices import Price
@@ -34,78 +35,66 @@ async def skills(
     max_cost: float | None = None,
     price: Price | None = None,
     base_url: str | None = None,
-    progress: Progress = lambda *_: None,
+    progress: Progress = no_progress,
 ) -> Study:
     """The agent, its model and the world are those of `run`. The same `out` resumes."""
     with read_run(Path(run)) as store:
         folder, manifest = store.folder, store.manifest
-    given = {key: value for key, value in {"price": price, "base_url": base_url}.items() if value}
-    own = manifest.plan.model and manifest.plan.model.model_copy(update=given)
-    designer = designer or (own and ModelSettings(name=own.name))
+    method, plan = method or Method(), plan_of(manifest, max_cost, price, base_url)
+    designer = designer or (plan.model and ModelSettings(name=plan.model.name))
     if not designer:
         raise BadInput(f"{folder} was played with no model, so give --designer-model to induce the skills")
-    async with open_experiment(
-        manifest.plan.model_copy(update={"model": own, "max_cost": max_cost}), Path(out)
-    ) as experiment:
-        _refuse_changes(experiment, manifest)
+    async with open_experiment(plan.model_copy(update={"k": method.k}), Path(out), progress) as experiment:
+        require_as_stored(experiment, manifest)
         places: dict[Origin, Mapping[str, Place]] = {"bare": {task.id: (folder, task.id) for task in experiment.tasks}}
         if reshaped:
             places["reshaped"] = accepted_trials(experiment, Path(reshaped))
-        return await _study(Trials(experiment, progress, method=method or Method()), designer, places, test=True)
+        return await _study(experiment, method, designer, places, test=True)
 
 
 async def skills_of_round(
     plan: Plan, reshaped: Path, out: Path, designer: ModelSettings, method: Method, progress: Progress
 ) -> Study:
     """From the accepted trials alone. The test split is left unplayed."""
-    async with open_experiment(plan, out) as experiment:
-        trials = Trials(experiment, progress, method=method)
-        return await _study(trials, designer, {"reshaped": accepted_trials(experiment, reshaped)}, test=False)
-
-
-def _refuse_changes(experiment: Experiment, stored: Manifest) -> None:
-    for settings in experiment.plan.models.values():
-        experiment.models.open(settings)
-    now = prepare(experiment.plan, experiment.world)[3]
-    revisions = now.revisions | experiment.models.revisions
-    changes = list(now.model_copy(update={"revisions": revisions}).changes_from(stored))
-    if changes:
-        raise BadInput(listed("skills needs the world and the agent as they were in the run:", changes))
+    async with open_experiment(plan.model_copy(update={"k": method.k}), out, progress) as experiment:
+        places: dict[Origin, Mapping[str, Place]] = {"reshaped": accepted_trials(experiment, reshaped)}
+        return await _study(experiment, method, designer, places, test=False)
 
 
 async def _study(
-    trials: Trials, settings: ModelSettings, places: Mapping[Origin, Mapping[str, Place]], test: bool
+    experiment: Experiment,
+    method: Method,
+    designer: ModelSettings,
+    places: Mapping[Origin, Mapping[str, Place]],
+    test: bool,
 ) -> Study:
-    experiment, banks, stopped = trials.experiment, dict[Origin, Bank](), None
-    teaching, aside = divide(experiment, places.get("reshaped", {}))
+    experiment.baseline = Change(name="none")
+    experiment.splits = split_tasks(experiment.world, experiment.tasks, keep_for_training=places.get("reshaped", {}))
+    teaching, aside, tests = experiment.splits
     if not teaching:
-        stopped = f"{FEWEST} training tasks must be set aside and another must teach, and there are only {len(aside)}"
-        return Study(stopped=stopped)
-    designer = await Designer.at(experiment, settings)
-    tests = held_out_split(experiment.world)
-    try:
-        async with Embedder(trials.method.embedder) as embedder:
+        lack = f"{FEWEST} training tasks must be set aside and another must teach, and there are only {len(aside)}"
+        return Study(stopped=lack)
+    await experiment.add_designer(designer)
+    improver, banks, unmeasured = SkillsImprover(method), dict[Origin, Bank](), None
+    with experiment.within_budget():
+        async with Embedder(method.embedder) as embedder:
             await embedder.embed([aside[0].query])  # one that does not work says so before anything is paid for
             for origin, source in gather(teaching, places).items():
-                banks[origin] = await merge(
-                    await induce(experiment, designer, origin, source, trials.progress), embedder
-                )
+                banks[origin] = await improver.induce(experiment, origin, source, embedder)
                 file = experiment.folder / (CONTROL if origin == "bare" and len(places) > 1 else FILE)
-                banks[origin] = _write(await trials.validate(banks[origin], aside, embedder), trials.method, file)
+                banks[origin] = _write(await improver.validate(experiment, banks[origin], embedder), method, file)
         for bank in [bank for bank in banks.values() if bank.file and test]:
             if tests:
-                gain = await trials.gain("test", tests, tests, bank.kept, f"{bank.origin} skills")
-                banks[bank.origin] = bank.model_copy(update={"test": gain.shift})
+                gain = await experiment.test(method.change(bank.kept, tests))
+                banks[bank.origin] = bank.model_copy(update={"test": gain})
             else:
-                stopped = "the world has no test split, so no bank was measured as a whole"
-    except OutOfMoney:
-        stopped, trials.complete = "the cost limit was reached", False
+                unmeasured = "the world has no test split, so no bank was measured as a whole"
     return Study(
         set_aside=tuple(task.id for task in aside),
         banks=tuple(banks.values()),
-        stopped=stopped,
+        stopped=experiment.stopped or unmeasured,
         cost=experiment.cost,
-        complete=trials.complete,
+        complete=experiment.complete,
     )
 
 

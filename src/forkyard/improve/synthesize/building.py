@@ -15,11 +15,13 @@ from forkyard.core.messages import Message
 from forkyard.core.records import digest, explain
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, read_object, trajectory
+from forkyard.experiment.designer import Designer, Dialogue
+from forkyard.improve.trajectories import trajectory
+from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
 from forkyard.files.writing import write_text
 from forkyard.improve.synthesize.records import FILE, Draft, SynthesisConfig
-from forkyard.rollout.store import read_run
+from forkyard.rollout.store import episodes_of
 from forkyard.worlds import added
 from forkyard.worlds.database.tasks import tidied
 
@@ -32,7 +34,7 @@ def as_line(task: Task) -> str:
 
 
 @dataclass
-class Workshop:
+class TaskWriter:
     experiment: Experiment
     designer: Designer
     order: SynthesisConfig
@@ -41,44 +43,43 @@ class Workshop:
 
     async def build(self, idea: str) -> Draft:
         """A revision that is invalid leaves the last valid version standing."""
-        messages, best = self._opening(idea), Draft(idea=idea, fate="invalid")
+        dialogue, best = self._opening(idea), Draft(idea=idea, fate="invalid")
         for revision in range(self.order.revisions + 1):
             try:
-                answer = await self._ask(messages)
+                answer = await self._ask(dialogue)
                 if "drop" in answer:
                     return Draft(idea=idea, fate="withdrawn", reason=shorten(str(answer["drop"])))
                 task = _task(answer, idea)
                 if task == best.task:
                     break
-                trial = replace(self.experiment, world=await added.with_tasks(self.experiment.world, [task]))
-                problems = await check(trial.world, None, [task.id])
+                world = await added.with_tasks(self.experiment.world, [task])
+                problems = await check(world, None, [task.id])
                 if problems:
                     raise ValueError("; ".join(problem.message for problem in problems))
             except (ValueError, ContextOverflow) as error:
                 best = best if best.task else Draft(idea=idea, fate="invalid", reason=shorten(str(error), 500))
-                messages.append(Message(role="user", content=prompts.render("synthesize_again", fault=str(error))))
+                dialogue.tell(prompts.render("synthesize_again", fault=str(error)))
                 continue
-            passed, failures = await self._try(trial, task)
+            passed, failures = await self._try(task)
             best = Draft(
                 idea=idea, fate="kept", task=task, revisions=revision, passed=passed, attempts=passed + len(failures)
             )
             if passed or not failures:
                 break
-            messages.append(Message(role="user", content=prompts.render("synthesize_unsolved", attempt=failures[0])))
+            dialogue.tell(prompts.render("synthesize_unsolved", attempt=failures[0]))
         return best
 
-    def _opening(self, idea: str) -> list[Message]:
+    def _opening(self, idea: str) -> Dialogue:
         messages = [Message(role="system", content=prompts.render("synthesize", world=self.world))]
         for task in random.Random(idea).sample(self.examples, min(len(self.examples), _EXAMPLES)):
             built = json.dumps(task.model_dump(include=set(_KEYS), exclude_defaults=True), ensure_ascii=False)
             messages += [Message(role="user", content=task.query), Message(role="assistant", content=built)]
-        return [*messages, Message(role="user", content=idea)]
+        return self.designer.dialogue(idea, before=messages)
 
-    async def _ask(self, messages: list[Message]) -> dict[str, Any]:
+    async def _ask(self, dialogue: Dialogue) -> dict[str, Any]:
         """The designer may first make calls on a copy of the world, to see its data."""
         for _ in range(_LOOKS + 1):
-            messages.append(Message(role="assistant", content=await self.designer.ask(messages)))
-            answer = read_object(messages[-1].content)
+            answer = await dialogue.answer(dict[str, Any])
             if "look" not in answer:
                 return answer
             try:
@@ -88,21 +89,17 @@ class Workshop:
             blank = await added.with_tasks(self.experiment.world, [Task(id="syn-look", query="Look.", solution=())])
             async with blank.open(blank.tasks[-1], 0) as instance:
                 seen = [shorten((await instance.step(call.to_call())).text, 4000) for call in calls]
-            messages.append(Message(role="user", content=json.dumps({"results": seen}, ensure_ascii=False)))
+            dialogue.tell(json.dumps({"results": seen}, ensure_ascii=False))
         raise ValueError(f"you have looked {_LOOKS + 1} times; now give the task")
 
-    async def _try(self, trial: Experiment, task: Task) -> tuple[int, list[str]]:
+    async def _try(self, task: Task) -> tuple[int, list[str]]:
         """How many of the agent's attempts passed, and those that failed."""
         if not (self.order.attempts and self.experiment.plan.model):
             return 0, []
         name = f"trials/{task.id}-{task.digest[:6]}"
-        file = trial.folder / name / FILE
+        file = self.experiment.folder / name / FILE
         write_text(file, as_line(task))
-        options = {**trial.plan.options, added.OPTION: str(file.resolve())}
-        with read_run(
-            await trial.play(name, split=None, tasks=(task.id,), k=self.order.attempts, options=options)
-        ) as run:
-            episodes = list(run.episodes())
+        episodes = list(episodes_of(await self.experiment.run(name, Change(added_tasks=str(file.resolve())), [task])))
         error = next((episode.error for episode in episodes if episode.error), None)
         if error:
             raise AttemptError(f"a trial of a task is in error: {error.message}. Mend that, and the same --out resumes")

@@ -52,7 +52,7 @@ async def from_tools(designer: Designer, world: str, examples: Sequence[Task], c
         shown = [task.query for task in random.Random(turn).sample(examples, min(len(examples), _EXAMPLES))]
         taken = "\n".join(f"- {' '.join(idea.split())}" for idea in [*shown, *ideas[-_SHOWN:]])
         asked = prompts.render("synthesize_ideas", world=world, taken=taken, count=str(min(count, _AT_ONCE)))
-        for idea in _listed(await designer.ask([Message(role="user", content=asked)])):
+        for idea in _listed(await designer.dialogue(asked).text()):
             ideas += [] if idea.casefold() in known else [idea]
             known.add(idea.casefold())
         if len(ideas) >= count:
@@ -65,7 +65,7 @@ async def from_conversations(designer: Designer, world: str, conversations: Sequ
 
     async def one(conversation: str) -> None:
         asked = prompts.render("synthesize_conversation", world=world, conversation=conversation)
-        found[conversation] = _listed(await designer.ask([Message(role="user", content=asked)]))[:1]
+        found[conversation] = _listed(await designer.dialogue(asked).text())[:1]
 
     await each(list(found), one, at_once)
     return list(dict.fromkeys(idea for ideas in found.values() for idea in ideas))

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
-from forkyard.core.protocols import Progress, World
+from forkyard.core.protocols import Progress, World, no_progress
 from forkyard.experiment.designer import Designer
-from forkyard.experiment.experiment import OutOfMoney, open_experiment
+from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.held_out import HeldOut, for_evaluation
 from forkyard.files.writing import write_text
 from forkyard.improve.synthesize import ideas
-from forkyard.improve.synthesize.building import Workshop, as_line
+from forkyard.improve.synthesize.building import TaskWriter, as_line
 from forkyard.improve.synthesize.novelty import prints
 from forkyard.improve.synthesize.records import FILE, Draft, Synthesis, SynthesisConfig
 from forkyard.models.settings import ModelSettings
@@ -22,34 +22,33 @@ RESULT = "synthesis.json"
 
 
 async def synthesize(
-    plan: Plan, out: str | Path, designer: ModelSettings, order: SynthesisConfig, progress: Progress = lambda *_: None
+    plan: Plan, out: str | Path, designer: ModelSettings, order: SynthesisConfig, progress: Progress = no_progress
 ) -> Synthesis:
     """The plan's model, if it has one, makes the trial attempts. The designer never sees an evaluation task."""
     real = ideas.read_conversations(Path(order.conversations)) if order.conversations else []
-    proposed, built, complete, out = list[str](), dict[str, Draft](), True, Path(out)
+    proposed, built, out = list[str](), dict[str, Draft](), Path(out)
     if (out / "schema.sql").exists() or (out / "world.yaml").exists() or (out / "tools.py").exists():
         raise BadInput(f"{out} holds a world, whose tasks would be overwritten; choose another --out")
-    async with open_experiment(plan if plan.model else plan.model_copy(update={"agent": "idle"}), out) as experiment:
+    trying = {"k": max(order.attempts, 1)} if plan.model else {"agent": "idle"}
+    async with open_experiment(plan.model_copy(update=trying), out) as experiment:
         await added.adopt(experiment.world, [])
         held = HeldOut(filter(for_evaluation, experiment.world.tasks))
-        plain = (task for task in experiment.tasks if not (held.why(task) or task.user or getattr(task, "setup", None)))
-        asked, told = await Designer.at(experiment, designer), await _describe(experiment.world)
-        workshop = Workshop(experiment, asked, order, told, [t for t in plain if t.solution is not None])
+        examples = [task for task in experiment.tasks if task.stands_alone and not held.why(task)]
+        asked, told = await experiment.add_designer(designer), await _describe(experiment.world)
+        writer = TaskWriter(experiment, asked, order, told, examples)
 
         async def build(idea: str) -> None:
-            built[idea] = await workshop.build(idea)
+            built[idea] = await writer.build(idea)
             progress("tasks", len(built), len(proposed), f"{sum(c.fate == 'kept' for c in built.values())} valid")
 
-        try:
+        with experiment.within_budget():
             if real:
                 proposed = await ideas.from_conversations(asked, told, real[: order.count], plan.concurrency)
             else:
-                proposed = await ideas.from_tools(asked, told, workshop.examples, order.count)
+                proposed = await ideas.from_tools(asked, told, examples, order.count)
             await each(proposed, build, max(1, plan.concurrency // max(order.attempts, 1)))
-        except OutOfMoney:
-            complete = False
         candidates = await _sift(experiment.world, [built[idea] for idea in proposed if idea in built])
-        result = Synthesis(file=None, candidates=tuple(candidates), cost=experiment.cost, complete=complete)
+        result = Synthesis(file=None, candidates=tuple(candidates), cost=experiment.cost, complete=experiment.complete)
         if result.kept:
             write_text(out / FILE, "".join(map(as_line, result.kept)))
             result = result.model_copy(update={"file": str(out / FILE)})

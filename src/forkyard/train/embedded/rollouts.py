@@ -10,7 +10,7 @@ from forkyard.agents.builtin import SolutionAgent
 from forkyard.core.episodes import Episode
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
-from forkyard.experiment.evaluation import Run
+from forkyard.experiment.run import Run
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
 from forkyard.train.balance import play_group

@@ -7,9 +7,13 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, labelled
 from forkyard.core.records import derive
-from forkyard.experiment.evaluation import Run, evaluate, open_run
+from forkyard.experiment.evaluation import evaluate
+from forkyard.experiment.run import Run
+from forkyard.experiment.budget import Budget
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.preparation import prepare
 from forkyard.models.local import Weights
 from forkyard.models.registry import Models
 from forkyard.rollout.store import FILE, read_run
@@ -34,7 +38,7 @@ class Embedded:
     async def evaluate(self, model: str, out: Path) -> None:
         label = f"{out.parent.name}, held out"
         plan = self.course.test_plan(model)
-        await evaluate(plan, out, lambda done, all: self.progress(label, done.total(), all, f"{done['pass']} passed"))
+        await evaluate(plan, out, labelled(self.progress, label))
 
     async def sft(self, job: StageJob, stage: Supervised, conversations: list[list[TrainingSample]]) -> None:
         learner = Learner(self.course.recipe.start_of(stage, job.start), self.course.recipe, stage)
@@ -64,7 +68,8 @@ class Embedded:
             if stage.teacher:
                 updater.teacher = open_scorer(stage.teacher.model, models, recipe.model)
             with recording(job, learner) as recorder:
-                async with open_run(plan, out, lesson.world, models, lambda *_: None, policy) as run:
+                experiment = Experiment(prepare(plan, lesson.world), lesson.world, models, out, Budget())
+                async with experiment.open_run(policy=policy) as run:
                     last = await self._steps(run, updater, recorder, weights)
                     if last:
                         recorder.checkpoint()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.protocols import Progress
-from forkyard.experiment.evaluation import prepare
+from forkyard.experiment.preparation import prepare
 from forkyard.files.writing import write_text
 from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.store import Store, write_run

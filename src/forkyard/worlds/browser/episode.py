@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forkyard.core.errors import Diverged
+from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import Judge
@@ -55,13 +57,7 @@ class BrowserInstance:
         """A page's memory cannot be copied, so the actions are repeated. A live site hears them again."""
         history = list(self.history)
         async with self.reopen() as child:
-            for number, then in enumerate(history):
-                now = await child.step(then.action)
-                if not now.same_as(then.observation):
-                    raise AttemptError(
-                        f"the attempt cannot be forked, as the page does not replay the same way: step {number} gave "
-                        f"{shorten(then.observation.text)!r}, and now gives {shorten(now.text)!r}"
-                    )
+            await replay(child, history)
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:

@@ -24,6 +24,10 @@ class DatabaseTask(Task):
     expect: tuple[str, ...] = ()
     may_change: tuple[str, ...] = ()
 
+    @property
+    def stands_alone(self) -> bool:
+        return super().stands_alone and not self.setup
+
     def _givens(self) -> list[str | None]:
         return [*super()._givens(), self.setup]
 

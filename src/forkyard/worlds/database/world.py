@@ -9,6 +9,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from forkyard.core.errors import Diverged
+from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, RowChange, Step, Verdict
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
@@ -207,13 +209,10 @@ class DatabaseInstance:
         played = await self.played()
         if self.copy.has_memory:
             async with self.world.instance(self.task, self.start) as child:
-                for exchange in self.history:
-                    if not (await child.step(exchange.action)).same_as(exchange.observation):
-                        break
-                else:
-                    if self.start.luck and self.start.luck.alike(played, await child.played()):
-                        yield child
-                        return
+                differs = await anext(differences(child, self.history), None)
+                if not differs and self.start.luck and self.start.luck.alike(played, await child.played()):
+                    yield child
+                    return
             if not self.copy.rows_suffice:
                 raise AttemptError("the attempt cannot be forked, as it does not replay the same way")
             log.warning(

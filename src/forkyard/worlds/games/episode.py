@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
+from forkyard.core.errors import Diverged
+from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import AttemptError
 from forkyard.core.messages import ToolCall, ToolSpec
@@ -63,23 +65,17 @@ class GameInstance:
             return
         history, moment = list(self.history), self.moment
         async with self.reopen() as child:
-            _same("the start", self.briefing.query, child.briefing.query)
-            for number, then in enumerate(history):
-                _same(f"step {number}", then.observation.text, (await child.step(then.action)).text)
-            _same("the last step", (moment.score, moment.over), (child.moment.score, child.moment.over))
+            start = difference("the start", Observation(text=self.briefing.query), Observation(text=child.briefing.query))
+            if start:
+                raise Diverged(start)
+            await replay(child, history)
+            if (moment.score, moment.over) != (child.moment.score, child.moment.over):
+                raise Diverged(f"the game does not replay the same way: its score is now {child.moment.score!r}")
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
         won = Check(kind="game", subject="the game is won", passed=self.moment.won, reason=self.moment.score)
         return Verdict(checks=(won,))
-
-
-def _same(place: str, then: object, now: object) -> None:
-    if then != now:
-        raise AttemptError(
-            f"the attempt cannot be forked, as the game does not replay the same way: {place} gave "
-            f"{shorten(repr(then))}, and now gives {shorten(repr(now))}"
-        )
 
 
 def _fault(call: ToolCall) -> str | None:

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
+from forkyard.core.errors import Diverged
+from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import AttemptError
 from forkyard.core.messages import ToolCall
@@ -102,13 +104,10 @@ class ThinkingBoxInstance:
         """By replay: a copy of the process would share its files and its search collection with this one."""
         history = list(self.history)
         async with self.reopen() as child:
-            for number, then in enumerate(history):
-                now = await child.step(then.action)
-                if now != then.observation:
-                    raise AttemptError(
-                        f"the attempt cannot be forked: step {number} gave {shorten(then.observation.text)!r}, and "
-                        f"now gives {shorten(now.text)!r}. If the server reads the clock, pin it with --option clock"
-                    )
+            try:
+                await replay(child, history)
+            except Diverged as error:
+                raise Diverged(f"{error}. If the server reads the clock, pin it with --option clock") from None
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:

@@ -94,7 +94,7 @@ async def test_only_a_local_judge_may_lack_a_price(plan, run, tmp_path, judge, k
 async def test_the_designer_is_paid_at_its_list_price(plan, tmp_path):
     unlisted, question = plan.model.model_copy(update={"name": "openai/qwen3"}), [Message(role="user", content="?")]
     async with Models(0) as models:
-        await Designer(plan.model, models, tmp_path, first := Budget(1)).ask(question)
+        await Designer(plan.model, models, tmp_path, first := Budget(1)).reply(question)
         Designer(plan.model, models, tmp_path, resumed := Budget(1))
         with pytest.raises(BadInput, match="--designer-price"):
             Designer(unlisted, models, tmp_path, Budget(1))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forkyard.rollout.export import agents_own
 from forkyard.core.episodes import Briefing, Episode, Exchange, Reply
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Instance, Model, World
@@ -45,20 +46,23 @@ class Answer:
         texts = "\n".join(_scalars(value))
         return any(mentions(texts, fact) for fact in _scalars([call.arguments for call in self.calls]))
 
-    def shown_early(self, episode: Episode) -> str | None:
-        """A secret that the agent was shown before the bare world, the user or the agent itself had said it."""
-        known = "\n".join(exchange.observation.text for exchange in episode.opening)
-        shown = [(next((m.content for m in episode.messages if m.role == "user"), ""), "")]
-        for step in episode.steps:
-            own = step.observation.text if isinstance(step.action, Reply) else json.dumps(step.action.arguments)
-            shown.append((step.observation.text, "\n".join([own, *(e.observation.text for e in step.below)])))
-        secrets = [secret for secret in self.secrets if not mentions(known, secret)]
-        for above, below in shown:
-            secrets = [secret for secret in secrets if not mentions(below, secret)]
-            leaked = next((secret for secret in secrets if mentions(above, secret)), None)
-            if leaked:
-                return leaked
-        return None
+    def shown_early(self, episode: Episode) -> Iterator[str]:
+        """The secrets that the agent was shown before the bare world, the user or the agent itself had said them."""
+        secrets = self.secrets
+        for shown, known in _shown_and_known(episode):
+            secrets = [secret for secret in secrets if not mentions(known, secret)]
+            yield from (secret for secret in secrets if mentions(shown, secret))
+
+
+def _shown_and_known(episode: Episode) -> Iterator[tuple[str, str]]:
+    """At the start and after each step: what the agent read, and what it had a right to know."""
+    own = agents_own(episode)
+    briefing = episode.messages[: own.index(True)] if any(own) else episode.messages
+    instructions_and_query = [message.content for message in briefing if message.role in ("system", "user")]
+    yield "\n".join(instructions_and_query), "\n".join(exchange.observation.text for exchange in episode.opening)
+    for step in episode.steps:
+        said = step.observation.text if isinstance(step.action, Reply) else json.dumps(step.action.arguments)
+        yield step.observation.text, "\n".join([said, *(exchange.observation.text for exchange in step.below)])
 
 
 async def find_answer(world: World, task: Task, wins: Sequence[Episode] = ()) -> Answer | None:

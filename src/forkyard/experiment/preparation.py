@@ -1,0 +1,110 @@
+"""From the plan that a user gave to the tasks, the agent, the models and the manifest of a run."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forkyard import __version__, prompts
+from forkyard.agents.builtin import ScriptedAgent
+from forkyard.agents.mixture import Mixture
+from forkyard.agents.registry import load_agent
+from forkyard.agents.session import FunctionAgent
+from forkyard.core.abilities import needs_model
+from forkyard.core.episodes import Role
+from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Agent, World
+from forkyard.core.tasks import Task, choose
+from forkyard.core.text import listed
+from forkyard.experiment.budget import Budget
+from forkyard.layers.files import Spec, checked
+from forkyard.models.registry import refuse_unread_by_hosted
+from forkyard.models.settings import ModelSettings
+from forkyard.rollout.manifest import Manifest, Plan, TaskEntry
+from forkyard.worlds import added
+from forkyard.worlds.registry import locate
+
+log = logging.getLogger("forkyard")
+
+
+class Prepared(NamedTuple):
+    plan: Plan  # with the models that its tasks need
+    tasks: list[Task]
+    agent: Agent
+    manifest: Manifest
+
+
+def playable(world: World, split: str | None, ids: Sequence[str]) -> list[Task]:
+    tasks = choose(world.tasks, split, ids, world.traits.default_split)
+    chosen = {None, *(task.id for task in tasks)}
+    problems = [str(problem) for problem in world.problems if problem.task in chosen]
+    if problems:
+        raise BadInput(listed("the world has problems (`forkyard check` lists them all):", problems))
+    return tasks
+
+
+def refuse_unknown_tasks(layers: Sequence[Spec], world: World) -> None:
+    named = {id.partition("@")[0] for layer in layers for settings in layer.values() for id in settings.get("tasks", ())}
+    unknown = named and named - {task.id.partition("@")[0] for task in world.tasks}
+    if unknown:
+        raise BadInput(f"a layer names the task {min(unknown)!r}, which the world does not have")
+
+
+def prepare(plan: Plan, world: World) -> Prepared:
+    """Check all that needs no model and plays nothing."""
+    tasks = playable(world, plan.split, plan.tasks)
+    agent, revision = load_agent(plan.agent, tasks)
+    if plan.model is None and needs_model(agent):
+        raise BadInput(f"the {plan.agent} agent needs --model; --agent solution tries a world without one")
+    _refuse_unmetered(plan, agent)
+    plan = plan.model_copy(update={"layers": tuple(map(checked, plan.layers))})
+    refuse_unknown_tasks(plan.layers, world)
+    plan = plan.with_models(_models(plan, tasks, agent))
+    for role, settings in plan.models.items():
+        Budget(plan.max_cost).require_price(settings, role)
+        refuse_unread_by_hosted(settings)
+    stored = plan.with_models({role: settings.stored() for role, settings in plan.models.items()})
+    used = [
+        *(role for role in plan.models if role != "agent"),
+        *{"compact" for s in plan.models.values() if s.by_tokens},
+    ]
+    manifest = Manifest(
+        package=__version__,
+        plan=stored.model_copy(update={"world": locate(plan.world), "options": added.located(plan.options)}),
+        tasks=tuple(map(TaskEntry.of, tasks)),
+        world=dict(world.hashes),
+        notes=world.traits.notes,
+        prompts={name: prompts.fingerprint(name) for name in used},
+        revisions={plan.agent: revision} if revision else {},
+    )
+    return Prepared(plan, tasks, agent, manifest)
+
+
+def _refuse_unmetered(plan: Plan, agent: Agent) -> None:
+    """A function's calls to a model of its own are not seen, and most often they are the bulk of the cost."""
+    agents = agent.agents.values() if isinstance(agent, Mixture) else [agent]
+    unseen = any(isinstance(one, FunctionAgent) for one in agents) or (not plan.model and "python:" in plan.agent)
+    if unseen and (plan.max_cost is not None or (plan.model and plan.model.price)):
+        option = "--price" if plan.max_cost is None else "--max-cost"
+        raise BadInput(
+            f"{option} cannot be applied to {plan.agent}, whose model calls Forkyard does not see. "
+            "Leave it out, or give the agent `run(env, model, prefix)` and a --model"
+        )
+
+
+def _models(plan: Plan, tasks: Sequence[Task], agent: Agent) -> dict[Role, ModelSettings]:
+    """The models that these tasks need. A user's or judge's that was left out is the agent's."""
+    models: dict[Role, ModelSettings] = {"agent": plan.model} if plan.model else {}
+    needed: dict[Role, bool] = {
+        "user": any(task.user for task in tasks) or any("user" in layer for layer in plan.layers),
+        "judge": any(task.needs_judge for task in tasks),
+    }
+    for role in [role for role, need in needed.items() if need]:
+        own = plan.models.get(role)
+        if own:
+            models[role] = own.beside(plan.model)
+        elif plan.model:
+            log.warning("no --%s-model, so %s plays the %s too; fix one to compare models", role, plan.model.name, role)
+            models[role] = ModelSettings(name=plan.model.name).beside(plan.model)
+        elif not isinstance(agent, ScriptedAgent):
+            raise BadInput(f"some tasks need a {role}: give --{role}-model")
+    return models
