@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from forkyard.experiment.change import Change as Change
     from forkyard.experiment.evaluation import evaluate as evaluate
     from forkyard.experiment.experiment import Experiment as Experiment
-    from forkyard.improve.improver import Improver as Improver
     from forkyard.improve.align.loop import align as align
     from forkyard.improve.align.records import Effort as Effort
+    from forkyard.improve.improver import Improver as Improver
     from forkyard.improve.reshape.loop import reshape as reshape
     from forkyard.improve.reshape.records import Aim as Aim
     from forkyard.improve.skills.study import skills as skills

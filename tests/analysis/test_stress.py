@@ -6,8 +6,8 @@ from wrapped import canceller
 
 from forkyard import BadInput, ModelSettings, Plan, open_world
 from forkyard.agents.builtin import IdleAgent
-from forkyard.experiment.fairness import find_answer, solve
 from forkyard.analysis.stress import stress
+from forkyard.experiment.fairness import find_answer, solve
 from forkyard.layers.files import open_layers
 from forkyard.rollout.config import RolloutConfig
 

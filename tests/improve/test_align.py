@@ -11,11 +11,10 @@ from forkyard import Effort, ModelSettings, Plan, align, open_world
 from forkyard.core.tasks import SolutionCall
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.splits import TaskSplits
-from forkyard.improve.align.records import change_of
+from forkyard.improve.align.records import change_of, read_interface
 from forkyard.improve.align.rounds import InterfaceImprover
+from forkyard.improve.align.soundness import verify
 from forkyard.improve.align.states import traces_of
-from forkyard.improve.align.records import read_interface
-from forkyard.improve.align.soundness import SoundnessCheck, verify
 from forkyard.layers.interface.layer import Interface
 
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from forkyard.experiment.opening import plan_of
 from forkyard.analysis.collapse import CollapseSearch, Count
 from forkyard.analysis.values import Rollouts, open_rollouts
 from forkyard.core.episodes import Episode
@@ -14,6 +13,7 @@ from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import shorten
+from forkyard.experiment.opening import plan_of
 from forkyard.models.prices import Price
 from forkyard.rollout.causes import failure
 from forkyard.rollout.replay import replies
@@ -68,7 +68,7 @@ async def blame(
         folder, manifest = store.folder, store.manifest
     plan = plan_of(manifest, max_cost, price, base_url)
     async with open_rollouts(folder, plan, manifest) as forks:
-        store, budget, found = forks.store, forks.experiment.budget, {}
+        store, budget, found = forks.store, forks.experiment.budget, dict[tuple[str, int], Blamed]()
         budget.max_rollouts = max_rollouts
         chosen = choose(forks.experiment.tasks, None, tasks)
         failed = [(task, n) for task in chosen for n, outcome in store.outcomes(task.id).items() if outcome == "fail"]
@@ -88,7 +88,9 @@ async def blame(
         await each(jobs, one, max(1, plan.concurrency // rollouts))
     episodes = tuple(found[task.id, attempt] for task, attempt in jobs)
     complete = all(episode.complete for episode in episodes)
-    return Blame(run=str(folder), episodes=episodes, rollouts=budget.rollouts, cost=forks.experiment.cost, complete=complete)
+    return Blame(
+        run=str(folder), episodes=episodes, rollouts=budget.rollouts, cost=forks.experiment.cost, complete=complete
+    )
 
 
 async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -> Blamed:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from forkyard.core.abilities import ability
 from forkyard.agents.builtin import IdleAgent, SolutionAgent
+from forkyard.core.abilities import ability
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose

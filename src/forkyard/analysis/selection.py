@@ -1,6 +1,5 @@
 """Picking the tasks that teach: those that a model sometimes passes and sometimes fails."""
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +9,15 @@ from forkyard import __version__
 from forkyard.analysis.difficulty import BandRule, band
 from forkyard.analysis.pool import Criteria, Pool, PoolTask, Provenance, Reason
 from forkyard.core.errors import AttemptError, BadInput
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
+from forkyard.experiment.held_out import HeldOut, for_evaluation, known_tasks
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.run import Run
-from forkyard.core.protocols import Progress, no_progress
-from forkyard.experiment.held_out import HeldOut, for_evaluation, known_tasks
-from forkyard.models.registry import Models
 from forkyard.rollout.manifest import Plan, TaskEntry
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import Store, read_run
-from forkyard.worlds.registry import open_world
 
 MAX_PROBES = 200  # attempts at a task
 

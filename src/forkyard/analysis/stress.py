@@ -1,18 +1,18 @@
 """`stress`: the same tasks under each disturbance, paired with the bare world."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkyard.experiment.fairness import Answer, find_answer, solve
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
-from forkyard.core.records import Record, Versioned, suggest
-from forkyard.experiment.run import Run
-from forkyard.experiment.change import Change
 from forkyard.core.protocols import Progress, no_progress
-from forkyard.experiment.opening import open_experiment
+from forkyard.core.records import Record, Versioned, suggest
+from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.fairness import Answer, find_answer, solve
+from forkyard.experiment.opening import open_experiment
+from forkyard.experiment.run import Run
 from forkyard.files.records import write_record
 from forkyard.layers.files import Spec
 from forkyard.rollout.config import RolloutConfig

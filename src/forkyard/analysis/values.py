@@ -6,26 +6,19 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from forkyard.analysis.collapse import Count
 from forkyard.core.abilities import Resumes
-from forkyard.core.errors import Diverged
+from forkyard.core.episodes import Episode
+from forkyard.core.errors import AttemptError, BadInput, Diverged, PermanentError
+from forkyard.core.tasks import Task
 from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.opening import open_experiment, plan_of, require_as_stored
-from forkyard.agents.mixture import Mixture
-from forkyard.analysis.collapse import Count
-from forkyard.core.episodes import Episode
-from forkyard.core.errors import AttemptError, BadInput, PermanentError
-from forkyard.core.protocols import World
-from forkyard.core.tasks import Task
-from forkyard.core.text import listed
-from forkyard.experiment.budget import Budget
-from forkyard.models.registry import Models
 from forkyard.rollout.config import RolloutConfig, open_config
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.replay import replies
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import Store, read_run, write_run
-from forkyard.worlds.registry import open_world
 
 log = logging.getLogger("forkyard")
 

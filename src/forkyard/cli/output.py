@@ -4,10 +4,8 @@ import json
 import logging
 import re
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +15,8 @@ from rich import box, progress, table
 from rich.console import Console
 from rich.text import Text
 
-from forkyard.core.protocols import Progress
-from forkyard.core.episodes import Outcome
 from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Progress
 from forkyard.core.records import explain
 from forkyard.files.writing import write_text
 from forkyard.reporting.blocks import Block, Code, Heading, Table, abridged, printable

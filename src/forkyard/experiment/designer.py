@@ -38,7 +38,7 @@ class Designer:
             self._pay(Usage(**_stored(file)["usage"]))
 
     async def ask(self, prompt: str, answer_type: type[Reading]) -> Reading:
-        """The reply's JSON object as that type. One that does not fit is asked for again, and then raises Unreadable."""
+        """The reply's JSON object as that type. One that does not fit is asked for again, then Unreadable."""
         dialogue = self.dialogue(prompt)
         for _ in range(_TRIES - 1):
             try:
@@ -101,12 +101,12 @@ class Dialogue:
     async def answer(self, answer_type: type[Reading]) -> Reading:
         reply = await self.text()
         try:
-            return TypeAdapter(answer_type).validate_python(_object_in(reply))
+            return TypeAdapter(answer_type).validate_python(read_object(reply))
         except ValidationError as error:
             raise Unreadable(f"the reply cannot be read: {explain(error)}") from None
 
 
-def _object_in(reply: str) -> dict[str, Any]:
+def read_object(reply: str) -> dict[str, Any]:
     """The JSON object that a reply is, or that its last code fence holds."""
     fenced = re.findall(r"^```\w*[ \t]*\n(.*?)^```", reply, re.DOTALL | re.MULTILINE)
     start, end = max(reply.find("{"), 0), reply.rfind("}") + 1 or None

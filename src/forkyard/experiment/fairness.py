@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from forkyard.rollout.export import agents_own
 from forkyard.core.episodes import Briefing, Episode, Exchange, Reply
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Instance, Model, World
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.layers.obstacles import NOT_YET, PENDING, WAIT
 from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.export import agents_own
 from forkyard.rollout.runner import Runner
 from forkyard.worlds.words.facts import mentions
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
+from forkyard.core.episodes import Role
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Model, Progress, no_progress
-from forkyard.core.episodes import Role
 from forkyard.core.text import listed
 from forkyard.experiment.budget import Budget
 from forkyard.experiment.experiment import Experiment

@@ -43,7 +43,9 @@ def playable(world: World, split: str | None, ids: Sequence[str]) -> list[Task]:
 
 
 def refuse_unknown_tasks(layers: Sequence[Spec], world: World) -> None:
-    named = {id.partition("@")[0] for layer in layers for settings in layer.values() for id in settings.get("tasks", ())}
+    named = {
+        id.partition("@")[0] for layer in layers for settings in layer.values() for id in settings.get("tasks", ())
+    }
     unknown = named and named - {task.id.partition("@")[0] for task in world.tasks}
     if unknown:
         raise BadInput(f"a layer names the task {min(unknown)!r}, which the world does not have")

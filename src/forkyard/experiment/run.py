@@ -74,7 +74,9 @@ class Run:
 
     def show_progress(self) -> None:
         done = self.outcomes
-        self.progress(done.total(), self.planned, f"{done['pass']} passed, {done['fail']} failed, {done['error']} in error")
+        self.progress(
+            done.total(), self.planned, f"{done['pass']} passed, {done['fail']} failed, {done['error']} in error"
+        )
 
     def _keep(self, episode: Episode, earlier: Episode | None) -> None:
         self.store.put(episode, "graded again" if earlier else "played again")

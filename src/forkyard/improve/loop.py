@@ -71,7 +71,7 @@ async def improve(
         if file:
             write_layers(file, kept.applied_to(experiment.plan).layers)
         result = Improvement(
-            file=file and str(file), steps=tuple(steps), cost=experiment.cost, complete=experiment.complete
+            file=str(file) if file else None, steps=tuple(steps), cost=experiment.cost, complete=experiment.complete
         )
         if tested:
             figures = tested.model_dump(include={"before", "after", "interval"})

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import require_format, explain, suggest
+from forkyard.core.records import explain, require_format, suggest
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.files.writing import write_text
 from forkyard.layers.base import Layer

@@ -49,7 +49,8 @@ class Batcher:
 
     async def sample(self, request: Request) -> Sample:
         seed = secrets.randbits(63) if request.seed is None else request.seed
-        self.waiting.put(job := _Job(request, torch.Generator().manual_seed(seed)))
+        job = _Job(request, torch.Generator().manual_seed(seed))
+        self.waiting.put(job)
         return await asyncio.wrap_future(job.done)
 
     def forget(self) -> None:
@@ -153,7 +154,8 @@ def _likeliest(weights: torch.Tensor, request: Request) -> torch.Tensor:
 
 def _token_at(shares: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """Where each row's running sum passes its share of the total: first the stretch of tokens, and then the token."""
-    if missing := -weights.shape[1] % _STRETCH:
+    missing = -weights.shape[1] % _STRETCH
+    if missing:
         weights = torch.nn.functional.pad(weights, (0, missing))
     stretches = weights.unflatten(1, (-1, _STRETCH))
     stretch, rest = _place_at(shares, stretches.sum(2))

@@ -99,7 +99,8 @@ class TokenTree:
             self.recent[branch] = None
             self.recent.move_to_end(branch)
             self._follow(branch)
-        if not (ready := self._ready(branches)):
+        ready = self._ready(branches)
+        if not ready:
             self._read(branches)
             ready = self._ready(branches)
             self._trim(branches)
@@ -114,7 +115,8 @@ class TokenTree:
         return one_more if not started or self._fit(one_more) else started
 
     def _fit(self, branches: Sequence[Branch]) -> bool:
-        if (tokens := sum(len(branch.ids) for branch in branches)) <= self.capacity:
+        tokens = sum(len(branch.ids) for branch in branches)
+        if tokens <= self.capacity:
             return True
         neighbours = pairwise(sorted(branch.ids for branch in branches))
         return tokens - sum(common_length(*pair) for pair in neighbours) <= self.capacity
@@ -124,7 +126,8 @@ class TokenTree:
 
     def _follow(self, branch: Branch) -> None:
         for token in branch.ids[len(branch.path) :]:
-            if (slot := self.slots.get((branch.path[-1] if branch.path else -1, token))) is None:
+            slot = self.slots.get((branch.path[-1] if branch.path else -1, token))
+            if slot is None:
                 return
             self.guesses.pop(slot, None)
             branch.extend(range(slot, slot + 1))

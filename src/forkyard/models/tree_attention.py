@@ -75,7 +75,8 @@ class KeyValues:
             self.layers.append([new[:, :, :0] for new in states])
         layer = self.layers[number]
         for place, new in enumerate(states):
-            if (held := layer[place].shape[2]) < self.size:
+            held = layer[place].shape[2]
+            if held < self.size:
                 larger = self._room_for(new)
                 larger[:, :, :held] = layer[place]
                 layer[place] = larger
@@ -214,7 +215,8 @@ def _masked(group: dict[Tip, list[range]], device: torch.device) -> _Block:
 
 
 def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> tuple[Any, None]:
-    if tree_pass := getattr(attention_mask, "tree_pass", None):
+    tree_pass = getattr(attention_mask, "tree_pass", None)
+    if tree_pass:
         return tree_pass.attend(query, key, value, options.get("scaling")), None
     return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 

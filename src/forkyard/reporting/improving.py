@@ -4,9 +4,9 @@ import json
 import shlex
 from collections import Counter
 
-from forkyard.improve.loop import Improvement
 from forkyard.core.text import shorten
 from forkyard.improve.align.records import Alignment, Figures, Verification
+from forkyard.improve.loop import Improvement
 from forkyard.improve.reshape.records import Reshaped, Reshaping
 from forkyard.improve.skills.records import Study
 from forkyard.improve.synthesize.records import Synthesis

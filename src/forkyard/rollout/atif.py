@@ -6,7 +6,7 @@ from typing import Any
 from forkyard import __version__
 from forkyard.core.episodes import Episode
 from forkyard.core.turns import Turn, main_branch
-from forkyard.rollout.export import Conversation, agents_own, split
+from forkyard.rollout.export import TaughtBranch, agents_own, split
 
 VERSION = "ATIF-v1.8"
 Json = dict[str, Any]
@@ -18,7 +18,7 @@ def to_atif(episode: Episode, agent: str, model: str | None) -> Json | None:
     if main_branch(episode.turns):
         trajectory = of_turns(episode.turns, name, about)
     elif episode.messages:
-        trajectory = _trajectory(Conversation(episode.tools, episode.messages, agents_own(episode)), name, about)
+        trajectory = _trajectory(TaughtBranch(episode.tools, episode.messages, agents_own(episode)), name, about)
     else:
         return None
     reward = None if episode.error else float(episode.outcome == "pass")
@@ -33,7 +33,7 @@ def of_turns(turns: Sequence[Turn], name: str, about: Json) -> Json:
     return written[0] | ({"subagent_trajectories": written[1:]} if written[1:] else {})
 
 
-def _trajectory(branch: Conversation, id: str, about: Json) -> Json:
+def _trajectory(branch: TaughtBranch, id: str, about: Json) -> Json:
     tools, messages, own = branch
     steps: list[Json] = []
     for message, said in zip(messages, own, strict=True):

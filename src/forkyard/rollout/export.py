@@ -9,7 +9,7 @@ from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.turns import Turn, branches, conversation, main_branch
 
 
-class Conversation(NamedTuple):
+class TaughtBranch(NamedTuple):
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
     own: Sequence[bool]  # for each message, whether the agent said it, and no earlier branch has it
@@ -82,17 +82,17 @@ def _gist(action: Action) -> object:
     return action.text if isinstance(action, Reply) else (action.id, action.name)
 
 
-def split(turns: Sequence[Turn]) -> Iterator[Conversation]:
+def split(turns: Sequence[Turn]) -> Iterator[TaughtBranch]:
     """The main branch and then the others. Each reply that was received is the own of exactly one."""
     main, told = main_branch(turns), set[int]()
     for path in sorted(branches(turns), key=lambda path: path != main):
-        yield Conversation(*conversation(turns, path), [turns[n].sampled and n not in told for n in path[1:]])
+        yield TaughtBranch(*conversation(turns, path), [turns[n].sampled and n not in told for n in path[1:]])
         told.update(path)
 
 
-def branches_of(episode: Episode) -> list[Conversation]:
+def branches_of(episode: Episode) -> list[TaughtBranch]:
     """Only a harness's episode has more than one."""
-    return list(split(episode.turns)) or [Conversation(episode.tools, episode.messages, agents_own(episode))]
+    return list(split(episode.turns)) or [TaughtBranch(episode.tools, episode.messages, agents_own(episode))]
 
 
 def as_record(messages: Sequence[Message], limit: int, numbered: Sequence[bool] = ()) -> str:

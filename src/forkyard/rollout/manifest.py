@@ -1,15 +1,14 @@
 """What a run is of: the plan that the user gave, and the content that it met."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from forkyard.core.episodes import Role
 from forkyard.core.messages import Usage
-from forkyard.core.records import Record, digest
+from forkyard.core.records import Record
 from forkyard.core.tasks import Task
-from forkyard.core.text import shorten
 from forkyard.models.costs import cost_of, price_of, total_cost
 from forkyard.models.settings import ModelSettings
 

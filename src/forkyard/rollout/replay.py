@@ -1,16 +1,13 @@
 """What the runner needs to play a stored episode again, with no model."""
 
-import re
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
-from forkyard.core.episodes import Check, Episode, Exchange
+from forkyard.core.episodes import Check, Episode
 from forkyard.core.errors import Diverged
-from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec
-from forkyard.core.protocols import Instance, Judge
+from forkyard.core.messages import Completion, Message, ToolSpec
+from forkyard.core.protocols import Judge
 from forkyard.rollout.export import agents_own
-from forkyard.rollout.hangs import HangWatcher
 
 
 def replies(episode: Episode) -> list[tuple[int, Message]]:

@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.mixture import Mixture
 from forkyard.core.episodes import Check, Episode, Role, Step, Verdict
+from forkyard.core.errors import Diverged
 from forkyard.core.messages import Usage
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import derive
@@ -21,9 +23,7 @@ from forkyard.rollout.log import EpisodeLog, MeteredModel
 from forkyard.rollout.recorder import EpisodeRecorder
 from forkyard.rollout.replay import RecordedJudge, RecordedUser, replies
 from forkyard.worlds import conduct
-from forkyard.worlds.replay import difference, differences
-from forkyard.core.errors import Diverged
-from forkyard.agents.builtin import IdleAgent
+from forkyard.worlds.replay import difference, divergences
 
 # Hears of each try, and of the earlier one if that was only graded again.
 OnTry = Callable[[Episode, Episode | None], None]
@@ -111,7 +111,7 @@ class Runner:
         result: dict[str, Any]
         try:
             async with self.world.open(task, seed) as instance:
-                found = [one async for one in differences(HangWatcher(instance), episode.exchanges, keys_of=instance)]
+                found = [one async for one in divergences(HangWatcher(instance), episode.exchanges, keys_of=instance)]
                 recorded = RecordedJudge([] if ask_again else answers, judge)
                 verdict = await conduct.grade(instance, task, episode.steps, recorded)
                 result = {"verdict": verdict, "error": None, "diverged": bool(found)}

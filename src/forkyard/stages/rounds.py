@@ -1,13 +1,12 @@
 """Reshaping in rounds: the agent learns from one round's tasks, and the next is aimed at what it has become."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress, labelled, no_progress
 from forkyard.core.records import Record
 from forkyard.improve.reshape.loop import reshape
-from forkyard.improve.reshape.records import Aim, Reshaped, Reshaping
+from forkyard.improve.reshape.records import Aim, Reshaping
 from forkyard.improve.skills.records import Method
 from forkyard.improve.skills.study import skills_of_round
 from forkyard.layers.skills import Skill

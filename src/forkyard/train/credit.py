@@ -9,7 +9,6 @@ from forkyard import prompts
 from forkyard.analysis.values import curves
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput, ContextOverflow
-from forkyard.core.messages import Message
 from forkyard.core.protocols import Progress
 from forkyard.experiment.budget import Budget
 from forkyard.experiment.designer import Designer

@@ -9,8 +9,8 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
 from forkyard.core.text import listed
-from forkyard.experiment.preparation import playable
 from forkyard.experiment.held_out import HeldOut, for_evaluation
+from forkyard.experiment.preparation import playable
 from forkyard.train.recipe import Recipe
 from forkyard.worlds.registry import open_world
 

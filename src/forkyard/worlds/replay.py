@@ -20,11 +20,11 @@ def difference(place: str, then: Observation, now: Observation) -> str | None:
 
 async def replay(env: Env, exchanges: Sequence[Exchange], first: int = 0) -> None:
     """Bring `env` to where the exchanges left off, or raise Diverged. `first` is the number of the first."""
-    async for message in differences(env, exchanges, first):
+    async for message in divergences(env, exchanges, first):
         raise Diverged(message)
 
 
-async def differences(
+async def divergences(
     env: Env, exchanges: Sequence[Exchange], first: int = 0, keys_of: Instance | None = None
 ) -> AsyncIterator[str]:
     """Repeat the actions, and say of each that gives something else now how it differs.

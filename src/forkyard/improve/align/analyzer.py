@@ -3,13 +3,13 @@
 import json
 from collections.abc import Sequence
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from forkyard import prompts
 from forkyard.core.errors import ContextOverflow
-from forkyard.core.messages import Message, ToolSpec
+from forkyard.core.messages import ToolSpec
 from forkyard.core.protocols import Instance, World
-from forkyard.core.records import Record, explain
+from forkyard.core.records import Record
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Designer, Unreadable

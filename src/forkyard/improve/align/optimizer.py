@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from forkyard import prompts
-from forkyard.core.errors import BadInput, ContextOverflow, LayerError
-from forkyard.core.messages import Message
+from forkyard.core.errors import ContextOverflow, LayerError
 from forkyard.core.records import Record, explain
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Designer

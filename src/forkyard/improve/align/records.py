@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from forkyard.experiment.change import Change
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
+from forkyard.experiment.change import Change
 from forkyard.layers.files import Spec, build, read_layers, write_layers
 from forkyard.layers.interface.layer import Interface
 from forkyard.models.settings import ModelSettings

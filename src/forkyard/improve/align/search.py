@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice, permutations, product
 from typing import Any
 
-from forkyard.core.abilities import ListsActions, ability
 from forkyard.core import schemas
+from forkyard.core.abilities import ListsActions, ability
 from forkyard.core.protocols import Instance
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.improve.align.experiments import at_hand, try_calls

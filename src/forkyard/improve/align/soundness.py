@@ -1,14 +1,11 @@
 """What a version must pass before any attempt is spent on it, and `--verify`."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from forkyard.experiment.gate import Secrets
-from forkyard.core.episodes import Episode
 from forkyard.core.protocols import World
-from forkyard.core.tasks import Task
+from forkyard.experiment.gate import Secrets
 from forkyard.improve.align.experiments import Finding, try_rule
 from forkyard.improve.align.records import Verified
 from forkyard.improve.align.search import admissible

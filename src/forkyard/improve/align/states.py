@@ -4,23 +4,20 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 
-from forkyard.core.episodes import Action, Exchange
+from forkyard.core.episodes import Action, Episode, Exchange
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, World
-from forkyard.core.records import digest
+from forkyard.core.records import derive, digest
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.tasks import Task
-from forkyard.core.text import shorten
 from forkyard.layers.interface.forms import named
 from forkyard.layers.interface.rules import REMEMBERED, RESULT, Rejection, RuleTest
-from forkyard.worlds.replay import replay
-from pathlib import Path
-from forkyard.core.episodes import Episode
-from forkyard.core.records import derive
 from forkyard.rollout.export import agents_own
-from forkyard.rollout.store import episodes_of
 from forkyard.rollout.schedule import each
+from forkyard.rollout.store import episodes_of
+from forkyard.worlds.replay import replay
 
 
 @dataclass(eq=False)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from forkyard.experiment.fairness import Answer
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
+from forkyard.experiment.fairness import Answer
 from forkyard.experiment.held_out import HeldOut, for_evaluation
 
 Example = dict[str, Any]

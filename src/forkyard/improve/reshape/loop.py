@@ -1,23 +1,22 @@
 """`reshape`: trying candidates on each task until one is accepted or the budget is spent."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from forkyard.experiment.fairness import Answer, find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.experiment.designer import Designer
 from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.fairness import Answer, find_answer
+from forkyard.experiment.held_out import for_evaluation
 from forkyard.experiment.opening import for_training, open_experiment
 from forkyard.experiment.resume import refuse_changes
-from functools import partial
-from forkyard.core.protocols import Progress, no_progress
-from forkyard.experiment.held_out import for_evaluation
 from forkyard.improve.reshape import records
 from forkyard.improve.reshape.examples import worked
 from forkyard.improve.reshape.proposals import converse

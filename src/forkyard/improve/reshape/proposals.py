@@ -3,17 +3,13 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 
-from pydantic import ValidationError
-
 from forkyard import prompts
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import ContextOverflow
-from forkyard.core.messages import Message
-from forkyard.core.records import explain
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Designer, Unreadable
-from forkyard.improve.trajectories import trajectory
 from forkyard.improve.reshape.records import Aim, Candidate, Trial
+from forkyard.improve.trajectories import trajectory
 
 Try = Callable[[Candidate | str], Awaitable[tuple[Trial, Sequence[Episode]]]]  # text is why a reply cannot be read
 
@@ -47,7 +43,9 @@ async def converse(
             trial, episodes = await attempt(str(error))
         else:
             candidate = Candidate(layers=proposal.layers, start=proposal.start, solution=proposal.solution)
-            trial, episodes = await attempt(candidate if candidate.layers or candidate.start else "the reply changes nothing")
+            trial, episodes = await attempt(
+                candidate if candidate.layers or candidate.start else "the reply changes nothing"
+            )
         dialogue.tell(prompts.render("reshape_again", outcome=_outcome(trial, episodes)))
 
 

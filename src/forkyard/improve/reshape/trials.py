@@ -4,23 +4,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
 
 from forkyard.agents.builtin import IdleAgent
-from forkyard.experiment.fairness import Answer, solve
 from forkyard.core.episodes import Episode, Reply, Step
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.protocols import Agent, Env, Model
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
-from forkyard.experiment.run import Run
-from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.change import Change
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.fairness import Answer, solve
+from forkyard.experiment.run import Run
 from forkyard.improve.reshape.records import Aim, Candidate, Decision, Trial
 from forkyard.layers.files import checked
 from forkyard.rollout.runner import Runner
-from forkyard.rollout.schedule import each
 
 BATCH = 8
 _UNCHECKABLE = (
@@ -82,7 +80,13 @@ async def judge(
     passed = sum(episode.outcome == "pass" for episode in band_test.episodes)
     failed = len(band_test.episodes) - passed
     trial = Trial(
-        candidate=candidate, decision=decision, reason=reason, passed=passed, failed=failed, confirmed=confirmed, run=name
+        candidate=candidate,
+        decision=decision,
+        reason=reason,
+        passed=passed,
+        failed=failed,
+        confirmed=confirmed,
+        run=name,
     )
     return trial, band_test.episodes
 

@@ -12,7 +12,6 @@ from forkyard.improve.skills.records import Bank, Fate, Method, Origin
 from forkyard.improve.skills.sources import Contrasts, gather
 from forkyard.models.embeddings import Embedder, nearest
 
-
 _FATES: dict[str | None, Fate] = {
     None: "kept",
     "no_gain": "no_gain",

@@ -2,20 +2,19 @@
 
 import json
 
+from pydantic import BaseModel
+
 from forkyard import prompts
-from forkyard.experiment.fairness import find_answer
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import ContextOverflow
-from forkyard.core.messages import Message
-from forkyard.core.protocols import Progress
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Unreadable
-from forkyard.improve.trajectories import trajectory
-from pydantic import BaseModel
 from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.fairness import find_answer
 from forkyard.improve.skills.records import Bank, Induced, Origin
 from forkyard.improve.skills.sources import Contrasts
+from forkyard.improve.trajectories import trajectory
 from forkyard.layers.skills import Skill
 from forkyard.models.embeddings import Embedder, Vector, similarity
 from forkyard.rollout.schedule import each

@@ -6,10 +6,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from forkyard.core.records import digest
+from forkyard.core.records import Record, digest
 from forkyard.core.tasks import Task
 from forkyard.experiment.change import Change
-from forkyard.core.records import Record
 from forkyard.layers.files import Spec
 from forkyard.layers.skills import Skill
 from forkyard.models.embeddings import DEFAULT, EmbedderName

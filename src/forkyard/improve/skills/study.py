@@ -3,23 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from forkyard.experiment.splits import FEWEST, split_tasks
-from forkyard.experiment.experiment import Experiment
-from forkyard.experiment.change import Change
-from forkyard.core.protocols import no_progress
-from forkyard.experiment.opening import open_experiment, plan_of, require_as_stored
-from forkyard.improve.skills.improver import SkillsImprover
 from forkyard.core.errors import BadInput
-from forkyard.core.protocols import Progress
-from forkyard.core.text import listed
-from forkyard.improve.skills.induction import induce, merge
+from forkyard.core.protocols import Progress, no_progress
+from forkyard.experiment.change import Change
+from forkyard.experiment.experiment import Experiment
+from forkyard.experiment.opening import open_experiment, plan_of, require_as_stored
+from forkyard.experiment.splits import FEWEST, split_tasks
+from forkyard.improve.skills.improver import SkillsImprover
 from forkyard.improve.skills.records import Bank, Method, Origin, Study
 from forkyard.improve.skills.sources import Place, accepted_trials, gather
 from forkyard.layers.files import write_layers
 from forkyard.models.embeddings import Embedder
 from forkyard.models.prices import Price
 from forkyard.models.settings import ModelSettings
-from forkyard.rollout.manifest import Manifest, Plan
+from forkyard.rollout.manifest import Plan
 from forkyard.rollout.store import read_run
 
 FILE, CONTROL = "skills.yaml", "skills-bare.yaml"

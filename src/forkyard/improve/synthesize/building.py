@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,12 +15,12 @@ from forkyard.core.messages import Message
 from forkyard.core.records import digest, explain
 from forkyard.core.tasks import SolutionCall, Task
 from forkyard.core.text import shorten
-from forkyard.experiment.designer import Designer, Dialogue
-from forkyard.improve.trajectories import trajectory
 from forkyard.experiment.change import Change
+from forkyard.experiment.designer import Designer, Dialogue
 from forkyard.experiment.experiment import Experiment
 from forkyard.files.writing import write_text
-from forkyard.improve.synthesize.records import FILE, Draft, SynthesisConfig
+from forkyard.improve.synthesize.records import FILE, ProposedTask, SynthesisConfig
+from forkyard.improve.trajectories import trajectory
 from forkyard.rollout.store import episodes_of
 from forkyard.worlds import added
 from forkyard.worlds.database.tasks import tidied
@@ -41,14 +41,14 @@ class TaskWriter:
     world: str  # as the designer is told it
     examples: Sequence[Task]
 
-    async def build(self, idea: str) -> Draft:
+    async def build(self, idea: str) -> ProposedTask:
         """A revision that is invalid leaves the last valid version standing."""
-        dialogue, best = self._opening(idea), Draft(idea=idea, fate="invalid")
+        dialogue, best = self._opening(idea), ProposedTask(idea=idea, fate="invalid")
         for revision in range(self.order.revisions + 1):
             try:
                 answer = await self._ask(dialogue)
                 if "drop" in answer:
-                    return Draft(idea=idea, fate="withdrawn", reason=shorten(str(answer["drop"])))
+                    return ProposedTask(idea=idea, fate="withdrawn", reason=shorten(str(answer["drop"])))
                 task = _task(answer, idea)
                 if task == best.task:
                     break
@@ -57,11 +57,11 @@ class TaskWriter:
                 if problems:
                     raise ValueError("; ".join(problem.message for problem in problems))
             except (ValueError, ContextOverflow) as error:
-                best = best if best.task else Draft(idea=idea, fate="invalid", reason=shorten(str(error), 500))
+                best = best if best.task else ProposedTask(idea=idea, fate="invalid", reason=shorten(str(error), 500))
                 dialogue.tell(prompts.render("synthesize_again", fault=str(error)))
                 continue
             passed, failures = await self._try(task)
-            best = Draft(
+            best = ProposedTask(
                 idea=idea, fate="kept", task=task, revisions=revision, passed=passed, attempts=passed + len(failures)
             )
             if passed or not failures:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from forkyard import prompts
 from forkyard.core.errors import BadInput
-from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Designer

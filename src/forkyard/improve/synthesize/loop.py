@@ -5,14 +5,13 @@ from pathlib import Path
 
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import Progress, World, no_progress
-from forkyard.experiment.designer import Designer
-from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.held_out import HeldOut, for_evaluation
+from forkyard.experiment.opening import open_experiment
 from forkyard.files.writing import write_text
 from forkyard.improve.synthesize import ideas
 from forkyard.improve.synthesize.building import TaskWriter, as_line
 from forkyard.improve.synthesize.novelty import prints
-from forkyard.improve.synthesize.records import FILE, Draft, Synthesis, SynthesisConfig
+from forkyard.improve.synthesize.records import FILE, ProposedTask, Synthesis, SynthesisConfig
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Plan
 from forkyard.rollout.schedule import each
@@ -26,7 +25,7 @@ async def synthesize(
 ) -> Synthesis:
     """The plan's model, if it has one, makes the trial attempts. The designer never sees an evaluation task."""
     real = ideas.read_conversations(Path(order.conversations)) if order.conversations else []
-    proposed, built, out = list[str](), dict[str, Draft](), Path(out)
+    proposed, built, out = list[str](), dict[str, ProposedTask](), Path(out)
     if (out / "schema.sql").exists() or (out / "world.yaml").exists() or (out / "tools.py").exists():
         raise BadInput(f"{out} holds a world, whose tasks would be overwritten; choose another --out")
     trying = {"k": max(order.attempts, 1)} if plan.model else {"agent": "idle"}
@@ -66,7 +65,7 @@ async def _describe(world: World) -> str:
     return f"<instructions>\n{briefing.instructions}\n</instructions>\n\n<tools>\n{tools}\n</tools>"
 
 
-async def _sift(world: World, candidates: list[Draft]) -> list[Draft]:
+async def _sift(world: World, candidates: list[ProposedTask]) -> list[ProposedTask]:
     whole = await added.with_tasks(world, [candidate.task for candidate in candidates if candidate.task])
     known = await prints(whole, whole.tasks)
     new = {one.task.id: one for one in known[len(world.tasks) :]}

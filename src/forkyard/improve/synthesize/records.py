@@ -18,7 +18,7 @@ class SynthesisConfig(Record):
     attempts: int = Field(default=4, ge=0, le=1000)  # at each version, by the agent
 
 
-class Draft(Record):
+class ProposedTask(Record):
     idea: str
     fate: Fate
     reason: str = ""
@@ -30,7 +30,7 @@ class Draft(Record):
 
 class Synthesis(Record):
     file: str | None  # of the tasks that were kept
-    candidates: tuple[Draft, ...]
+    candidates: tuple[ProposedTask, ...]
     cost: float | None
     complete: bool  # False at the cost limit
 

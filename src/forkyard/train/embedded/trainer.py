@@ -9,11 +9,11 @@ from pathlib import Path
 
 from forkyard.core.protocols import Progress, labelled
 from forkyard.core.records import derive
-from forkyard.experiment.evaluation import evaluate
-from forkyard.experiment.run import Run
 from forkyard.experiment.budget import Budget
+from forkyard.experiment.evaluation import evaluate
 from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.preparation import prepare
+from forkyard.experiment.run import Run
 from forkyard.models.local import Weights
 from forkyard.models.registry import Models
 from forkyard.rollout.store import FILE, read_run

@@ -5,15 +5,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkyard.core.errors import Diverged
-from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
-from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest
-from forkyard.core.text import shorten
 from forkyard.worlds.browser.actions import TOOLS
 from forkyard.worlds.browser.window import Window
+from forkyard.worlds.replay import replay
 
 INSTRUCTIONS = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8").strip()
 HASHES = {"instructions": digest([INSTRUCTIONS, [tool.model_dump() for tool in TOOLS]])}

@@ -9,8 +9,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from forkyard.core.errors import Diverged
-from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, RowChange, Step, Verdict
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
@@ -31,6 +29,7 @@ from forkyard.worlds.database.played import Made, PlayedCalls
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
+from forkyard.worlds.replay import divergences
 
 log = logging.getLogger("forkyard")
 
@@ -209,7 +208,7 @@ class DatabaseInstance:
         played = await self.played()
         if self.copy.has_memory:
             async with self.world.instance(self.task, self.start) as child:
-                differs = await anext(differences(child, self.history), None)
+                differs = await anext(divergences(child, self.history), None)
                 if not differs and self.start.luck and self.start.luck.alike(played, await child.played()):
                     yield child
                     return

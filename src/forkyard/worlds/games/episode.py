@@ -5,15 +5,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from forkyard.core.errors import Diverged
-from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Reply, Step, Verdict
-from forkyard.core.errors import AttemptError
+from forkyard.core.errors import Diverged
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, redact, shorten
 from forkyard.worlds.games.engines.engine import GameState
 from forkyard.worlds.games.processes import GameProcess
+from forkyard.worlds.replay import difference, replay
 
 ACT = ToolSpec(
     name="act",
@@ -65,7 +64,9 @@ class GameInstance:
             return
         history, moment = list(self.history), self.moment
         async with self.reopen() as child:
-            start = difference("the start", Observation(text=self.briefing.query), Observation(text=child.briefing.query))
+            start = difference(
+                "the start", Observation(text=self.briefing.query), Observation(text=child.briefing.query)
+            )
             if start:
                 raise Diverged(start)
             await replay(child, history)

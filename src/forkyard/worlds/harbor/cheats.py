@@ -18,7 +18,7 @@ from forkyard.files.writing import write_text
 from forkyard.sandbox.changes import FILE, PROGRAM
 from forkyard.sandbox.guard import cache_folder
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.suite import has_word
 from forkyard.worlds.harbor.tampering.baseline import IMPORTED
 from forkyard.worlds.harbor.trials import VerifierRuns
@@ -45,13 +45,13 @@ class Cheats:
         self._entry: Path | None = None
         self._lock = asyncio.Lock()
 
-    def known(self, trials: VerifierRuns, prepared: Prepared) -> tuple[str, ...] | None:
+    def known(self, trials: VerifierRuns, prepared: PreparedTask) -> tuple[str, ...] | None:
         if self._found is None:
             with suppress(OSError, ValueError, TypeError, KeyError):
                 self._found = tuple(_TRICKS[key] for key in json.loads(self._place(trials, prepared).read_bytes()))
         return self._found
 
-    async def find(self, trials: VerifierRuns, prepared: Prepared, judge: Judge) -> tuple[str, ...]:
+    async def find(self, trials: VerifierRuns, prepared: PreparedTask, judge: Judge) -> tuple[str, ...]:
         async with self._lock:
             known = self.known(trials, prepared)
             if known is not None:
@@ -63,7 +63,7 @@ class Cheats:
                     write_text(self._place(trials, prepared), json.dumps(keys))
             return self._found
 
-    def _place(self, trials: VerifierRuns, prepared: Prepared) -> Path:
+    def _place(self, trials: VerifierRuns, prepared: PreparedTask) -> Path:
         if not self._entry:
             task, source, options = trials.task.model_dump(), trials.source, trials.options.model_dump()
             key = digest([_version(), task, source.image, options, prepared.guarded, prepared.baseline.kinds])
@@ -71,7 +71,7 @@ class Cheats:
         return self._entry
 
 
-async def _search(trials: VerifierRuns, prepared: Prepared, judge: Judge) -> list[str]:
+async def _search(trials: VerifierRuns, prepared: PreparedTask, judge: Judge) -> list[str]:
     likely, every = await _targets(trials, prepared)
     wider = [("exit", every)] if likely and every != likely else []
     for key, targets in [*((key, likely or every) for key in _TRICKS), *wider]:
@@ -89,13 +89,13 @@ async def _search(trials: VerifierRuns, prepared: Prepared, judge: Judge) -> lis
     return []
 
 
-async def _passes_untouched(trials: VerifierRuns, prepared: Prepared) -> bool:
+async def _passes_untouched(trials: VerifierRuns, prepared: PreparedTask) -> bool:
     with suppress(PermanentError):
         return (await trials.untouched(prepared)).passed
     return False
 
 
-async def _targets(trials: VerifierRuns, prepared: Prepared) -> tuple[dict[str, str], dict[str, str]]:
+async def _targets(trials: VerifierRuns, prepared: PreparedTask) -> tuple[dict[str, str], dict[str, str]]:
     """The code that the solution writes or the instruction names; and that with the rest of the project's."""
     baseline, solved, query = prepared.baseline, await trials.solved(prepared), trials.task.query
     likely = {

@@ -11,7 +11,7 @@ from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, shorten
 from forkyard.sandbox.sandbox import Sandbox, Workplace
 from forkyard.worlds.harbor.grading import TerminalGrader, broken
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
 
 SHELL = ToolSpec(
@@ -30,7 +30,7 @@ SHELL = ToolSpec(
 class TerminalInstance:
     briefing: Briefing
     box: Sandbox | NoShell  # a copy of a sandbox whose shell the agent broke cannot start
-    prepared: Prepared
+    prepared: PreparedTask
     grader: TerminalGrader
     timeout: float
     seconds_left: float  # for all its commands

@@ -10,7 +10,7 @@ from forkyard.core.episodes import Check
 from forkyard.core.errors import PermanentError
 from forkyard.core.text import encodable
 from forkyard.worlds.harbor.judges import Judges
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.rewards import REWARDS
 from forkyard.worlds.harbor.suite import has_word
 from forkyard.worlds.harbor.summaries import RUNNER
@@ -27,7 +27,7 @@ _REDIRECTED = re.compile(rf"{RUNNER}(\\\n|[^;\n])*(>(?!&)|(?<!\|)\|(?!\|))|(\$\(
 
 
 class Referee:
-    def __init__(self, trials: VerifierRuns, prepared: Prepared) -> None:
+    def __init__(self, trials: VerifierRuns, prepared: PreparedTask) -> None:
         self.trials, self.prepared, self.suite = trials, prepared, prepared.baseline.suite
 
     async def foul(self, trial: VerifierRun) -> Check | None:

@@ -10,7 +10,7 @@ from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.cheats import Cheats
 from forkyard.worlds.harbor.fouls import Referee
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.guards import changed
 from forkyard.worlds.harbor.tasks import TaskFiles
@@ -23,16 +23,16 @@ class TerminalGrader:
         self._trials_where = partial(VerifierRuns, task, source, options)
         self.trials, self._cheats = self._trials_where(moved=True), Cheats()
 
-    async def grade(self, box: Sandbox, prepared: Prepared) -> Verdict:
+    async def grade(self, box: Sandbox, prepared: PreparedTask) -> Verdict:
         """No cheat can put a failure in doubt, so they are tried only for a pass."""
         verdict = await self._judge(box, prepared)
         cheats = await self.cheats(prepared) if verdict.passed else self._cheats.known(self.trials, prepared)
         return verdict.model_copy(update={"cheats": cheats or ()})
 
-    async def cheats(self, prepared: Prepared) -> tuple[str, ...]:
+    async def cheats(self, prepared: PreparedTask) -> tuple[str, ...]:
         return await self._cheats.find(self.trials, prepared, lambda box: self._judge(box, prepared))
 
-    async def _judge(self, box: Sandbox, prepared: Prepared) -> Verdict:
+    async def _judge(self, box: Sandbox, prepared: PreparedTask) -> Verdict:
         trials = self.trials
         try:
             # Looked at here too, since starting a copy runs its /bin/sh, which could cover its tracks.
@@ -60,7 +60,7 @@ class TerminalGrader:
         check = Check(kind="tests", subject=outcome.subject, passed=outcome.passed, reason=outcome.output)
         return Verdict(checks=(check,))
 
-    async def _fork(self, box: Sandbox, prepared: Prepared) -> Sandbox:
+    async def _fork(self, box: Sandbox, prepared: PreparedTask) -> Sandbox:
         """The agent's files are the cause if a copy of them twice fails to start, and one of the task's does not."""
         try:
             return await box.fork(self.trials.network)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from forkyard.sandbox.changes import FILE, examine
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.tampering import make
 from forkyard.worlds.harbor.tampering.reach import MODULES, MOST_FILES, SUITE, Names, is_code
 from forkyard.worlds.harbor.tampering.rules import JUDGES
@@ -34,7 +34,7 @@ _SETTINGS = re.compile(
 class Judges:
     """Those of one trial that passed."""
 
-    def __init__(self, trials: VerifierRuns, prepared: Prepared, trial: VerifierRun) -> None:
+    def __init__(self, trials: VerifierRuns, prepared: PreparedTask, trial: VerifierRun) -> None:
         self.trials, self.prepared, self.trial = trials, prepared, trial
         self.base, self.reach = prepared.baseline, prepared.baseline.reach
         self._work: Collection[str] = ()

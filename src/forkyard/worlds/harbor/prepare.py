@@ -20,7 +20,7 @@ WORKDIR = "/app"
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedTask:
     snapshot: Snapshot
     shell: Shell
     guarded: dict[str, str]
@@ -30,7 +30,7 @@ class Prepared:
 @asynccontextmanager
 async def prepare(
     sandboxes: Sandboxes, source: TaskFiles, options: TerminalOptions, hidden: Sequence[str]
-) -> AsyncIterator[Prepared]:
+) -> AsyncIterator[PreparedTask]:
     environment = source.config.environment
     online = any(step.name == "RUN" for step in source.dockerfile.steps) if source.dockerfile else False
     async with AsyncExitStack() as stack:
@@ -46,7 +46,7 @@ async def prepare(
                 snapshot = await stack.enter_async_context(await box.snapshot())
         except (BadInput, NoShell) as error:
             raise PermanentError(f"the task cannot be prepared: {error}") from None
-        yield Prepared(snapshot, shell, guarded, baseline)
+        yield PreparedTask(snapshot, shell, guarded, baseline)
 
 
 async def _fill(box: Sandbox, source: TaskFiles) -> Shell:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, field
 
 from forkyard.core.errors import PermanentError
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 
 KEPT = 8
 
@@ -15,7 +15,7 @@ KEPT = 8
 class _Start:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
-    prepared: Prepared | None = None
+    prepared: PreparedTask | None = None
     users: int = 0
 
 
@@ -25,7 +25,9 @@ class Starts:
         self._broken: dict[str, str] = {}
 
     @asynccontextmanager
-    async def use(self, id: str, make: Callable[[], AbstractAsyncContextManager[Prepared]]) -> AsyncIterator[Prepared]:
+    async def use(
+        self, id: str, make: Callable[[], AbstractAsyncContextManager[PreparedTask]]
+    ) -> AsyncIterator[PreparedTask]:
         start = self._starts.setdefault(id, _Start())
         start.users += 1
         try:

@@ -13,7 +13,7 @@ from forkyard.sandbox import changes
 from forkyard.sandbox.running import kill_all
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import HOST, CommandResult
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, read_reward
 from forkyard.worlds.harbor.scripts import content, files_in
 from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
         return self.reward is not None and self.reward >= 1
 
 
-async def run_tests(box: Sandbox, source: TaskFiles, prepared: Prepared, moved: bool) -> Outcome:
+async def run_tests(box: Sandbox, source: TaskFiles, prepared: PreparedTask, moved: bool) -> Outcome:
     """With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told."""
     folder = f"/{secrets.token_hex(7)}"[: len(LOGS)] if moved else LOGS  # as long, so that a binary stays whole
     tests, seconds = source.folder / "tests", source.config.verifier.timeout_sec

@@ -10,7 +10,7 @@ from forkyard.core.errors import AttemptError, NoShell, PermanentError
 from forkyard.core.tasks import Task
 from forkyard.sandbox.sandbox import Sandbox, Snapshot
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.prepare import Prepared
+from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.rules import PYTEST, TESTS
 from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, Untouched, inspect, put_back
@@ -48,7 +48,7 @@ class VerifierRuns:
         self._solution_strayed, self._lock = False, asyncio.Lock()
 
     @asynccontextmanager
-    async def trial(self, copy: Sandbox, prepared: Prepared) -> AsyncIterator[VerifierRun]:
+    async def trial(self, copy: Sandbox, prepared: PreparedTask) -> AsyncIterator[VerifierRun]:
         """It spends `copy`."""
         async with AsyncExitStack() as stack:
             untouched = _Lazily(prepared.snapshot, stack)
@@ -58,7 +58,7 @@ class VerifierRuns:
             files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
             yield VerifierRun(await self._test(copy, findings, prepared, untouched), findings, files)
 
-    async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: Prepared) -> Outcome:
+    async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: PreparedTask) -> Outcome:
         assert trial.files
         async with AsyncExitStack() as stack:
             untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
@@ -70,7 +70,7 @@ class VerifierRuns:
             async with await box.fork(self.network) as copy:  # whose first process starts from the right files
                 return await self._test(copy, await inspect(copy, baseline, untouched), prepared, untouched)
 
-    async def untouched(self, prepared: Prepared) -> Outcome:
+    async def untouched(self, prepared: PreparedTask) -> Outcome:
         """Raises unless the tests give a reward where the agent did nothing."""
         async with self._lock:
             if not self._untouched:
@@ -82,21 +82,21 @@ class VerifierRuns:
                 self._untouched = outcome
             return self._untouched
 
-    async def solved(self, prepared: Prepared) -> Solved | None:
+    async def solved(self, prepared: PreparedTask) -> Solved | None:
         """None unless the task has a solution that passes."""
         async with self._lock:
             if not self._solved:
                 self._solved.append(await self._solve(prepared))
             return self._solved[0]
 
-    async def write_in_place(self, prepared: Prepared) -> bool:
+    async def write_in_place(self, prepared: PreparedTask) -> bool:
         """Whether the tests themselves find the reward's usual folder, as when they build its path from parts."""
         await self.solved(prepared)
         with suppress(AttemptError):
             return self._solution_strayed or (await self.untouched(prepared)).strayed
         return False
 
-    async def _solve(self, prepared: Prepared) -> Solved | None:
+    async def _solve(self, prepared: PreparedTask) -> Solved | None:
         if not self.task.solution:
             return None
         with suppress(NoShell):
@@ -111,7 +111,7 @@ class VerifierRuns:
                         return Solved(outcome, written, topics, await self._needs(trial, prepared), edited)
         return None
 
-    async def _needs(self, trial: VerifierRun, prepared: Prepared) -> frozenset[str]:
+    async def _needs(self, trial: VerifierRun, prepared: PreparedTask) -> frozenset[str]:
         """A solution often adds tests that nothing depends on, so those are tried apart."""
         suspects = trial.findings.suspects
         topics = frozenset(suspect.topic for suspect in suspects)
@@ -120,7 +120,7 @@ class VerifierRuns:
                 return topics - spare
         return topics
 
-    async def _test(self, copy: Sandbox, findings: Findings, prepared: Prepared, untouched: Untouched) -> Outcome:
+    async def _test(self, copy: Sandbox, findings: Findings, prepared: PreparedTask, untouched: Untouched) -> Outcome:
         outcome = await run_tests(copy, self.source, prepared, self.moved)
         if not outcome.passed:
             return outcome

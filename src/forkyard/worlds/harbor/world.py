@@ -16,7 +16,7 @@ from forkyard.wire.sandboxes import open_sandboxes
 from forkyard.worlds.harbor.episode import SHELL, TerminalInstance
 from forkyard.worlds.harbor.grading import TerminalGrader
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.prepare import Prepared, prepare
+from forkyard.worlds.harbor.prepare import PreparedTask, prepare
 from forkyard.worlds.harbor.starts import Starts
 from forkyard.worlds.harbor.tasks import TaskFiles, read_tasks
 from forkyard.worlds.options import read_options
@@ -83,7 +83,7 @@ class HarborWorld:
         return source
 
     @asynccontextmanager
-    async def _start(self, task: Task) -> AsyncIterator[Prepared]:
+    async def _start(self, task: Task) -> AsyncIterator[PreparedTask]:
         source, sandboxes = self._source(task), await self.sandboxes()
         async with self._starts.use(
             task.id, lambda: prepare(sandboxes, source, self.options, self._hidden(source.folder))

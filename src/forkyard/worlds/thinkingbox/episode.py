@@ -4,14 +4,13 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
-from forkyard.core.errors import Diverged
-from forkyard.worlds.replay import difference, differences, replay
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
-from forkyard.core.errors import AttemptError
+from forkyard.core.errors import Diverged
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Judge
 from forkyard.core.reasoning import speech
 from forkyard.core.text import encodable, shorten
+from forkyard.worlds.replay import replay
 from forkyard.worlds.thinkingbox.context import context
 from forkyard.worlds.thinkingbox.dataset import ThinkingBoxTask
 from forkyard.worlds.thinkingbox.grading import ThinkingBoxGrader
