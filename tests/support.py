@@ -110,9 +110,6 @@ def chat(reply):
     return {"id": "x", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": usage}
 
 
-_PREFLIGHT_OPENINGS = ('Call the tool `ping` with the word "hello".', "Be brief.")
-
-
 class Endpoint(ThreadingHTTPServer):
     """A server on loopback. `respond(request)` gives what `chat` takes, or (status, body, headers).
 
@@ -135,10 +132,12 @@ class Endpoint(ThreadingHTTPServer):
 
 
 def _preflight_reply(request):
-    messages = request.get("messages") or [{}]
-    if not request["path"].startswith("/v1/chat") or messages[0].get("content") not in _PREFLIGHT_OPENINGS:
+    said = [message.get("content") for message in request.get("messages", ())]
+    if not request["path"].startswith("/v1/chat"):
         return None
-    return call("ping", word="hello") if len(messages) == 1 else "Done."
+    if said[:1] == ['Call the tool `ping` with the word "hello".']:
+        return call("ping", word="hello") if len(said) == 1 else "Done."
+    return "Hello." if said[:2] == ["Be brief.", "Hello."] else None
 
 
 class _Handler(BaseHTTPRequestHandler):
