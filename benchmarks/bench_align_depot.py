@@ -7,8 +7,9 @@ import asyncio
 import os
 from pathlib import Path
 
-from forkyard import Effort, ModelSettings, Plan, align, evaluate, read_layers
 from forkyard.improve.align.measuring import figures
+
+from forkyard import Effort, ModelSettings, Plan, align, evaluate, read_layers
 
 MODEL = ModelSettings(name="hf/HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=24, temperature=0.7)
 PLAN = Plan(world="depot", model=MODEL, max_steps=6, concurrency=60, k=2)

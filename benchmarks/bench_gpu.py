@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from forkyard import ModelSettings
 from forkyard.models.batcher import Batcher
 from forkyard.models.token_model import Request
-from forkyard.train.embedded.learner import Learner
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import TrainingSample
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.data.samples import TrainingSample
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 GROUPS, SIZE, SHARED, OWN, TOKENS = 8, 8, 768, 256, 128  # a prompt is shared tokens, and then its group's own
 SHAPES = {

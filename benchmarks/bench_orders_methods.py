@@ -13,8 +13,8 @@ from pathlib import Path
 from common import FORKYARD
 
 from forkyard.rollout.store import read_run
-from forkyard.train.balance import play_group
-from forkyard.train.methods import Grpo
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.rl.balance import play_group
 
 STUDENT, TEACHER = (f"hf/HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 RECIPE = {"world": "orders", "model": {"name": STUDENT, "max_tokens": 24}, "max_steps": 4, "max_sequence": 512}

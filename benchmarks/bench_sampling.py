@@ -13,11 +13,11 @@ from common import FORKYARD, measure
 
 from forkyard.models.codec import sequence
 from forkyard.rollout.store import read_run
-from forkyard.train.embedded.learner import Learner
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.data.samples import TrainingSample
 from forkyard.train.journal import MAX_RATIO_ERROR
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import TrainingSample
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 OPTIONS = ["--split", "test", "--model", "hf/ibm-granite/granite-4.0-350m"]
 CHECKED = 8  # episodes, whose last replies go through the trainer

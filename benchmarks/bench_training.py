@@ -18,11 +18,11 @@ from forkyard import ModelSettings, open_world
 from forkyard.models.batcher import Batcher
 from forkyard.models.pretrained import load_codec
 from forkyard.models.token_model import Request
-from forkyard.train.embedded.learner import Learner
-from forkyard.train.embedded.objective import advantages
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import TrainingSample
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.backends.embedded.objective import advantages
+from forkyard.train.data.samples import TrainingSample
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUPS, SIZE, TOKENS, STEPS = 2, 8, 24, 4  # the first step warms up, and is not counted

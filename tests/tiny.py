@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from forkyard import run_recipe
-from forkyard.train.recipe import Recipe
+from forkyard.train.recipes.recipe import Recipe
 
 _QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 TOOL = {"type": "function", "function": {"name": "sql", "description": "Run SQL.", "parameters": _QUERY}}

@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from forkyard.sandbox.spec import Limits as Limits
     from forkyard.scores.comparison import compare as compare
     from forkyard.scores.reliability import report as report
-    from forkyard.stages.training import run_recipe as run_recipe
-    from forkyard.train.rerank import rerank as rerank
+    from forkyard.train.training import run_recipe as run_recipe
+    from forkyard.train.value.rerank import rerank as rerank
     from forkyard.wire.sandboxes import open_sandboxes as open_sandboxes
     from forkyard.worlds.database.toolkit import Database as Database
     from forkyard.worlds.database.toolkit import tool as tool
@@ -77,8 +77,8 @@ _HOMES = {
     "rollout.manifest": ["Plan"],
     "sandbox.sandbox": ["Sandbox"],
     "sandbox.spec": ["Limits"],
-    "stages.training": ["run_recipe"],
-    "train.rerank": ["rerank"],
+    "train.training": ["run_recipe"],
+    "train.value.rerank": ["rerank"],
     "wire.sandboxes": ["open_sandboxes"],
     "worlds.database.toolkit": ["Database", "tool"],
     "worlds.registry": ["open_world"],

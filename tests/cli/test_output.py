@@ -17,7 +17,7 @@ from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
 from forkyard.rollout.manifest import Manifest, TaskEntry
 from forkyard.rollout.store import write_run
-from forkyard.train.conversations import read_conversations
+from forkyard.train.data.conversations import read_conversations
 
 
 def room_for(size):

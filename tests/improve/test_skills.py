@@ -8,7 +8,7 @@ from wrapped import canceller
 from forkyard import Aim, BadInput, ModelSettings, Plan, evaluate, open_world, read_layers, reshape, skills
 from forkyard.improve.skills.records import Method
 from forkyard.models.embeddings import DEFAULT, Embedder, nearest
-from forkyard.stages import rounds
+from forkyard.train import rounds
 
 HELPS = {"when": "When a call fails", "do": "Retry it."}
 SAME = {"when": "When any call fails", "do": "Retry that call."}

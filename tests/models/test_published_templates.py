@@ -18,7 +18,7 @@ from forkyard.models.codec import Codec, Sample, meaning, sequence
 from forkyard.models.formats import FORMATS
 from forkyard.models.pretrained import load_codec
 from forkyard.models.token_model import TokenModel
-from forkyard.train.round_trip import check_round_trip
+from forkyard.train.data.round_trip import check_round_trip
 
 FOLDER = Path(find_spec("trl").origin).with_name("chat_templates")
 CONTROL = re.compile(

@@ -12,7 +12,7 @@ from forkyard import AttemptError, Message, ModelSettings
 from forkyard.core.errors import ContextOverflow, PermanentError
 from forkyard.models.local import load_network
 from forkyard.models.registry import Models
-from forkyard.train.samples import to_samples
+from forkyard.train.data.samples import to_samples
 
 IDS, LOGPROBS = [70, 71, 1], [-0.5, -0.25, -0.125]
 ASKED = [Message(role="user", content="Name a colour.")]

@@ -8,8 +8,8 @@ from PIL import Image
 from forkyard import Message, ModelSettings
 from forkyard.models.local import load_network
 from forkyard.models.pretrained import load_codec
-from forkyard.train.embedded.packing import packs
-from forkyard.train.samples import to_samples
+from forkyard.train.data.packing import packs
+from forkyard.train.data.samples import to_samples
 
 pytestmark = pytest.mark.slow
 MODEL = ModelSettings(name="hf/HuggingFaceTB/SmolVLM-256M-Instruct", vision={"do_image_splitting": False})

@@ -4,9 +4,9 @@ import pytest
 
 from forkyard.core.episodes import Check, Episode, Failure, Verdict
 from forkyard.core.messages import Usage
-from forkyard.train.balance import balanced
-from forkyard.train.groups import RolloutBatch
-from forkyard.train.methods import Balance, Grpo
+from forkyard.train.recipes.methods import Balance, Grpo
+from forkyard.train.rl.balance import balanced
+from forkyard.train.rl.groups import RolloutBatch
 
 
 def episode(number, mark, length):

@@ -15,11 +15,11 @@ from forkyard.core.errors import ForkyardError
 from forkyard.models.batcher import Batcher
 from forkyard.models.local import load_network
 from forkyard.models.token_model import Request
-from forkyard.train.embedded.learner import Learner
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.data.samples import TrainingSample
 from forkyard.train.journal import MAX_RATIO_ERROR, read_log
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import TrainingSample
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -14,10 +14,10 @@ from forkyard import BadInput, Message, ModelSettings
 from forkyard.models.local import load_network
 from forkyard.models.pretrained import load_codec
 from forkyard.models.registry import Models
-from forkyard.train.embedded.packing import packs
-from forkyard.train.samples import to_samples
-from forkyard.train.scoring import open_scorer
-from forkyard.train.verl.processes import merge_adapter
+from forkyard.train.backends.verl.processes import merge_adapter
+from forkyard.train.data.packing import packs
+from forkyard.train.data.samples import to_samples
+from forkyard.train.data.scoring import open_scorer
 
 TEMPLATE = """
 {%- for m in messages %}{{ '<|start|>' + m.role + '\\n' }}

@@ -10,12 +10,12 @@ from trl import GRPOConfig, GRPOTrainer
 
 from forkyard import ModelSettings
 from forkyard.models.local import load_network
-from forkyard.train.embedded import packing
-from forkyard.train.embedded.learner import Learner
-from forkyard.train.embedded.objective import advantages, clipped_loss
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import TrainingSample
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.backends.embedded.objective import advantages, clipped_loss
+from forkyard.train.data import packing
+from forkyard.train.data.samples import TrainingSample
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 PROMPT = 30
 

@@ -1,9 +1,9 @@
 import pytest
 
 from forkyard import BadInput
-from forkyard.stages.jobs import jobs
-from forkyard.train.recipe_files import read_recipe
-from forkyard.train.verl.commands import for_stage
+from forkyard.train.backends.verl.commands import for_stage
+from forkyard.train.recipes.files import read_recipe
+from forkyard.train.stages.jobs import jobs
 
 BASE = "world: orders\nmodel: hf/a/b\n"
 GRPO = BASE + "stages: [grpo]\n"

@@ -8,9 +8,9 @@ from forkyard import BadInput, Message
 from forkyard.core.errors import CheckFailed
 from forkyard.core.messages import ToolSpec
 from forkyard.models.codec import Codec, Sample
-from forkyard.train.conversations import read_conversations
-from forkyard.train.round_trip import check_round_trip
-from forkyard.train.samples import TrainingSample, to_samples
+from forkyard.train.data.conversations import read_conversations
+from forkyard.train.data.round_trip import check_round_trip
+from forkyard.train.data.samples import TrainingSample, to_samples
 
 TOOLS = [ToolSpec(**tiny.TOOL["function"])]
 

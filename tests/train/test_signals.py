@@ -14,13 +14,13 @@ from forkyard import AttemptError, BadInput, Message, ModelSettings
 from forkyard.core.episodes import Episode, Verdict
 from forkyard.core.tasks import Task
 from forkyard.models.registry import Models
-from forkyard.train.credit import interpolated, rising
-from forkyard.train.embedded.objective import distillation_loss
-from forkyard.train.methods import Grpo, Teacher
-from forkyard.train.rerank import best_of
-from forkyard.train.rubric import Criterion, ProcessJudge, read_rubric, reward
-from forkyard.train.samples import TrainingSample
-from forkyard.train.scoring import open_scorer
+from forkyard.train.backends.embedded.objective import distillation_loss
+from forkyard.train.data.credit import interpolated, rising
+from forkyard.train.data.samples import TrainingSample
+from forkyard.train.data.scoring import open_scorer
+from forkyard.train.recipes.methods import Grpo, Teacher
+from forkyard.train.rl.rubric import Criterion, ProcessJudge, read_rubric, reward
+from forkyard.train.value.rerank import best_of
 
 
 def test_rising_segments():

@@ -26,7 +26,7 @@ from verl.utils.dataset.rl_dataset import collate_fn
 from verl.utils.tracking import FileLogger
 from verl.workers.rollout.replica import TokenOutput
 
-from forkyard.train.verl import commands, loop
+from forkyard.train.backends.verl import commands, loop
 
 
 def configure(module, overrides):
@@ -129,7 +129,7 @@ def sft(config):
 
 def train():
     from forkyard.cli import main
-    from forkyard.stages import training
+    from forkyard.train import training
 
     real = commands.VerlCommand
     commands.VerlCommand = lambda words, overrides: real(("python", __file__, words[-1]), overrides)

@@ -15,7 +15,7 @@ from wrapped import canceller
 
 from forkyard import ModelSettings, Plan, align, blame, evaluate, run_recipe, stress
 from forkyard.rollout.store import read_run, write_run
-from forkyard.train.recipe import Recipe
+from forkyard.train.recipes.recipe import Recipe
 from forkyard.viewer.pages import Anchors
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")

@@ -33,7 +33,7 @@ def reshape(
     from forkyard.improve.reshape.records import Aim
     from forkyard.improve.skills.records import Method
     from forkyard.reporting import improving
-    from forkyard.stages.rounds import reshape_in_rounds
+    from forkyard.train.rounds import reshape_in_rounds
 
     plan, out = plans.from_options(world, context.params), out or options.new_folder(world)
     ends = band.replace(",", " ").split()

@@ -99,8 +99,8 @@ def train(
 
     from forkyard.cli import output
     from forkyard.reporting import training as sheets
-    from forkyard.stages import preview, training
-    from forkyard.train.recipe_files import read_recipe
+    from forkyard.train import preview, training
+    from forkyard.train.recipes.files import read_recipe
 
     read = read_recipe(recipe, seed, world)
     out = out or Path("runs", f"train-{recipe.stem}" + ("" if seed is None else f"-{seed}"))
@@ -130,7 +130,7 @@ def rerank(
     from forkyard.cli import output
     from forkyard.models.settings import ModelSettings
     from forkyard.reporting import training as sheets
-    from forkyard.train import rerank as reranking
+    from forkyard.train.value import rerank as reranking
 
     with output.validating():
         settings = ModelSettings(name=model, base_url=base_url, key_env=key_env)

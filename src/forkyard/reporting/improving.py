@@ -21,7 +21,7 @@ from forkyard.reporting.blocks import (
     table,
     unfinished,
 )
-from forkyard.stages.rounds import Rounds
+from forkyard.train.rounds import Rounds
 
 _FATES = {
     "leaked": "Dropped: hold their task's answer",

@@ -17,10 +17,10 @@ from forkyard.reporting.blocks import (
 )
 from forkyard.reporting.improving import synthesis
 from forkyard.reporting.reports import gain
-from forkyard.stages.assessment import StageResult
-from forkyard.stages.preview import Preview
-from forkyard.stages.training import Training
-from forkyard.train.rerank import Reranking
+from forkyard.train.preview import Preview
+from forkyard.train.stages.assessment import StageResult
+from forkyard.train.training import Training
+from forkyard.train.value.rerank import Reranking
 
 _REASONS = {
     "evaluation": "Evaluation tasks, by split, id or content",

@@ -12,8 +12,8 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.improve.align import records as alignment
 from forkyard.rollout import store
-from forkyard.stages import assessment, identity
-from forkyard.train import journal
+from forkyard.train import identity, journal
+from forkyard.train.stages import assessment
 
 Kind = Literal["run", "training", "stress", "interface", "folder"]
 _MARKS: dict[str, Kind] = {

@@ -18,8 +18,8 @@ from forkyard.reporting import training as trained
 from forkyard.reporting.blocks import Block, Measured, RunLink, share, shifted, span
 from forkyard.scores import comparison as comparing
 from forkyard.scores.reliability import Group, curves, group
-from forkyard.stages import assessment, identity
-from forkyard.train import journal
+from forkyard.train import identity, journal
+from forkyard.train.stages import assessment
 from forkyard.viewer.charts import Chart, Figure, Point, bars, by_k, chart
 from forkyard.viewer.folders import Folders, Kind, Missing
 from forkyard.viewer.grid import results

@@ -15,7 +15,7 @@ from support import FORKYARD, forkyard, solution, write_world
 from forkyard import BadInput, ModelSettings, Plan, evaluate, report, run_recipe
 from forkyard.agents.harness import definition
 from forkyard.rollout.store import read_run
-from forkyard.train.conversations import read_conversations
+from forkyard.train.data.conversations import read_conversations
 
 INSERT = "insert into t (v) values ('é')"
 PROGRAM = """#!/usr/bin/python3

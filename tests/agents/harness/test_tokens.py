@@ -13,11 +13,11 @@ from forkyard.core.episodes import Check, Verdict
 from forkyard.core.messages import Completion
 from forkyard.models.registry import Models
 from forkyard.rollout.config import RolloutConfig
-from forkyard.train.embedded.learner import Learner
-from forkyard.train.embedded.updates import Updater
-from forkyard.train.methods import Grpo
-from forkyard.train.recipe import Recipe
-from forkyard.train.samples import samples_of
+from forkyard.train.backends.embedded.learner import Learner
+from forkyard.train.backends.embedded.updates import Updater
+from forkyard.train.data.samples import samples_of
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.recipes.recipe import Recipe
 
 MODEL = {"name": "hf/HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 6}
 pytestmark = [

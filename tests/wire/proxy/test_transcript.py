@@ -9,7 +9,7 @@ from forkyard.core.messages import ToolSpec
 from forkyard.core.turns import conversation, extending, main_branch
 from forkyard.models.codec import Codec, Sample
 from forkyard.models.token_model import TokenModel
-from forkyard.train.samples import samples_of
+from forkyard.train.data.samples import samples_of
 from forkyard.wire.proxy.transcript import Transcript
 
 TOOLS = [ToolSpec(**tiny.TOOL["function"])]

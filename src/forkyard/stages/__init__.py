@@ -1,1 +1,0 @@
-"""Running a recipe from its first stage to its last comparison."""

@@ -1,0 +1,1 @@
+"""What changes the weights: the embedded trainer, or verl on a cluster."""

@@ -1,0 +1,72 @@
+"""Playing groups of attempts until a step has enough with both a pass and a failure, as DAPO does."""
+
+import asyncio
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from forkyard.agents.builtin import SolutionAgent
+from forkyard.core.episodes import Episode
+from forkyard.core.records import derive
+from forkyard.core.tasks import Task
+from forkyard.experiment.run import Run
+from forkyard.rollout.runner import Runner
+from forkyard.rollout.schedule import each
+from forkyard.train.journal import Entry
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.rl.balance import play_group
+from forkyard.train.rl.groups import RolloutBatch
+
+SUPPLIED = -1  # the attempt number of a solution that stands in a group
+
+
+async def harvest(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatch:
+    """It follows from the weights, the seed and the log, so a resumed stage plays what the first would have."""
+    drawn, errors, found = sum(entry["groups_drawn"] for entry in log), run.errors, RolloutBatch(stage)
+    last = log[-1] if log else {"groups_drawn": 0, "groups_usable": 0}
+    while (missing := stage.groups - len(found.usable)) > 0 and len(found.groups) < stage.max_draws:
+        # One wide round decodes faster than several narrow ones, so draw as many as the recent share calls for.
+        share = (last["groups_usable"] + len(found.usable) + 1) / (last["groups_drawn"] + len(found.groups) + 1)
+        count = min(math.ceil(missing / share), stage.max_draws - len(found.groups))
+        for group, pool in await _play(run, range(drawn, drawn := drawn + count), stage):
+            found.groups.append(group)
+            found.played += pool
+    found.errors = run.errors - errors
+    return found
+
+
+async def _play(run: Run, draws: range, stage: Grpo) -> list[tuple[list[Episode], list[Episode]]]:
+    """Draws go through the tasks in a new order on each pass, and each pass has its own attempt numbers."""
+    tasks, room, played = len(run.tasks), asyncio.Semaphore(run.plan.concurrency), {}
+    passes = range(draws[0] // tasks, draws[-1] // tasks + 1)
+    orders = {n: random.Random(derive(run.plan.seed, n)).sample(run.tasks, tasks) for n in passes}
+    run.store.grow(passes.stop * stage.pool_size)
+
+    async def one(draw: int) -> None:
+        lap, place = divmod(draw, tasks)
+        task, episodes = orders[lap][place], dict[int, Episode]()
+
+        async def attempt(number: int) -> None:
+            async with room:
+                episodes[number] = await run.attempt(task, lap * stage.pool_size + number, afresh=True)
+
+        async def more(numbers: range) -> list[Episode]:
+            await each(numbers, attempt, len(numbers))
+            return [episodes[number] for number in numbers]
+
+        group, pool = await play_group(more, stage)
+        if stage.supply and all(episode.outcome == "fail" for episode in group):
+            async with room:
+                group = [*group[:-1], await _solved(run, task) or group[-1]]
+        played[draw] = group, pool
+
+    await each(draws, one, len(draws))
+    return [played[draw] for draw in draws]
+
+
+async def _solved(run: Run, task: Task) -> Episode | None:
+    episode = await Runner(run.world).rollout(
+        task, SUPPLIED, replace(run.config, agent=SolutionAgent([task]), max_steps=1000)
+    )
+    return episode if episode.outcome == "pass" else None

@@ -1,0 +1,1 @@
+"""What is trained on: tasks, conversations and token sequences."""

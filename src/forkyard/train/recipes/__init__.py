@@ -1,0 +1,1 @@
+"""Recipes: their settings, their checks and their files."""

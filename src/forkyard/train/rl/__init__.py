@@ -1,0 +1,1 @@
+"""The parts of reinforcement learning that both backends share: curricula, groups and rewards."""

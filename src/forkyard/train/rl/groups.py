@@ -1,0 +1,75 @@
+"""The groups of attempts that one step played, and what they are good for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from forkyard.core.episodes import Episode
+from forkyard.core.errors import AttemptError, CheckFailed
+from forkyard.train.journal import Entry
+from forkyard.train.recipes.methods import Grpo
+from forkyard.train.rl.curriculum import learnt
+
+Group = Sequence[Episode]
+
+
+@dataclass
+class RolloutBatch:
+    """All that one step played."""
+
+    stage: Grpo
+    groups: list[Group] = field(default_factory=list)
+    played: list[Episode] = field(default_factory=list)  # by the model, whether or not a group took them
+    errors: int = 0  # tries that ended in one
+
+    @property
+    def broken(self) -> list[Group]:
+        """An attempt stayed in error through its retries. The others are not a fair sample without it."""
+        return [group for group in self.groups if any(episode.error for episode in group)]
+
+    @property
+    def usable(self) -> list[Group]:
+        fine = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
+        sound = (group for group in self.groups if all(episode.trainable for episode in group))
+        return [group for group in sound if {episode.outcome for episode in group} in fine]
+
+    def figures(self) -> Entry:
+        graded = [episode for episode in self.played if not episode.error]
+        return {
+            "reward": sum(episode.outcome == "pass" for episode in graded) / max(len(graded), 1),
+            "groups_drawn": len(self.groups),
+            "groups_usable": len(self.usable),
+            "groups_in_error": len(self.broken),
+            "attempts": len(graded),
+            "errors_replaced": self.errors,
+            "out_of_tokens": sum(episode.ended_by == "context" for episode in graded),
+            "replies_cut_short": sum(episode.truncated for episode in graded),
+        }
+
+    @property
+    def learnt(self) -> bool:
+        return self.stage.until is not None and self.figures()["reward"] >= self.stage.until
+
+    def give_up(self, step: int, trained: bool) -> Entry:
+        """The log's last line, when the refills are spent. It raises unless there is a `trained` model to keep."""
+        stage, drawn, usable, broken = self.stage, len(self.groups), len(self.usable), self.broken
+        unsound = {e.task for e in self.played if not (e.error or e.trainable)}
+        if broken and (2 * len(broken) > drawn or not stage.rewarded):
+            cause = next(episode.error.message for episode in broken[0] if episode.error)
+            raise AttemptError(
+                f"at step {step}, {len(broken)} of {drawn} groups had attempts that stayed in error ({cause}). "
+                "Mend that, and the same command resumes"
+            )
+        if trained and self.learnt:
+            return self.figures() | learnt(stage)
+        reason = (
+            f"the pool has no contrast: at step {step}, {usable} of {drawn} groups had both a pass and a failure, "
+            f"and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
+        )
+        cut = self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]
+        if cut:
+            reason += f", and max_tokens or max_sequence cut short {cut}"
+        if unsound:
+            reason += f"; {len(unsound)} tasks were left out, as a known cheat passes them or they did not replay"
+        if not trained:
+            raise CheckFailed(f"{reason}. Pick tasks with `forkyard select`, add a warm start, or raise max_refills")
+        return self.figures() | {"stopped": reason}

@@ -1,0 +1,1 @@
+"""The kinds of stage that a recipe runs, behind one interface."""

@@ -1,0 +1,1 @@
+"""Value models, and picking the best attempt with one."""
