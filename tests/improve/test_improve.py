@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from aligning import follower, shop
 from pydantic import BaseModel
-from support import forkyard
+from support import forkyard, write_world
 
 from forkyard import BadInput, Change, ModelSettings, Plan, read_layers
 from forkyard.experiment.designer import Unreadable
 from forkyard.experiment.opening import open_experiment
-from forkyard.improve import improver
+from forkyard.improve import improver, loop
 from forkyard.improve.loop import improve
 
 MANUAL = Path(__file__).parents[2] / "docs/improving.md"
@@ -75,3 +75,31 @@ async def test_the_designer_is_asked_again_once_and_never_paid_twice(plan, endpo
         await experiment.add_designer(plan.model)
         with pytest.raises(Unreadable, match="not a JSON object"):
             await experiment.ask("How many?", Count)
+
+
+class Noting:
+    """Proposes one note, after trying it on a few tasks."""
+
+    def __init__(self, text, rollouts):
+        self.text, self.rollouts = text, rollouts
+
+    def estimate(self, experiment, baseline):
+        return self.rollouts
+
+    async def propose(self, experiment, baseline):
+        change = Change(layers=({"note": {"text": self.text}},))
+        await experiment.validate(change, experiment.splits.validation[:3])
+        yield change
+
+
+async def test_methods_go_cheapest_first_and_build_on_what_was_kept(endpoint, tmp_path, monkeypatch):
+    tasks = [{"id": f"t{n}", "query": f"{'AB'[n % 2]} {n}", "solution": [], "says": ["ready"]} for n in range(40)]
+    tasks = [task | {"split": "test"} if n >= 30 else task for n, task in enumerate(tasks)]
+    endpoint.respond = lambda r: "ready" if f"Do {r['messages'][-1]['content'][0]}" in str(r) else "no"
+    methods = {"dear": Noting("Do B.", 9), "useless": Noting("Do C.", 5), "cheap": Noting("Do A.", 1)}
+    monkeypatch.setattr(loop, "load_improvers", lambda names: methods)
+    model = ModelSettings(name="openai/m", base_url=endpoint.url)
+    result = await improve(Plan(world=str(write_world(tmp_path / "world", tasks=tasks)), model=model), tmp_path / "out")
+    assert [(step.method, step.kept) for step in result.steps] == [("cheap", True), ("useless", False), ("dear", True)]
+    assert (result.before, result.after, result.improved) == (0, 1, True)
+    assert [layer["note"]["text"] for layer in read_layers(result.file)] == ["Do A.", "Do B."]

@@ -75,7 +75,8 @@ def missing_programs(agent: Agent) -> list[str]:
 def _mixture(names: str, tasks: Sequence[Task]) -> tuple[Agent, str]:
     weights = {}
     for name, _, weight in (part.strip().partition("=") for part in names.split(",")):
-        if name in weights or not (weight := weight.strip() or "1").isdecimal() or not 0 < int(weight) <= 1000:
+        weight = weight.strip() or "1"
+        if name in weights or not weight.isdecimal() or not 0 < int(weight) <= 1000:
             raise BadInput(f"{names}: give each agent once, with a whole weight from 1 to 1,000, as in codex=2,pi=1")
         weights[name.strip()] = int(weight)
     loaded = {name: load_agent(name, tasks) for name in weights}

@@ -31,7 +31,8 @@ class SelfConsistency(ToolsAgent):
     async def reply(self, model: Model, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Message:
         drafts = [await cast(Drafting, model).draft(messages, tools) for _ in range(3)]
         votes = [_action(draft.message) for draft in drafts]
-        cast(Drafting, model).settle(chosen := drafts[votes.index(max(votes, key=votes.count))], messages)
+        chosen = drafts[votes.index(max(votes, key=votes.count))]
+        cast(Drafting, model).settle(chosen, messages)
         return chosen.message
 
 

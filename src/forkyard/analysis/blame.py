@@ -105,7 +105,8 @@ async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -
     counts = forks.counts(episode)
     values = tuple(StepValue(replies=n, passed=c.passed, failed=c.failed) for n, c in sorted(counts.items()))
     result = Blamed(task=task.id, attempt=episode.attempt, values=values, complete=complete)
-    if stopped or (point := search.last_alive(counts)) is None:
+    point = None if stopped else search.last_alive(counts)
+    if point is None:
         reason = stopped or ("the agent passes from none of its steps" if made else "the agent never acted")
         return result.model_copy(update={"reason": reason})
     if not search.confirmed(counts, point):

@@ -145,13 +145,18 @@ async def _survey(experiment: Experiment, given: Plan) -> _Survey:
             episode = run.store.find(task.id, 0)
             if episode and [tool.name for tool in episode.tools] == ["shell"]:
                 survey.has.add("shell")
-            if episode and episode.verdict:
-                answer = await find_answer(run.world, task, [run.store.get(task.id, n) for n in passes])
-                if answer and (solved := await solve(run.world, task, 0, run.config, answer)).outcome == "pass":
-                    if not answer.blind:
-                        survey.answers[task.id] = answer
-                    writers = (e.action for e in solved.exchanges if e.changes)
-                    survey.writes.update(call.name for call in writers if isinstance(call, ToolCall))
+            if not (episode and episode.verdict):
+                continue
+            answer = await find_answer(run.world, task, [run.store.get(task.id, n) for n in passes])
+            if not answer:
+                continue
+            solved = await solve(run.world, task, 0, run.config, answer)
+            if solved.outcome != "pass":
+                continue
+            if not answer.blind:
+                survey.answers[task.id] = answer
+            writers = (exchange.action for exchange in solved.exchanges if exchange.changes)
+            survey.writes.update(call.name for call in writers if isinstance(call, ToolCall))
     if survey.writes:
         survey.has.add("writes")
     return survey

@@ -110,16 +110,16 @@ def export(
                 print(json.dumps(to_jsonl(episode)))
             elif episode.verdict and not episode.trainable:
                 left_out["whose verdict cannot be trusted as a reward"] += 1
-            elif format == "atif" and (
-                trajectory := to_atif(episode, plan.agent, plan.model.name if plan.model else None)
-            ):
-                print(json.dumps(trajectory))
             elif format == "atif":
-                left_out["in which nothing was said"] += 1
+                trajectory = to_atif(episode, plan.agent, plan.model.name if plan.model else None)
+                if trajectory:
+                    print(json.dumps(trajectory))
+                else:
+                    left_out["in which nothing was said"] += 1
             elif episode.task in barred:
                 left_out["of evaluation tasks"] += 1
-            elif episode.outcome == "pass" and (conversations := to_sft(episode)):
-                print("\n".join(map(json.dumps, conversations)))
+            elif episode.outcome == "pass" and to_sft(episode):
+                print("\n".join(map(json.dumps, to_sft(episode))))
             else:
                 left_out["without a pass to learn from"] += 1
     if left_out:

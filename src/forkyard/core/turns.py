@@ -51,7 +51,9 @@ def main_branch(turns: Sequence[Turn]) -> list[int]:
 
 
 def conversation(turns: Sequence[Turn], path: Sequence[int]) -> tuple[tuple[ToolSpec, ...], list[Message]]:
-    return turns[path[0]].tools if path else (), [message for n in path if (message := turns[n].message)]
+    tools = turns[path[0]].tools if path else ()
+    messages = [turns[number].message for number in path]
+    return tools, [message for message in messages if message]
 
 
 def extending(turns: Sequence[Turn]) -> int:

@@ -13,6 +13,7 @@ from forkyard.core.abilities import WarmsUp, ability, needs_model
 from forkyard.core.episodes import Episode, Role
 from forkyard.core.errors import AttemptError, BadInput, OverBudget
 from forkyard.core.protocols import Model, Progress, World, no_progress
+from forkyard.core.records import digest
 from forkyard.core.tasks import Task
 from forkyard.experiment.budget import Budget
 from forkyard.experiment.change import NO_CHANGE, Change
@@ -83,9 +84,10 @@ class Experiment:
 
     async def run_split(self, split: str, change: Change, tasks: Sequence[Task]) -> Path:
         """As `run`, in the split's folder. Raises AttemptError if the result would rest on nothing."""
+        name = change.folder
         if self._kept != Change():
-            change = self._kept.then(change)
-        folder = await self.run(f"{split}/{change.folder}", change, tasks)
+            name, change = f"{self._kept.folder}-{name}", self._kept.then(change)
+        folder = await self.run(f"{split}/{name}", change, tasks)
         played = self.reports[folder]
         if played.pass_at_1 is None and not layer_fault(folder):
             raise AttemptError(f"{folder}: no attempt has a verdict: {played.error_causes[0].what}")
@@ -93,6 +95,8 @@ class Experiment:
 
     async def validate(self, change: Change, tasks: Sequence[Task] | None = None) -> Decision:
         """Play the validation tasks, or some of them, with the change and without, and put it to the gate."""
+        if tasks and not change.name:  # the same change on other tasks is another run
+            change = change.model_copy(update={"name": digest([change.folder, [task.id for task in tasks]])})
         before = await self.run_split("set-aside", self.baseline, self.splits.validation)
         after = await self.run_split("set-aside", change, tasks or self.splits.validation)
         return await self.accept(before, after)

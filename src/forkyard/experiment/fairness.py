@@ -133,7 +133,8 @@ class _Patient:
         action, bare, results, wrote = call, set[str](), False, False
         while True:
             known = len(self.history)
-            self.seen |= self._facts_in(text := (await env.step(action.to_call())).text)
+            text = (await env.step(action.to_call())).text
+            self.seen |= self._facts_in(text)
             below = self.history[known:]
             bare |= self._facts_in("\n".join(exchange.observation.text for exchange in below))
             results |= bool(below)

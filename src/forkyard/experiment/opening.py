@@ -6,7 +6,7 @@ from pathlib import Path
 
 from forkyard.core.episodes import Role
 from forkyard.core.errors import BadInput
-from forkyard.core.protocols import Model, Progress, no_progress
+from forkyard.core.protocols import Model, Progress, World, no_progress
 from forkyard.core.text import listed
 from forkyard.experiment.budget import Budget
 from forkyard.experiment.experiment import Experiment
@@ -20,13 +20,20 @@ from forkyard.worlds.registry import open_world
 
 
 @asynccontextmanager
+async def open_world_and_models(plan: Plan) -> AsyncIterator[tuple[World, Models]]:
+    """For work that has no agent. A model is loaded only when it is opened."""
+    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
+        yield world, models
+
+
+@asynccontextmanager
 async def open_experiment(
     plan: Plan, folder: Path, progress: Progress = no_progress, *, one_run: bool = False
 ) -> AsyncIterator[Experiment]:
     """The same folder resumes, and what its runs have cost counts. With `one_run`, the folder is that run."""
     if not one_run and (folder / FILE).exists():
         raise BadInput(f"{folder} holds a single run, and this command writes several; choose another --out")
-    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
+    async with open_world_and_models(plan) as (world, models):
         experiment = Experiment(prepare(plan, world), world, models, folder, Budget(plan.max_cost), progress)
         with ExitStack() as stack:
             if not one_run:

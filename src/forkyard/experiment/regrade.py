@@ -12,6 +12,7 @@ from forkyard.core.messages import Completion, Message, ToolSpec
 from forkyard.core.protocols import Model
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task
+from forkyard.experiment.opening import open_world_and_models
 from forkyard.experiment.preparation import playable
 from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
@@ -20,7 +21,7 @@ from forkyard.rollout.manifest import TaskEntry
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import read_run, write_run
-from forkyard.worlds.registry import locate, open_world
+from forkyard.worlds.registry import locate
 
 log = logging.getLogger("forkyard")
 
@@ -39,7 +40,7 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
     plan = manifest.plan.model_copy(update={"world": locate(world_name or manifest.plan.world)})
     if judge:
         plan = plan.model_copy(update={"judge_model": judge.beside(plan.model)})
-    async with open_world(plan.world, plan.options) as world, Models(plan.retries) as models:
+    async with open_world_and_models(plan) as (world, models):
         gone = sorted({entry.id for entry in manifest.tasks} - {task.id for task in world.tasks})
         if gone:
             raise BadInput(f"the run has episodes of tasks that the world no longer has: {', '.join(gone[:20])}")

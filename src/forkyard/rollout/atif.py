@@ -44,8 +44,10 @@ def _trajectory(branch: TaughtBranch, id: str, about: Json) -> Json:
             continue
         source = {"assistant": "agent", "tool": "system"}.get(message.role, message.role)
         step: Json = {"step_id": len(steps) + 1, "source": source, "message": message.content}
-        step |= {"reasoning_content": message.reasoning} if message.reasoning else {}
-        step |= {"is_copied_context": True} if source == "agent" and not said else {}
+        if message.reasoning:
+            step["reasoning_content"] = message.reasoning
+        if source == "agent" and not said:
+            step["is_copied_context"] = True
         for call in message.tool_calls:
             broken = {"extra": {"malformed": call.malformed.text}} if call.malformed else {}
             made = {"tool_call_id": call.id, "function_name": call.name, "arguments": call.arguments, **broken}

@@ -106,7 +106,8 @@ def as_record(messages: Sequence[Message], limit: int, numbered: Sequence[bool] 
         if message.role == "tool" and len(text) > limit:
             text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
         line: dict[str, object] = {"reply": sum(numbered[:place])} if numbered and numbered[place] else {}
-        line |= {"rejected" if message.rejected else message.role: text} if text or not message.tool_calls else {}
+        if text or not message.tool_calls:
+            line["rejected" if message.rejected else message.role] = text
         if message.tool_calls:
             line["calls"] = [{c.name: c.malformed.text if c.malformed else c.arguments} for c in message.tool_calls]
         lines.append(json.dumps(line, ensure_ascii=False).replace("</", "<\\/"))

@@ -138,7 +138,8 @@ class EpisodeRecorder:
             raise
         self._model_ran = True
         if completion.refusal:
-            self.log.messages += [completion.message] if completion.message.content else []
+            if completion.message.content:
+                self.log.messages.append(completion.message)
             self.log.ended_by, self.log.refusal = "refusal", completion.refusal
             raise EpisodeOver
         return completion
@@ -176,7 +177,8 @@ class EpisodeRecorder:
             self._note(action, observation, self.instance.history[seen:])
             if isinstance(action, ToolCall) or not observation.over:
                 self.log.messages.append(observation.answering(action))
-            self._direct += [Message(role="assistant", content=observation.direct)] if observation.direct else []
+            if observation.direct:
+                self._direct.append(Message(role="assistant", content=observation.direct))
             if not self._open_calls:  # nothing may come between a reply's calls and their results
                 self.log.messages += self._direct
                 self._direct = []
@@ -257,17 +259,22 @@ class EpisodeRecorder:
             current = asyncio.current_task()
             if current and current.cancelling():
                 raise
-            cause = outside_cause(error, acted=bool(self.log.steps))
-            if isinstance(cause, ContextOverflow):
-                ending = "context"
-                self._fail_if_never_ran(cause)
-            elif not self.log.ended_by and (cause or self._failure):
-                self._failure = self._failure or cause
-            elif not self.log.ended_by:
-                ending, self.log.crash = "crash", redact("".join(traceback.format_exception(error))[-8000:], os.environ)
+            ending = self._ending_after(error)
         if self._failure:
             raise self._failure
         self.log.ended_by = self.log.ended_by or ending
+
+    def _ending_after(self, error: BaseException) -> Ending:
+        """How an exception out of the agent ends the episode. One that it did not cause is kept as the failure."""
+        cause = outside_cause(error, acted=bool(self.log.steps))
+        if isinstance(cause, ContextOverflow):
+            self._fail_if_never_ran(cause)
+            return "context"
+        if not self.log.ended_by:
+            self._failure = self._failure or cause
+            if not self._failure:
+                self.log.crash = redact("".join(traceback.format_exception(error))[-8000:], os.environ)
+        return "crash"
 
     def _run_agent(self) -> Coroutine[Any, Any, None]:
         agent, given = self._config.agent, (EnvHandle(self), ModelHandle(self), tuple(self.log.messages))

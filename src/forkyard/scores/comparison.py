@@ -118,7 +118,8 @@ def _player(manifest: Manifest, role: Role) -> str | None:
     details = [
         f"{key} {value}" for key, value in settings.behaviour.items() if key != "name" and value not in (None, {})
     ]
-    details += [f"weights {manifest.revisions[settings.name]}"] if settings.name in manifest.revisions else []
+    if settings.name in manifest.revisions:
+        details.append(f"weights {manifest.revisions[settings.name]}")
     return f"{settings.name} ({', '.join([*details, f'prompt {manifest.prompts.get(role)}'])})"
 
 

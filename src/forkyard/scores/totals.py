@@ -120,7 +120,8 @@ class Totals:
         )
         crashes = [(e.action.name, e.crash) for e in episode.exchanges if e.crash and isinstance(e.action, ToolCall)]
         self.counts.update(tool_crashes=len(crashes), truncated=episode.truncated)
-        crashes += [("the agent", episode.crash)] if episode.crash else []
+        if episode.crash:
+            crashes.append(("the agent", episode.crash))
         self.crashes.add(task, {f"{who}: {_last_line(trace).partition(':')[0]}": trace for who, trace in crashes})
         if episode.error:
             self.errors.add(task, {shorten(_last_line(episode.error.message), 300): episode.error.message})

@@ -10,7 +10,7 @@ from forkyard.core.protocols import Instance, World
 from forkyard.core.tasks import SolutionCall as Call
 from forkyard.improve.align.experiments import Finding, try_rule
 from forkyard.improve.align.search import RepairSearch, admissible
-from forkyard.improve.align.states import State, Trace, by_kind, plain, visit
+from forkyard.improve.align.states import State, Trace, by_kind, visit
 from forkyard.layers.interface.forms import all_numbered, command_of, named, split
 from forkyard.layers.interface.rules import ANSWER, Case, Rule
 from forkyard.rollout.schedule import each
@@ -29,10 +29,8 @@ async def analyse(
 ) -> Analysis:
     """`budget` is the forks for each state that is searched."""
     kinds, result, repairs = by_kind(states, _TRIED)[:_KINDS], Analysis(), dict[State, Rule]()
-    accepted = (
-        e for t in sorted(traces, key=lambda t: not t.passed) for e in t.exchanges if not e.observation.rejected
-    )
-    known = list({repr(split(call)[0]): call for e in reversed([*accepted]) if (call := plain(e.action))}.values())
+    accepted = [call for trace in sorted(traces, key=lambda t: not t.passed) for call in trace.accepted_calls()]
+    known = list({repr(split(call)[0]): call for call in reversed(accepted)}.values())  # the first of each form
 
     async def search(state: State, instance: Instance) -> None:
         searching = RepairSearch(instance, state, known, budget)
@@ -81,7 +79,8 @@ def _confirmed(rule: Rule, findings: Mapping[State, Finding]) -> Rule | None:
         case = _grow(left, against)
         left = [facts for facts in left if not case.fits(facts)]
         confirmed = any(case.fits(state.rejection.facts) for state in good if state.task.id in others)
-        cases += [case] if confirmed and not any(case.fits(state.rejection.facts) for state in bad) else []
+        if confirmed and not any(case.fits(state.rejection.facts) for state in bad):
+            cases.append(case)
     held = [state for state in good if any(case.fits(state.rejection.facts) for case in cases)]
     if not held:
         return None
@@ -101,7 +100,8 @@ def _grow(good: Sequence[frozenset[str]], bad: Sequence[frozenset[str]]) -> Case
         for fact in sorted(frozenset().union(*good, *bad)):
             for wanted in (True, False):
                 kept, wrong = (sum((fact in facts) == wanted for facts in side) for side in (good, bad))
-                options += [(kept * math.log(kept / (kept + wrong) / purity), wanted, fact)] if kept else []
+                if kept:
+                    options.append((kept * math.log(kept / (kept + wrong) / purity), wanted, fact))
         _, wanted, fact = max(options)
         case = (
             Case(when=(*case.when, fact), unless=case.unless)
@@ -118,7 +118,7 @@ async def grammar_of(world: World, traces: Sequence[Trace]) -> dict[str, Any]:
     async def walk(trace: Trace) -> None:
         nonlocal closed, numbered
         async with world.open(trace.task, trace.seed) as instance:
-            for call in (call for e in trace.exchanges if not e.observation.rejected and (call := plain(e.action))):
+            for call in trace.accepted_calls():
                 closed = closed and command_of(call) is not None
                 if not closed:
                     return

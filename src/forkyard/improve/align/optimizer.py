@@ -13,7 +13,7 @@ from forkyard.core.records import Record, explain
 from forkyard.core.text import shorten
 from forkyard.experiment.designer import Designer
 from forkyard.improve.align.soundness import SoundnessCheck
-from forkyard.improve.align.states import Trace, plain
+from forkyard.improve.align.states import Trace
 from forkyard.layers.interface.forms import quoted, slots
 from forkyard.layers.interface.layer import Interface
 
@@ -81,7 +81,7 @@ async def _samples(interface: Interface, traces: Sequence[Trace], hidden: Sequen
         await own.open(stack, hidden)
         for trace in traces[:_TRACES]:
             state: dict[str, Any] = {}
-            for call, seen in ((call, e.observation) for e in trace.exchanges if (call := plain(e.action))):
+            for call, seen in trace.calls():
                 text = await own.reword(trace.query, call, seen.text, seen.rejected, state)
                 line = {"call": quoted(call), "world": shorten(seen.text, 300), "agent reads": shorten(text, 500)}
                 found.setdefault((not seen.rejected, quoted(call).split()[0].partition("(")[0]), json.dumps(line))

@@ -34,26 +34,37 @@ class RepairSearch:
         unrelated = list[Call]()  # listed commands about other things, which are tried last and alone
         while (queue or unrelated) and self.budget > 0:
             alone = not queue
-            path, self.budget = (unrelated.pop(),) if alone else queue.popleft(), self.budget - 1
+            path = (unrelated.pop(),) if alone else queue.popleft()
+            self.budget -= 1
             async with self.instance.fork() as fork:
-                if any([(one := await fork.step(call.to_call())).rejected or one.over for call in path]):
-                    refused += path if len(path) == 1 else ()
+                results = [await fork.step(call.to_call()) for call in path]
+                if any(result.rejected or result.over for result in results):
+                    if len(path) == 1:
+                        refused += path
                     continue
                 listed = await admissible(fork)
                 last = await self._accepted(fork, listed)
-            if last and (finding := await try_calls(self.instance, self.state, [*path, last])) != "fails":
+            finding = await try_calls(self.instance, self.state, [*path, last]) if last else "fails"
+            if last and finding != "fails":
                 if finding == "holds":
                     return generalise(self.state.rejection, path, last) if path or last != self.call else None
-                self.guards += [(*path, last)] * (finding == "guard")
+                if finding == "guard":
+                    self.guards.append((*path, last))
                 continue
             if not path and command_of(self.call) is not None:
                 related = self._steps(listed)
                 # A numbered thing, such as `shelf 3`, is another in the next task, so it can be in no rule.
                 unrelated = [c for c in listed or () if c not in related and not re.search(r"\d", str(command_of(c)))]
             for step in self._steps(listed) if len(path) < _DEPTH and not alone else ():
-                if step not in path and (key := frozenset(map(repr, (*path, step)))) not in seen:
-                    seen.add(key)
-                    (queue.appendleft if path and step in refused else queue.append)((*path, step))
+                longer = (*path, step)
+                key = frozenset(map(repr, longer))
+                if step in path or key in seen:
+                    continue
+                seen.add(key)
+                if path and step in refused:
+                    queue.appendleft(longer)
+                else:
+                    queue.append(longer)
         return None
 
     @property
@@ -83,7 +94,8 @@ class RepairSearch:
             return
         for name, value in call.arguments.items():
             for changed in dict.fromkeys(change(value) for change in CHANGES.values() if isinstance(value, str)):
-                yield from [Call(tool=call.tool, arguments=call.arguments | {name: changed})] * (changed != value)
+                if changed != value:
+                    yield Call(tool=call.tool, arguments=call.arguments | {name: changed})
         for tool in (tool for tool in self.instance.briefing.tools if tool.name == call.tool):
             for name in sorted(tool.parameters.get("properties", {}).keys() - call.arguments.keys()):
                 if "boolean" in schemas.types(schemas.member(tool.parameters, name, tool.parameters), tool.parameters):
@@ -93,7 +105,10 @@ class RepairSearch:
         """Those that name nothing but what the rejected one does."""
         values = list(self.state.rejection.values.values())
         if listed is not None:
-            yield from (call for call in listed if (own := split(call)[1]) and set(own.values()) <= set(values))
+            for call in listed:
+                named = set(split(call)[1].values())
+                if named and named <= set(values):
+                    yield call
             return
         for form, own in {repr(split(call)[0]): split(call) for call in self.known}.values():
             for chosen in islice(permutations(values, len(own)), _PER_TOOL):
@@ -115,9 +130,11 @@ class RepairSearch:
         if name in self.call.arguments:
             return [self.call.arguments[name]]
         part = schemas.member(schema, name, schema)
-        choices = part.get("enum") or [True, False] * ("boolean" in schemas.types(part, schema))
+        choices = [value for branch in schemas.branches(part, schema) for value in branch.get("enum", ())]
         if choices:
-            return list(choices)
+            return choices
+        if "boolean" in schemas.types(part, schema):
+            return [True, False]
         elsewhere = [call.arguments[name] for call in self.known if call.tool == tool and name in call.arguments]
         values = [*elsewhere[:1], *self.call.arguments.values(), *at_hand(self.state.rejection, name, schema)]
         return list({repr(value): value for value in values}.values())

@@ -31,7 +31,8 @@ async def verify(world: World, interface: Interface) -> list[Verified]:
         [Verified(rule="The list of commands", fault=await _unlisted(world, interface))] if interface.forms else []
     )
     for rule in interface.rules:
-        faults = [f"in {one.task}, {fault}" for one in rule.evidence if (fault := await _repeat(world, rule, one))]
+        outcomes = [(test.task, await _repeat(world, rule, test)) for test in rule.evidence]
+        faults = [f"in {task}, {fault}" for task, fault in outcomes if fault]
         fault = next(iter(faults), None) if rule.evidence else "it has no experiment"
         results.append(Verified(rule=rule.model_copy(update={"says": None}).statement, fault=fault))
     return results

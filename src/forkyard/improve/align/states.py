@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from forkyard.core.episodes import Action, Episode, Exchange
+from forkyard.core.episodes import Action, Episode, Exchange, Observation
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import derive, digest
@@ -29,6 +29,16 @@ class Trace:
     query: str
     exchanges: Sequence[Exchange]
     passed: bool = False
+
+    def calls(self) -> Iterator[tuple[Call, Observation]]:
+        """Its well-formed tool calls, with their results."""
+        for exchange in self.exchanges:
+            call = plain(exchange.action)
+            if call:
+                yield call, exchange.observation
+
+    def accepted_calls(self) -> list[Call]:
+        return [call for call, result in self.calls() if not result.rejected]
 
     def states(self) -> Iterator["State"]:
         accepted: list[tuple[Call, str]] = []

@@ -16,7 +16,10 @@ async def worked(world: World, task: Task, answer: Answer) -> list[Example]:
     held, examples = HeldOut(filter(for_evaluation, world.tasks)), list[Example]()
     alike = [t for t in world.tasks if t.tags == task.tags and t.situation != task.situation and not held.why(t)]
     for other in alike[:_TRIED]:
-        if len(examples) == _MOST or not (solution := await other.reference()):
+        if len(examples) == _MOST:
+            break
+        solution = await other.reference()
+        if not solution:
             continue
         async with world.open(other, 0) as instance:
             query = instance.briefing.query

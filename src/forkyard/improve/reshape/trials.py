@@ -96,7 +96,8 @@ def _on_paper(candidate: Candidate, answer: Answer | None) -> Candidate:
     for name, settings in (item for layer in layers for item in layer.items()):
         if name in _UNCHECKABLE or "tasks" in settings:
             raise Rejected(f"{name if name in _UNCHECKABLE else 'tasks'} cannot be used here")
-        if answer and name != "setup" and (secret := answer.in_text(settings)):
+        secret = answer.in_text(settings) if answer and name != "setup" else None
+        if secret:
             raise Rejected(f"the answer leaks: {name} holds {secret!r}, which the agent has to find out")
         if answer and name == "examples" and answer.overlaps(settings):
             raise Rejected("the answer leaks: an example has an argument of the task's own solution")

@@ -56,7 +56,8 @@ def gather(tasks: Sequence[Task], places: Mapping[Origin, Mapping[str, Place]]) 
 
 def _graded(run: Path, id: str) -> list[Episode]:
     with read_run(run) as store:
-        return [episode for attempt in store.outcomes(id) if (episode := store.get(id, attempt)).trainable]
+        episodes = [store.get(id, attempt) for attempt in store.outcomes(id)]
+    return [episode for episode in episodes if episode.trainable]
 
 
 def _length(episode: Episode) -> int:

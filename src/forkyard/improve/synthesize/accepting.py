@@ -56,11 +56,9 @@ def _file_of(world: str, extra: Path | None, task: str) -> Path:
     if extra and any(one.id == task for one in added.read_added(extra)):
         return extra
     folder = next(map(Path, folders_of(world)), None)
-    if (
-        not folder
-        or folder.parent == BUNDLED
-        or not (path := find_file(folder, "tasks.yaml", "tasks.yml", "tasks.jsonl"))
-    ):
+    is_the_users = folder and folder.parent != BUNDLED
+    path = find_file(folder, "tasks.yaml", "tasks.yml", "tasks.jsonl") if folder and is_the_users else None
+    if not path:
         raise BadInput(f"{world} is not a folder of yours, so its tasks cannot be edited")
     return path
 
@@ -71,7 +69,8 @@ def _in_json(text: str, task: str, calls: Sequence[object]) -> str:
         return json.dumps(records, ensure_ascii=False, indent=2) + "\n"
     lines = text.split("\n")
     for number, line in enumerate(lines):
-        if line.strip() and str((record := json.loads(line)).get("id")) == task:
+        record = json.loads(line) if line.strip() else {}
+        if record and str(record.get("id")) == task:
             lines[number] = json.dumps(record | {"solution": calls}, ensure_ascii=False)
     return "\n".join(lines)
 

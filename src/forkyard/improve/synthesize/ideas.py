@@ -52,7 +52,8 @@ async def from_tools(designer: Designer, world: str, examples: Sequence[Task], c
         taken = "\n".join(f"- {' '.join(idea.split())}" for idea in [*shown, *ideas[-_SHOWN:]])
         asked = prompts.render("synthesize_ideas", world=world, taken=taken, count=str(min(count, _AT_ONCE)))
         for idea in _listed(await designer.dialogue(asked).text()):
-            ideas += [] if idea.casefold() in known else [idea]
+            if idea.casefold() not in known:
+                ideas.append(idea)
             known.add(idea.casefold())
         if len(ideas) >= count:
             break

@@ -72,7 +72,8 @@ async def _sift(world: World, candidates: list[ProposedTask]) -> list[ProposedTa
     known, sifted = sorted(known[: len(world.tasks)], key=lambda one: not for_evaluation(one.task)), []
     for candidate in candidates:
         own = new.get(candidate.task.id) if candidate.task else None
-        if own and (twin := next((other.task for other in known if own.repeats(other)), None)):
+        twin = next((other.task for other in known if own and own.repeats(other)), None)
+        if twin:
             fate = "overlap" if for_evaluation(twin) else "duplicate"
             candidate = candidate.model_copy(update={"fate": fate, "reason": f"it repeats {twin.id}"})
         elif own:
