@@ -111,3 +111,8 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(MAX_TEXT_BYTES + 1)
     with pytest.raises(BadInput, match="limit is 64 MiB"):
         read_yaml(path)
+
+
+def test_joined_files_may_use_an_anchor_again_and_each_mapping_knows_its_line(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("- &a {x: 1}\n- {<<: *a}\n\n- &a {x: 2}\n- {<<: *a}\n")
+    assert [(item["x"], item.line) for item in read_yaml(path)] == [("1", 1), ("1", 2), ("2", 4), ("2", 5)]

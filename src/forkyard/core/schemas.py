@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic_core import from_json
 
@@ -30,13 +29,14 @@ def check_plain(value: object, depth: int = 0) -> None:
 
 
 def resolve(reference: str, root: Schema) -> Any:
-    """What a `$ref` points to within `root`, or None."""
-    found: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(found, list):
-            found = {str(index): item for index, item in enumerate(found)}
-        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, Mapping) else None
-    return found if reference.startswith("#") else None
+    """What a `$ref` points to within `root`, or None. No other document is ever fetched."""
+    from referencing import Registry, Resource  # here, since tool workers load this module and follow no reference
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return Registry().resolver_with_root(Resource.opaque(root)).lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):  # the last two for a path that leads through a plain value
+        return None
 
 
 def branches(schema: Any, root: Schema, seen: frozenset[str] = frozenset()) -> list[Schema]:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain, require_format, suggest
-from forkyard.files.typed_yaml import read_yaml, resolve
+from forkyard.files.typed_yaml import YamlMapping, read_yaml, resolve
 from forkyard.files.writing import write_text
 from forkyard.layers.base import Layer
 
@@ -77,7 +77,7 @@ def _read(path: Path) -> Iterable[Spec]:
         try:
             yield checked(spec)
         except BadInput as error:
-            place = f"line {spec.line}" if hasattr(spec, "line") else f"layer {number}"
+            place = f"line {spec.line}" if isinstance(spec, YamlMapping) else f"layer {number}"
             raise BadInput(f"{path}, {place}: {error}") from None
 
 

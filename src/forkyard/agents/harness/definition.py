@@ -2,11 +2,11 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import tomli_w
 from pydantic import Field, ValidationError, field_validator
 
 from forkyard.core.errors import BadInput
@@ -35,8 +35,8 @@ class HarnessSetup(Record):
                 raise ValueError(f"{name}: expected text or a mapping")
             if name.endswith(".toml") and isinstance(content, dict):
                 try:
-                    tomllib.loads(file_text(name, content))
-                except tomllib.TOMLDecodeError:
+                    tomli_w.dumps(content)
+                except TypeError:
                     raise ValueError(f"{name}: it has a value that TOML lacks, such as null") from None
         return files
 
@@ -106,17 +106,7 @@ def fill(value: Any, places: Mapping[str, str], tools: Sequence[str]) -> Any:
 def file_text(name: str, content: Any) -> str:
     if isinstance(content, str):
         return content
-    return "\n".join(_pairs(content)) + "\n" if name.endswith(".toml") else json.dumps(content, indent=1)
-
-
-def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [f"{json.dumps(key)} = {_toml(value)}" for key, value in table.items()]
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(_pairs(value))}}}"
-    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value, ensure_ascii=False)
+    return tomli_w.dumps(content) if name.endswith(".toml") else json.dumps(content, indent=1)
 
 
 def _extended(base: Any, over: Any) -> Any:

@@ -11,7 +11,7 @@ from forkyard.core.messages import ToolSpec
 from forkyard.core.records import explain, suggest
 from forkyard.core.tasks import Problem, Task
 from forkyard.files.records import json_records
-from forkyard.files.typed_yaml import read_yaml, resolve
+from forkyard.files.typed_yaml import YamlMapping, read_yaml, resolve
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.database.tables import TableSchema, table_named
 
@@ -54,9 +54,9 @@ def _yaml_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if not isinstance(records, list):
         raise BadInput(f"{path}: expected a list of tasks, each starting with `- id:`")
     for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
+        if not isinstance(record, YamlMapping):
             raise BadInput(f"{path}: task number {number} is not a set of `key: value` lines")
-        yield f"{path}, line {getattr(record, 'line', 1)}", record
+        yield f"{path}, line {record.line}", record
 
 
 def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]]) -> dict[str, Any]:

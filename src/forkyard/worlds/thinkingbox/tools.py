@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from forkyard.core.errors import PermanentError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import suggest
+from forkyard.core.schemas import resolve
 from forkyard.worlds.thinkingbox.formats import AgentFile, Scenario, ToolEntry
 from forkyard.worlds.thinkingbox.servers import RESERVED, Running
 
@@ -57,9 +58,7 @@ def _plain(tool: ToolSpec) -> dict[str, Any]:
             return value
         reference = value.get("$ref")
         if isinstance(reference, str) and reference.startswith("#"):
-            target: Any = tool.parameters
-            for key in reference.split("/")[1:]:
-                target = target.get(key) if isinstance(target, dict) else None
+            target = resolve(reference, tool.parameters)
             if reference in path or target is None:
                 raise PermanentError(f"the schema of {tool.name} has a circular or broken reference, {reference}")
             return inline(target, (*path, reference))
