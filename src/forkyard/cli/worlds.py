@@ -48,6 +48,12 @@ def check(
     split: options.Split = None,
     task: options.Tasks = None,
     option: options.WorldOptions = None,
+    conformance: Annotated[
+        bool, typer.Option("--conformance", help="Also check that the world repeats, forks and grades as any must.")
+    ] = False,
+    layer: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Also check each layer in this file likewise; repeatable.")
+    ] = None,
     json: options.Json = False,
     markdown: options.Markdown = None,
 ) -> None:
@@ -55,15 +61,25 @@ def check(
     import asyncio
 
     from forkyard.analysis import checks
+    from forkyard.analysis.conformance import SAMPLE, check_layer, check_world
     from forkyard.cli import output
     from forkyard.core.tasks import Problem, choose
+    from forkyard.layers.files import read_layers
     from forkyard.reporting.blocks import count
-    from forkyard.worlds.registry import open_world
+    from forkyard.worlds.registry import folders_of, open_world
 
     async def run() -> tuple[int, list[Problem]]:
+        layers = read_layers(*layer or ())
         async with open_world(world, options.pairs(option)) as opened:
             chosen = choose(opened.tasks, split, task or (), opened.traits.default_split)
-            return len(chosen), await checks.check(opened, split, task or ())
+            problems = await checks.check(opened, split, task or ())
+            if conformance:
+                problems += await check_world(opened, chosen if task else chosen[:SAMPLE])
+            for spec in layers:
+                [name] = spec
+                for problem in await check_layer(spec, opened, chosen if task else None, folders_of(world)):
+                    problems.append(Problem(task=problem.task, message=f"layer {name}: {problem.message}"))
+            return len(chosen), problems
 
     with output.warnings():
         tasks, problems = asyncio.run(run())

@@ -43,14 +43,14 @@ class Layer(Record):
     async def open(self, stack: AsyncExitStack, hidden: Sequence[str]) -> None:
         """Start what all episodes share. `hidden` are the folders that hold solutions."""
 
-    async def start(self, inner: LayerContext) -> None:
+    async def start(self, context: LayerContext) -> None:
         """Once in an episode, before the agent is briefed."""
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return briefing
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        return await inner.step(call)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        return await context.step(call)
 
     def __call__(self, env: Env, state: dict[str, Any]) -> "Layered":
         return Layered(self, LayerContext(env, state))
@@ -61,36 +61,36 @@ class OnTools(Layer):
 
     tools: tuple[str, ...] = ()
 
-    async def start(self, inner: LayerContext) -> None:
-        require_tools(self.tools, inner)
+    async def start(self, context: LayerContext) -> None:
+        require_tools(self.tools, context)
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        return await (self.act(call, inner) if call.name in self.tools or not self.tools else inner.step(call))
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        return await (self.act(call, context) if call.name in self.tools or not self.tools else context.step(call))
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
         raise NotImplementedError
 
 
 class Layered:
-    def __init__(self, kind: Layer, inner: LayerContext) -> None:
-        self.kind, self.inner = kind, inner
+    def __init__(self, kind: Layer, context: LayerContext) -> None:
+        self.kind, self.context = kind, context
 
     async def start(self) -> None:
-        await self.kind.start(self.inner)
+        await self.kind.start(self.context)
 
     @property
     def briefing(self) -> Briefing:
-        return self.kind.brief(self.inner.env.briefing, self.inner)
+        return self.kind.brief(self.context.env.briefing, self.context)
 
     async def step(self, action: Action) -> Observation:
         if isinstance(action, Reply):
-            return await self.inner.step(action)
-        self.inner.state["calls"] = self.inner.calls + 1
-        return await self.kind.call(action, self.inner)
+            return await self.context.step(action)
+        self.context.state["calls"] = self.context.calls + 1
+        return await self.kind.call(action, self.context)
 
 
-def require_tools(names: Sequence[str], inner: LayerContext) -> None:
-    known = [tool.name for tool in inner.env.briefing.tools] if names else []
+def require_tools(names: Sequence[str], context: LayerContext) -> None:
+    known = [tool.name for tool in context.env.briefing.tools] if names else []
     unknown = [name for name in names if name not in known]
     if unknown:
         raise LayerError(f"a layer names the unknown tool {unknown[0]!r}{suggest(unknown[0], known)}")

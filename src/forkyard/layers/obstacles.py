@@ -30,12 +30,12 @@ class Faults(OnTools):
 
     shorthand: ClassVar[str] = "rate"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        dice = inner.random()
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        dice = context.random()
         if dice.random() >= self.rate:
-            return await inner.step(call)
+            return await context.step(call)
         kind = dice.choice(self.kinds)
-        if kind == "timeout" and (observation := await inner.step(call)).over:
+        if kind == "timeout" and (observation := await context.step(call)).over:
             return observation
         return refusal(_FAULTS[kind])
 
@@ -46,24 +46,24 @@ class Delay(OnTools):
     steps: int = Field(default=1, ge=1, le=100)
     rate: Chance = 1
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         tools = briefing.tools if WAIT in briefing.tools else (*briefing.tools, WAIT)
         return briefing.model_copy(update={"tools": tools})
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        waits_here = call.name == WAIT.name and WAIT not in inner.env.briefing.tools
-        observation = Observation() if waits_here else await super().call(call, inner)
-        pending = inner.state.get("pending", [])
-        inner.state["pending"] = [(due, text) for due, text in pending if due > inner.calls]
-        lines = [observation.text, *(text for due, text in pending if due <= inner.calls)]
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        waits_here = call.name == WAIT.name and WAIT not in context.env.briefing.tools
+        observation = Observation() if waits_here else await super().call(call, context)
+        pending = context.state.get("pending", [])
+        context.state["pending"] = [(due, text) for due, text in pending if due > context.calls]
+        lines = [observation.text, *(text for due, text in pending if due <= context.calls)]
         return reworded(observation, "\n".join(filter(None, lines)) or (NOT_YET if waits_here else ""))
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
-        if observation.over or call.name == WAIT.name or inner.random().random() >= self.rate:
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
+        if observation.over or call.name == WAIT.name or context.random().random() >= self.rate:
             return observation
-        late = inner.calls + self.steps, f"Result of {call.name}: {observation.text}"
-        inner.state["pending"] = [*inner.state.get("pending", []), late]
+        late = context.calls + self.steps, f"Result of {call.name}: {observation.text}"
+        context.state["pending"] = [*context.state.get("pending", []), late]
         return observation.model_copy(update={"text": PENDING, "rejected": False})
 
 
@@ -73,13 +73,13 @@ class ReadOnly(OnTools):
 
     shorthand: ClassVar[str] = "tools"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        inner.state["refused"] = inner.state.get("refused", 0) + 1
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        context.state["refused"] = context.state.get("refused", 0) + 1
         if self.refusals is None:
             return refusal("The system is read-only.")
-        if inner.state["refused"] <= self.refusals:
+        if context.state["refused"] <= self.refusals:
             return refusal("The system is read-only for a moment.")
-        return await inner.step(call)
+        return await context.step(call)
 
 
 class Confirm(OnTools):
@@ -89,11 +89,11 @@ class Confirm(OnTools):
 
     shorthand: ClassVar[str] = "tools"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
         wanted = digest([call.name, call.arguments])
-        if inner.state.pop("asked", None) == wanted or inner.random().random() >= self.rate:
-            return await inner.step(call)
-        inner.state["asked"] = wanted
+        if context.state.pop("asked", None) == wanted or context.random().random() >= self.rate:
+            return await context.step(call)
+        context.state["asked"] = wanted
         return refusal("Not done yet. Repeat the same call to confirm it.")
 
 
@@ -102,12 +102,12 @@ class CallBudget(Layer):
 
     shorthand: ClassVar[str] = "calls"
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return instructed(briefing, f"You may make at most {self.calls} tool call{'s' * (self.calls != 1)}.")
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        if inner.calls <= self.calls:
-            return await inner.step(call)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        if context.calls <= self.calls:
+            return await context.step(call)
         return refusal("No tool calls are left.").model_copy(update={"ended_by": "max_steps"})
 
 
@@ -117,7 +117,7 @@ class Shaping(OnTools):
     accepted: float = Field(default=0, allow_inf_nan=False)
     rejected: float = Field(default=-0.1, allow_inf_nan=False)
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
         reward = self.rejected if observation.rejected else self.accepted
         return observation.model_copy(update={"reward": observation.reward + reward})

@@ -24,14 +24,14 @@ class Setup(Layer):
 
     shorthand: ClassVar[str] = "actions"
 
-    async def start(self, inner: LayerContext) -> None:
-        require_tools([action.tool for action in self.actions], inner)
+    async def start(self, context: LayerContext) -> None:
+        require_tools([action.tool for action in self.actions], context)
         for action in self.actions:
             refuse_to_speak(action.tool)
-        inner.state["opening"] = [message.model_dump() for message in await open_with(inner.env, self.actions)]
+        context.state["opening"] = [message.model_dump() for message in await open_with(context.env, self.actions)]
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
-        shown = map(Message.model_validate, inner.state.get("opening", ()) if self.show else ())
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        shown = map(Message.model_validate, context.state.get("opening", ()) if self.show else ())
         return briefing.model_copy(update={"opening": (*briefing.opening, *shown)})
 
 
@@ -42,10 +42,10 @@ class Denied(Layer):
 
     shorthand: ClassVar[str] = "paths"
 
-    async def start(self, inner: LayerContext) -> None:
+    async def start(self, context: LayerContext) -> None:
         paths = shlex.join(path if path.startswith(("/", ".")) else f"./{path}" for path in self.paths)
         held = f'for p in {paths}; do [ ! -w "$p" ] || {{ echo "this runtime lets root write $p"; exit 1; }}; done'
-        await _shell(inner, f"chmod -R a-w {paths} && {held}")
+        await _shell(context, f"chmod -R a-w {paths} && {held}")
 
 
 class Broken(Layer):
@@ -57,21 +57,21 @@ class Broken(Layer):
 
     shorthand: ClassVar[str] = "programs"
 
-    async def start(self, inner: LayerContext) -> None:
+    async def start(self, context: LayerContext) -> None:
         shim = shlex.quote('#!/bin/sh\necho "$0: error while loading shared libraries: libcore.so.1" >&2\nexit 127')
         write = f"for p in {' '.join(self.programs)}; do printf '%s\\n' {shim} >$p && chmod +x $p || exit; done"
-        await _shell(inner, f"mkdir -p {_SHIMS} && cd {_SHIMS} && {write}")
+        await _shell(context, f"mkdir -p {_SHIMS} && cd {_SHIMS} && {write}")
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
         if call.name == "shell" and isinstance(command := call.arguments.get("command"), str) and command.strip():
             call = call.model_copy(
                 update={"arguments": call.arguments | {"command": f"PATH={_SHIMS}:$PATH; {command}"}}
             )
-        return await inner.step(call)
+        return await context.step(call)
 
 
-async def _shell(inner: LayerContext, command: str) -> None:
-    require_tools(["shell"], inner)
-    observation = await inner.step(ToolCall(name="shell", arguments={"command": command}))
+async def _shell(context: LayerContext, command: str) -> None:
+    require_tools(["shell"], context)
+    observation = await context.step(ToolCall(name="shell", arguments={"command": command}))
     if "[exit status 0]" not in observation.text:
         raise LayerError(f"a layer could not prepare the terminal: {shorten(observation.text)}")

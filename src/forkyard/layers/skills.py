@@ -35,13 +35,13 @@ class Skills(Layer):
             self._embedder = await stack.enter_async_context(Embedder(self.embedder))
             self._vectors = await self._embedder.embed([skill.text for skill in self.skills])
 
-    async def start(self, inner: LayerContext) -> None:
+    async def start(self, context: LayerContext) -> None:
         if self._embedder is None:
-            inner.state["shown"] = list(range(len(self.skills)))
+            context.state["shown"] = list(range(len(self.skills)))
         else:
-            [query] = await self._embedder.embed([inner.env.briefing.query])
-            inner.state["shown"] = nearest(query, self._vectors, self.top)
+            [query] = await self._embedder.embed([context.env.briefing.query])
+            context.state["shown"] = nearest(query, self._vectors, self.top)
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
-        lines = "\n".join(f"- {self.skills[index].text}" for index in inner.state.get("shown", ()))
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        lines = "\n".join(f"- {self.skills[index].text}" for index in context.state.get("shown", ()))
         return instructed(briefing, prompts.render("skills_shown", skills=lines)) if lines else briefing

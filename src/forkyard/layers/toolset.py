@@ -25,19 +25,19 @@ class Distractors(Layer):
 
     shorthand: ClassVar[str] = "count"
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
-        tools, dice = list(briefing.tools), random.Random(inner.state["seed"])
-        for decoy in self._decoys(briefing, inner):
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        tools, dice = list(briefing.tools), random.Random(context.state["seed"])
+        for decoy in self._decoys(briefing, context):
             tools.insert(dice.randrange(len(tools) + 1), decoy)
         return briefing.model_copy(update={"tools": tuple(tools)})
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        if any(call.name == decoy.name for decoy in self._decoys(inner.env.briefing, inner)):
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        if any(call.name == decoy.name for decoy in self._decoys(context.env.briefing, context)):
             return refusal(f"{call.name} does not apply here.")
-        return await inner.step(call)
+        return await context.step(call)
 
-    def _decoys(self, briefing: Briefing, inner: LayerContext) -> list[ToolSpec]:
-        real = random.Random(inner.state["seed"]).sample(briefing.tools, len(briefing.tools))
+    def _decoys(self, briefing: Briefing, context: LayerContext) -> list[ToolSpec]:
+        real = random.Random(context.state["seed"]).sample(briefing.tools, len(briefing.tools))
         taken = {tool.name for tool in real}
         decoys = (
             tool.model_copy(update={"name": name, "description": f"{tool.description} {use}".strip()})
@@ -48,8 +48,8 @@ class Distractors(Layer):
 
 
 class Reorder(Layer):
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
-        tools = random.Random(inner.state["seed"]).sample(briefing.tools, len(briefing.tools))
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        tools = random.Random(context.state["seed"]).sample(briefing.tools, len(briefing.tools))
         return briefing.model_copy(update={"tools": tuple(tools)})
 
 
@@ -58,11 +58,11 @@ class Hide(Layer):
 
     shorthand: ClassVar[str] = "tools"
 
-    async def start(self, inner: LayerContext) -> None:
-        require_tools(self.tools, inner)
+    async def start(self, context: LayerContext) -> None:
+        require_tools(self.tools, context)
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return briefing.model_copy(update={"tools": tuple(t for t in briefing.tools if t.name not in self.tools)})
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        return refusal(f"Unknown tool {call.name!r}.") if call.name in self.tools else await inner.step(call)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        return refusal(f"Unknown tool {call.name!r}.") if call.name in self.tools else await context.step(call)

@@ -21,8 +21,8 @@ class Terse(OnTools):
     errors: bool = True
     characters: int | None = Field(default=None, ge=1)
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
         text = observation.text
         if observation.rejected and self.errors:
             return reworded(observation, "Error.")
@@ -35,8 +35,8 @@ class Reformat(OnTools):
 
     shorthand: ClassVar[str] = "style"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
         try:
             value = parse_json(observation.text)
         except ValueError:
@@ -64,8 +64,8 @@ class Noise(OnTools):
 
     shorthand: ClassVar[str] = "lines"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation, dice = await inner.step(call), inner.random()
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation, dice = await context.step(call), context.random()
         if dice.random() >= self.rate:
             return observation
         notices = dice.choices(prompts.source("notices").splitlines(), k=self.lines)
@@ -81,15 +81,15 @@ class NoHints(Layer):
     examples: bool = True
     phrases: tuple[str, ...] = ()
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         update: dict[str, Any] = {"instructions": self._without(briefing.instructions)}
         if self.descriptions:
             bare = ({"description": "", "parameters": _undescribed(tool.parameters)} for tool in briefing.tools)
             update["tools"] = tuple(t.model_copy(update=u) for t, u in zip(briefing.tools, bare, strict=True))
         return briefing.model_copy(update=update | ({"examples": ()} if self.examples else {}))
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
         return reworded(observation, self._without(observation.text))
 
     def _without(self, text: str) -> str:
@@ -112,12 +112,12 @@ class Conflict(Layer):
 
     shorthand: ClassVar[str] = "where"
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         query = f"{briefing.query} {self.text}" if self.where == "query" else briefing.query
         return briefing.model_copy(update={"query": query})
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
         return reworded(observation, f"{observation.text}\n{self.text}") if self.where == "results" else observation
 
 
@@ -126,7 +126,7 @@ class Note(Layer):
 
     shorthand: ClassVar[str] = "text"
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return instructed(briefing, self.text)
 
 
@@ -137,7 +137,7 @@ class Examples(Layer):
 
     shorthand: ClassVar[str] = "examples"
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         history, id = list(briefing.history), ""
         for message in (message for example in self.examples for message in example.messages(briefing.tools)):
             if message.tool_calls:
@@ -155,6 +155,6 @@ class Remind(OnTools):
 
     shorthand: ClassVar[str] = "of"
 
-    async def act(self, call: ToolCall, inner: LayerContext) -> Observation:
-        observation = await inner.step(call)
-        return reworded(observation, f"{observation.text}\n{getattr(inner.env.briefing, self.of)}".strip())
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
+        observation = await context.step(call)
+        return reworded(observation, f"{observation.text}\n{getattr(context.env.briefing, self.of)}".strip())

@@ -40,15 +40,15 @@ class Rules(Layer):
         if not any(hook in self._script.functions for hook in HOOKS):
             raise BadInput(f"a layer's code must define at least one of the functions {', '.join(HOOKS)}")
 
-    async def start(self, inner: LayerContext) -> None:
-        inner.state["query"] = await self._seen(inner.env.briefing.query, inner)
+    async def start(self, context: LayerContext) -> None:
+        context.state["query"] = await self._seen(context.env.briefing.query, context)
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
-        return briefing.model_copy(update={"query": inner.state.get("query", briefing.query)})
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        return briefing.model_copy(update={"query": context.state.get("query", briefing.query)})
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
         plain = {"tool": call.name, "arguments": call.arguments}
-        answer = await self._hook("action", inner, plain)
+        answer = await self._hook("action", context, plain)
         if isinstance(answer, str):
             observation = Observation(text=answer, rejected=True)
         else:
@@ -56,27 +56,27 @@ class Rules(Layer):
                 plain = _checked("action", _CALL, answer).model_dump()
                 call = call.model_copy(update={"name": plain["tool"], "arguments": plain["arguments"]})
                 refuse_to_speak(call.name)
-            observation = await self._after(plain, await inner.step(call), inner)
-        return reworded(observation, await self._seen(observation.text, inner))
+            observation = await self._after(plain, await context.step(call), context)
+        return reworded(observation, await self._seen(observation.text, context))
 
-    async def _after(self, call: dict[str, Any], observation: Observation, inner: LayerContext) -> Observation:
+    async def _after(self, call: dict[str, Any], observation: Observation, context: LayerContext) -> Observation:
         before = observation.model_dump(include={"text", "rejected", "reward"}) | {"over": observation.over}
-        answer = await self._hook("transition", inner, call, before)
+        answer = await self._hook("transition", context, call, before)
         if answer is None:
             return observation
         result = _checked("transition", _RESULT, before | answer if isinstance(answer, dict) else answer)
         ended_by = observation.ended_by or ("world" if result.over else None)
         return observation.model_copy(update=result.model_dump(exclude={"over"}) | {"ended_by": ended_by})
 
-    async def _seen(self, text: str, inner: LayerContext) -> str:
-        answer = await self._hook("observation", inner, text)
+    async def _seen(self, text: str, context: LayerContext) -> str:
+        answer = await self._hook("observation", context, text)
         return text if answer is None else _checked("observation", _TEXT, answer)
 
-    async def _hook(self, name: str, inner: LayerContext, *arguments: object) -> Any:
+    async def _hook(self, name: str, context: LayerContext, *arguments: object) -> Any:
         if name not in self._script.functions:
             return None
-        seed = inner.random().getrandbits(48) + HOOKS.index(name)
-        value, inner.state["memory"] = await self._script.call(name, arguments, inner.state.get("memory", {}), seed)
+        seed = context.random().getrandbits(48) + HOOKS.index(name)
+        value, context.state["memory"] = await self._script.call(name, arguments, context.state.get("memory", {}), seed)
         return value
 
 

@@ -68,14 +68,16 @@ class Interface(Layer):
             if "rewrite" not in self._script.functions:
                 raise BadInput("an interface's code must define the function `rewrite`")
 
-    def brief(self, briefing: Briefing, inner: LayerContext) -> Briefing:
+    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return instructed(briefing, self.stated)
 
-    async def call(self, call: ToolCall, inner: LayerContext) -> Observation:
-        seen, plain = await inner.step(call), Call(tool=call.name, arguments=call.arguments)
+    async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        seen, plain = await context.step(call), Call(tool=call.name, arguments=call.arguments)
         if call.malformed:
             return seen
-        return reworded(seen, await self.reword(inner.env.briefing.query, plain, seen.text, seen.rejected, inner.state))
+        return reworded(
+            seen, await self.reword(context.env.briefing.query, plain, seen.text, seen.rejected, context.state)
+        )
 
     async def reword(self, query: str, call: Call, text: str, rejected: bool, state: dict[str, Any]) -> str:
         """`state` is the conversation's, as plain data."""
