@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from itertools import count
 
 import pytest
+import warm
 from hypothesis import HealthCheck, settings
 from support import Endpoint, write_world
 
@@ -23,8 +24,24 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AZURE_", "AWS_", "OPENROUTER_", "OLLAMA_")
 
 
+def pytest_sessionstart():
+    gc.disable()  # while torch and transformers are imported
+    warm.fork_workers_too()
+
+
 def pytest_collection_finish():
-    gc.freeze()  # or each full collection walks torch and transformers
+    gc.freeze()  # or each full collection walks them
+    gc.set_threshold(20_000)
+    gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    warm.enabled = item.get_closest_marker("cold") is None
+
+
+def pytest_sessionfinish():
+    warm.started.close()
 
 
 @pytest.fixture(autouse=True)

@@ -12,12 +12,14 @@ from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import warm
+
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import Completion, Message, ToolCall, Usage
 from forkyard.rollout.runner import Runner
 
 ROOT = Path(__file__).parent.parent
-FORKYARD = [sys.executable, "-m", "forkyard"]
+FORKYARD = [sys.executable, "-m", "forkyard"]  # always a new interpreter, unlike `warm.command`
 SQL_TOOL = '''
 from forkyard import Database, ToolError, tool
 
@@ -168,9 +170,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def forkyard(*arguments, status=0, env=None, **options):
-    """Run the real command."""
-    command = [*FORKYARD, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600, **options)
+    """Run the real command, in a process of its own."""
+    variables = os.environ | (env or {})
+    command = [*FORKYARD, *map(str, arguments)] if "preexec_fn" in options else warm.command(arguments, variables)
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=600, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -191,10 +194,11 @@ def running(pid):
 @contextmanager
 def service(*arguments, env=None):
     """The real `forkyard serve` on a free port. The process has its `address`."""
-    command = [*FORKYARD, "serve", "--port", "0", *map(str, arguments)]
+    variables = os.environ | (env or {})
+    command = warm.command(["serve", "--port", "0", *arguments], variables)
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stderr=log, env=os.environ | (env or {})) as process,
+        subprocess.Popen(command, stderr=log, env=variables) as process,
     ):
         process.log = lambda: os.pread(log.fileno(), 1 << 20, 0).decode()
         try:

@@ -3,7 +3,8 @@
 import subprocess
 from contextlib import contextmanager
 
-from support import FORKYARD, call, solution, write_world
+import warm
+from support import call, solution, write_world
 
 from forkyard import ModelSettings, Plan, evaluate
 from forkyard.core.episodes import Check, Episode, Failure, Verdict
@@ -16,7 +17,7 @@ HOSTILE = "</pre><img src=x onerror=\"document.title='run'\"><script>document.ti
 @contextmanager
 def viewer(*arguments, cwd):
     """Gives the address of its first page."""
-    command = [*FORKYARD, "view", "--port", "0", *map(str, arguments)]
+    command = warm.command(["view", "--port", "0", *arguments])
     with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[2]

@@ -88,6 +88,7 @@ async def outcomes(world, *attempts):
 
 @pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("code", [SQLALCHEMY, DJANGO], ids=["sqlalchemy", "django"])
+@pytest.mark.cold
 async def test_an_orm_acts_on_the_copy_with_the_worlds_clock_and_repeatable_chance(tmp_path, engine, code):
     async with open_world(
         own_world(tmp_path, code, BOTH, world=f"engine: {engine}\nnow: 2031-05-06T07:08:09Z")
@@ -101,6 +102,7 @@ async def test_an_orm_acts_on_the_copy_with_the_worlds_clock_and_repeatable_chan
 
 
 @pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.mark.cold
 async def test_a_table_that_the_code_creates_as_it_starts_is_graded(tmp_path, engine):
     code = """
         import psycopg, sqlite3
@@ -156,6 +158,7 @@ def cancel(id: int):
         ("os.environ.update(DATABASE_URL='sqlite:///../other.db') or os.environ['DATABASE_URL'][10:]", None),
     ],
 )
+@pytest.mark.cold
 async def test_whatever_address_a_tool_takes_it_gets_the_copy(tmp_path, address, settings):
     before = source(tmp_path / "real.db", SCHEMA if settings else "create table orders (id, status)").read_bytes()
     code = f"import sqlite3\nconnection = sqlite3.connect({address})\nconnection.execute('pragma journal_mode=wal')"
@@ -252,6 +255,7 @@ async def test_a_tool_that_takes_db_and_opens_the_source_too_is_refused(make_wor
     assert (tmp_path / "real.db").read_bytes() == before
 
 
+@pytest.mark.cold
 async def test_db_and_a_connection_of_its_own_share_one_copy(make_world):
     code = "import os, sqlite3\nconnection = sqlite3.connect(os.environ['DATABASE_URL'][10:])\n"
     code += "connection.execute('pragma journal_mode = wal')" + CANCEL

@@ -147,6 +147,7 @@ async def test_others_go_on_while_tools_hang(make_world):
     await asyncio.wait(hangs)
 
 
+@pytest.mark.cold
 async def test_the_world_owns_the_clock_and_the_random_source(instance):
     async with instance.fork() as twin:
         now, chance, stamp, tomorrow = json.loads((await instance.step(call("clock"))).text)
@@ -156,6 +157,7 @@ async def test_the_world_owns_the_clock_and_the_random_source(instance):
     assert await rows(instance, "select at from t") == [("2026-01-15 09:00:00",)]
 
 
+@pytest.mark.cold
 async def test_tools_get_only_the_named_variables_and_cannot_leak_them(instance):
     seen = json.loads((await instance.step(call("write_then", code="dict(os.environ)"))).text)
     assert "PRODUCTION_KEY" not in seen and seen["TAX_TOKEN"] == "[secret]"
