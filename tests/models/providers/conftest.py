@@ -73,7 +73,7 @@ class Clock:
 def clock(monkeypatch):
     """The time of every gate that a `Models` makes."""
     clock = Clock()
-    monkeypatch.setattr(registry, "Gate", lambda: RateLimiter(lambda: clock.now, clock.sleep))
+    monkeypatch.setattr(registry, "RateLimiter", lambda: RateLimiter(lambda: clock.now, clock.sleep))
     return clock
 
 
