@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import Endpoint, call, eventually, forkyard, solution, write_world
+from support import Endpoint, call, eventually, forkyard, running, solution, write_world
 
 from forkyard import report
 from forkyard.rollout.store import read_run
@@ -17,11 +17,6 @@ INSERT = "insert into t (v) values (1)"
 
 @pytest.mark.slow
 def test_losing_a_node_loses_and_doubles_no_episode(tmp_path):
-    """Now and then a kill costs the run no worker. Every try must be whole, and one must have lost a worker."""
-    assert any("a Ray worker was lost" in killed_run(tmp_path / str(number)) for number in range(4))
-
-
-def killed_run(tmp_path):
     write_world(
         tmp_path / "world", tasks=[{"id": f"t{n}", "query": f"{n}", "solution": solution(INSERT)} for n in range(20)]
     )
@@ -45,7 +40,29 @@ def killed_run(tmp_path):
     assert (result.planned, result.passed, result.complete) == (100, 100, True)
     with read_run(tmp_path / "run") as store:
         assert not store.connection.execute("select count(*) from replaced").get
-    return done.stdout
+    assert done.stdout.count("a Ray worker was lost") == 1  # the next one was not sent to the dead node
+
+
+@pytest.mark.slow
+async def test_a_worker_whose_world_differs_says_how(tmp_path):
+    from forkyard.experiment.ray_runner import _Actor
+
+    async def played_by_a_worker():
+        actor = _Actor()
+        await actor.open(manifest.plan, manifest, {}, Path.cwd())
+        try:
+            return await actor.play("t", 0)
+        finally:
+            await actor.close()
+
+    task = {"id": "t", "query": "Add one.", "solution": solution(INSERT)}
+    write_world(tmp_path / "world", tasks=[task])
+    forkyard("eval", tmp_path / "world", "--agent", "solution", "-k", 1, "--out", tmp_path / "run")
+    with read_run(tmp_path / "run") as store:
+        manifest = store.manifest
+    assert (await played_by_a_worker()).outcome == "pass"
+    write_world(tmp_path / "world", tasks=[task | {"query": "Add two."}])
+    assert "task t: changed" in await played_by_a_worker()
 
 
 def main():
@@ -59,15 +76,22 @@ def main():
 
         def respond(request):
             assert request["headers"]["authorization"] == "Bearer only-the-caller-has-it"
-            with lock:  # attempts on both nodes are waiting here when one is killed
-                if doomed and len(endpoint.requests) > 80 and len(workers := clients()) == 2:
-                    cluster.remove_node(doomed.pop(), allow_graceful=False)
-                    eventually(lambda: not workers <= clients(), 90)  # or its worker may outlive it and finish the run
-            threading.Event().wait(0.3 if doomed else 0)
+            with lock:  # no attempt can end while this is held
+                if doomed and len(endpoint.requests) > 40:
+                    kill(doomed.pop())
             return "Done." if request["messages"][-1]["role"] == "tool" else call("sql", query=INSERT)
 
+        def kill(node):
+            """Ray kills only the raylet. Its worker plays on for two seconds or so, enough to finish the run."""
+            assert eventually(lambda: len(clients()) == 2, 120)
+            workers = clients()
+            cluster.remove_node(node, allow_graceful=False)
+            assert eventually(lambda: not all(map(running, workers)), 90)
+
         def clients():
-            listed = subprocess.check_output(["ss", "-Htnp", f"dport = :{endpoint.server_port}"], text=True)
+            listed = subprocess.check_output(
+                ["ss", "-Htnp", "state", "established", f"dport = :{endpoint.server_port}"], text=True
+            )
             return {line.partition("pid=")[2].partition(",")[0] for line in listed.splitlines() if "ray::" in line}
 
         endpoint.respond = respond

@@ -3,28 +3,29 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Episode, Failure
-from forkyard.core.errors import BadInput, PermanentError
+from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
-from forkyard.models.registry import Models
+from forkyard.experiment.opening import open_experiment, require_as_stored
 from forkyard.rollout.causes import failure
 from forkyard.rollout.config import RolloutConfig, open_config
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.runner import Runner, Start
-from forkyard.worlds.registry import open_world
 
 log = logging.getLogger("forkyard")
 _LOSSES = 4  # of workers under one attempt, after which it is in error
+_AVOIDED_SECONDS = 30  # Ray goes on listing a dead node as alive until its health checks have failed
 
 
 @asynccontextmanager
@@ -39,7 +40,7 @@ async def open_ray_runner(world: World, plan: Plan, manifest: Manifest) -> Async
     try:
         yield runner
     finally:
-        closing = [asyncio.ensure_future(seat.actor.close.remote()) for seat in runner.seats]
+        closing = [asyncio.ensure_future(worker.actor.close.remote()) for worker in runner.workers]
         if closing:
             await asyncio.wait([asyncio.gather(*closing, return_exceptions=True)], timeout=10)
         if joined:
@@ -47,7 +48,7 @@ async def open_ray_runner(world: World, plan: Plan, manifest: Manifest) -> Async
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Worker:
     actor: Any
     node: str
     playing: int = 0
@@ -58,30 +59,33 @@ class RayRunner(Runner):
 
     def __init__(self, world: World, plan: Plan, manifest: Manifest) -> None:
         super().__init__(world)
-        self.plan, self.manifest, self.seats = plan, manifest, list[_Seat]()
+        self.plan, self.manifest = plan, manifest
+        self.workers: list[_Worker] = []
+        self.avoided_until: dict[str, float] = {}  # by node
         self.wanted = max(1, min(plan.concurrency, int(sum(_cpus().values()))))
 
     async def play_once(self, task: Task, attempt: int, config: RolloutConfig, start: Start | None) -> Episode:
         """A worker has its own `config`, from the same plan."""
         for _loss in range(_LOSSES):
-            if len(self.seats) < self.wanted and all(seat.playing for seat in self.seats):
-                self.seats.append(self._hire())
-            seat = min(self.seats, key=lambda seat: seat.playing)
-            seat.playing += 1
+            if len(self.workers) < self.wanted and all(worker.playing for worker in self.workers):
+                self.workers.append(self._start_worker())
+            worker = min(self.workers, key=lambda worker: worker.playing)
+            worker.playing += 1
             try:
-                played: Episode | str = await seat.actor.play.remote(task.id, attempt)
+                played: Episode | str = await worker.actor.play.remote(task.id, attempt)
                 if isinstance(played, str):
                     raise BadInput(played)
                 return played
             except (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError):
-                if seat in self.seats:
+                if worker in self.workers:
                     log.warning("a Ray worker was lost, so its attempts are played again")
-                    self.seats.remove(seat)
+                    self.workers.remove(worker)
+                    self.avoided_until[worker.node] = time.monotonic() + _AVOIDED_SECONDS
             finally:
-                seat.playing -= 1
+                worker.playing -= 1
         return Episode(task=task.id, attempt=attempt, error=Failure(message=f"{_LOSSES} Ray workers were lost in turn"))
 
-    def _hire(self) -> _Seat:
+    def _start_worker(self) -> _Worker:
         names = {"FORKYARD_API_KEY", "FORKYARD_RUNTIME", *self.plan.options.get("env", "").replace(",", " ").split()}
         for model in self.plan.models.values():
             names |= {model.key_env or f"{model.provider.upper()}_API_KEY", f"{model.provider.upper()}_BASE_URL"}
@@ -92,16 +96,22 @@ class RayRunner(Runner):
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
             "max_concurrency": self.plan.concurrency + 2,
         }
-        actor: Any = ray.remote(**options)(_Player).remote()
+        actor: Any = ray.remote(**options)(_Actor).remote()
         # Ray keeps an actor's own arguments and runtime_env in its tables, so keys go by a call.
         variables = {name: os.environ[name] for name in names if name in os.environ}
-        actor.open.remote(self.plan, self.manifest, variables, os.getcwd())  # noqa: PTH109
-        return _Seat(actor, node)
+        actor.open.remote(self.plan, self.manifest, variables, Path.cwd())
+        return _Worker(actor, node)
 
     def _emptiest_node(self) -> str:
-        """The one with the most CPUs for each worker."""
+        """The one with the most CPUs for each worker. One that has just lost a worker is the last choice."""
         cpus = _cpus()
-        return max(cpus, key=lambda node: cpus[node] / (1 + sum(seat.node == node for seat in self.seats)))
+
+        def rank(node: str) -> tuple[bool, float]:
+            usable = cpus[node] > 0 and self.avoided_until.get(node, 0) < time.monotonic()
+            workers = sum(worker.node == node for worker in self.workers)
+            return usable, cpus[node] / (1 + workers)
+
+        return max(cpus, key=rank)
 
 
 def _cpus() -> dict[str, float]:
@@ -109,25 +119,26 @@ def _cpus() -> dict[str, float]:
     return {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
 
 
-class _Player:
+class _Actor:
+    """What runs in a worker. It reports a fault as text from `play`, since nobody waits for `open`."""
+
     def __init__(self) -> None:
-        self.stack, self.ready = AsyncExitStack(), asyncio.Event()
+        self.stack = AsyncExitStack()
+        self.ready = asyncio.Event()
         self.fault: str | None = None
 
-    async def open(self, plan: Plan, manifest: Manifest, variables: dict[str, str], folder: str) -> None:
+    async def open(self, plan: Plan, manifest: Manifest, variables: dict[str, str], folder: Path) -> None:
         try:
             os.environ.update(variables)
-            if os.path.isdir(folder):  # noqa: PTH112
+            if folder.is_dir():
                 os.chdir(folder)
-            self.world = await self.stack.enter_async_context(open_world(plan.world, plan.options))
-            self.tasks = {task.id: task for task in self.world.tasks}
-            agent, revision = load_agent(plan.agent, self.world.tasks)
-            same = all(t.id in self.tasks and self.tasks[t.id].digest == t.digest for t in manifest.tasks)
-            if not same or self.world.hashes != manifest.world or revision != manifest.revisions.get(plan.agent):
-                raise PermanentError("its copy of the world or the agent differs")
-            models = await self.stack.enter_async_context(Models(plan.retries))
-            opened = {role: models.open(settings) for role, settings in plan.models.items()}
-            self.config = await self.stack.enter_async_context(open_config(plan, agent, opened))
+            unmetered = plan.model_copy(update={"max_cost": None})  # the caller keeps the budget, and the run
+            experiment = await self.stack.enter_async_context(open_experiment(unmetered, folder, one_run=True))
+            models = require_as_stored(experiment, manifest)
+            opening = open_config(experiment.plan, experiment.prepared.agent, models)
+            self.config = await self.stack.enter_async_context(opening)
+            self.runner = Runner(experiment.world)
+            self.tasks = {task.id: task for task in experiment.tasks}
         except Exception as error:
             self.fault = f"the Ray worker on {os.uname().nodename} cannot play: {failure(error).message}"
         self.ready.set()
@@ -136,7 +147,7 @@ class _Player:
         await self.ready.wait()
         if self.fault:
             return self.fault
-        return await Runner(self.world).play_once(self.tasks[task], attempt, self.config, None)
+        return await self.runner.play_once(self.tasks[task], attempt, self.config, None)
 
     async def close(self) -> None:
         await self.stack.aclose()
