@@ -185,6 +185,22 @@ async def test_what_is_left_out_is_reported_and_a_namespace_keeps_its_descriptio
     assert [model.id async for model in recorder.openai.models.list()] == ["forkyard"]
 
 
+async def test_a_refusal_is_marked_in_a_streamed_response(proxy):
+    class Refusing:
+        async def complete(self, messages, tools=(), seed=None):
+            return Completion(message=Message(role="assistant", content="I will not."), refusal="refusal")
+
+    client = (await proxy(model=Refusing())).openai
+    whole = await client.responses.create(model="m", input="Go.")
+    async with client.responses.stream(model="m", input="Go.") as stream:
+        events = {event.type: event async for event in stream}
+        streamed = await stream.get_final_response()
+    assert events["response.refusal.delta"].delta == events["response.refusal.done"].refusal == "I will not."
+    assert "response.output_text.delta" not in events
+    for response in (whole, streamed):
+        assert [(part.type, part.refusal) for part in response.output[0].content] == [("refusal", "I will not.")]
+
+
 async def test_refusals(proxy):
     recorder = await proxy(ContextOverflow("too long"), AttemptError("down"))
     with pytest.raises(openai.AuthenticationError):

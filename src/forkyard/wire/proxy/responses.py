@@ -11,6 +11,12 @@ _STREAMED = {
     "function_call": ("function_call_arguments", "arguments"),
     "custom_tool_call": ("custom_tool_call_input", "input"),
 }
+# By a part's type: the event that opens and closes it, the event for its text, and the key of that text.
+_PARTS = {
+    "output_text": ("content_part", "output_text", "text"),
+    "refusal": ("content_part", "refusal", "refusal"),
+    "summary_text": ("reasoning_summary_part", "reasoning_summary_text", "text"),
+}
 
 
 def _read(body: Json) -> Asked:
@@ -73,7 +79,7 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
         )
     if message.content or not message.tool_calls:
         text = {"type": "output_text", "text": message.content, "annotations": []}
-        if completion.refusal and not asked.body.get("stream"):
+        if completion.refusal:
             text = {"type": "refusal", "refusal": message.content or completion.refusal}
         output.append(
             {"type": "message", "id": f"msg_{id}", "role": "assistant", "status": "completed", "content": [text]}
@@ -122,18 +128,20 @@ def _events(reply: Json) -> Iterator[tuple[str, Json]]:
             kind, key = _STREAMED[item["type"]]
             yield f"{kind}.delta", at | {"delta": item[key]}
             yield f"{kind}.done", at | {key: item[key], "name": item["name"]}
+        elif item["type"] == "message":
+            yield from _part_events(item["content"][0], at | {"content_index": 0})
         else:
-            said = item["type"] == "message"
-            (part,), at = item["content" if said else "summary"], at | {"content_index" if said else "summary_index": 0}
-            whole, piece = (
-                ("content_part", "output_text") if said else ("reasoning_summary_part", "reasoning_summary_text")
-            )
-            yield f"{whole}.added", at | {"part": part | {"text": ""}}
-            yield f"{piece}.delta", at | {"delta": part["text"], "logprobs": []}
-            yield f"{piece}.done", at | {"text": part["text"], "logprobs": []}
-            yield f"{whole}.done", at | {"part": part}
+            yield from _part_events(item["summary"][0], at | {"summary_index": 0})
         yield "output_item.done", {"output_index": index, "item": item}
     yield "completed", {"response": reply}
+
+
+def _part_events(part: Json, at: Json) -> Iterator[tuple[str, Json]]:
+    whole, piece, key = _PARTS[part["type"]]
+    yield f"{whole}.added", at | {"part": part | {key: ""}}
+    yield f"{piece}.delta", at | {"delta": part[key], "logprobs": []}
+    yield f"{piece}.done", at | {key: part[key], "logprobs": []}
+    yield f"{whole}.done", at | {"part": part}
 
 
 DIALECT = Dialect(_read, _write, _stream)
