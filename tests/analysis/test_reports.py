@@ -128,9 +128,9 @@ def test_every_face_says_why_the_gate_fails(stored, tmp_path):
 
 def test_the_verdict_names_a_rise_in_unsafe_attempts_that_the_gate_lets_through(stored, tmp_path):
     runs = stored("a", *"P" * 20), stored("b", *"U" * 4, *"P" * 16)
-    sheet = reports.comparison(result := compare(*runs))
+    blocks = reports.comparison(result := compare(*runs))
     assert not result.regression
-    for face in (to_markdown(sheet), junit.comparison(result), page(tmp_path, "/compare?run={}&run={}".format(*runs))):
+    for face in (to_markdown(blocks), junit.comparison(result), page(tmp_path, "/compare?run={}&run={}".format(*runs))):
         assert "no clear change, but unsafe attempts rose from 0 to 4" in face
     assert "unsafe attempts" not in to_markdown(reports.comparison(compare(*reversed(runs))))
 

@@ -54,9 +54,9 @@ async def test_a_sandbox_has_a_token_of_its_own_and_none_for_the_cluster(runtime
 
 
 async def test_a_command_makes_no_call_to_the_cluster(runtime, monkeypatch):
-    card = (await started(runtime)).card
+    info = (await started(runtime)).info
     monkeypatch.setattr(runtime.pods.api, "call", None)
-    assert (await Sandbox(await runtime.find("ann", card.id)).exec("true")).exit_code == 0
+    assert (await Sandbox(await runtime.find("ann", info.id)).exec("true")).exit_code == 0
 
 
 async def test_leased_ones_survive_a_close_and_are_their_owners_alone(runtime):
@@ -65,13 +65,13 @@ async def test_leased_ones_survive_a_close_and_are_their_owners_alone(runtime):
         await Sandbox(leased).write("f", "kept")
     assert list(pods()) == [leased.name]
     async with open_runtime("kubernetes") as later:
-        assert [machine.card for machine in await later.machines("ann")] == [leased.card]
-        assert not await later.machines("bob") and not await later.find("bob", leased.card.id)
-        found = await runtime.find("ann", leased.card.id)
+        assert [machine.info for machine in await later.machines("ann")] == [leased.info]
+        assert not await later.machines("bob") and not await later.find("bob", leased.info.id)
+        found = await runtime.find("ann", leased.info.id)
         assert (await Sandbox(found).exec("cat f")).stdout == "kept"
-        await (await later.find("ann", leased.card.id)).destroy()
+        await (await later.find("ann", leased.info.id)).destroy()
     await until(lambda: not runtime.pods.known)
-    assert not await runtime.find("ann", leased.card.id)
+    assert not await runtime.find("ann", leased.info.id)
     with pytest.raises(SandboxError, match="closed"):
         await found.connect()
 
@@ -81,7 +81,7 @@ async def test_a_new_secret_shuts_out_the_old_pods_and_no_others(runtime):
     kubectl("delete", "secret", SECRET)
     async with open_runtime("kubernetes") as later:
         new = await started(later)
-        assert await later.machines("ann") == [new] and not await later.find("ann", old.card.id)
+        assert await later.machines("ann") == [new] and not await later.find("ann", old.info.id)
 
 
 async def test_a_lease_ends_a_pod_unless_it_is_renewed(monkeypatch):
@@ -121,9 +121,9 @@ async def test_a_slow_fork_is_kept_and_one_whose_replica_died_is_not(runtime, mo
         await push(*arguments, **request)
 
     monkeypatch.setattr(transfer, "push", push_late)
-    forking = asyncio.create_task(parent.fork(SandboxInfo(spec=parent.card.spec, lease=600)))
+    forking = asyncio.create_task(parent.fork(SandboxInfo(spec=parent.info.spec, lease=600)))
     await asyncio.sleep(1)
-    orphan = await runtime.obtain(SandboxInfo(spec=parent.card.spec, lease=600), filling=True)
+    orphan = await runtime.obtain(SandboxInfo(spec=parent.info.spec, lease=600), filling=True)
     with pytest.raises(SandboxError, match="closed"):
         await asyncio.wait_for(orphan.ready(), 60)
     reaped.set()

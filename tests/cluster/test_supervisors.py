@@ -28,7 +28,7 @@ async def ask(box, **request):
 
 
 def job(box, id, command):
-    return ask(box, do="run_job", job=id, record={}, **CommandSpec(command=command).request(box.machine.card.spec))
+    return ask(box, do="run_job", job=id, record={}, **CommandSpec(command=command).request(box.machine.info.spec))
 
 
 async def test_a_command_leaves_the_next_no_descriptor_folder_variable_or_timer(box):

@@ -86,8 +86,8 @@ async def test_a_long_line_of_forks_is_flattened_without_a_change(local, image):
     )
     assert (seen.stdout.split(), seen.stderr) == (["37", "new", "700", "0", "36"], "")
     await box.close()
-    await local.runtime.layers.sweeping
-    assert sorted(path.name for path in local.runtime.layers.folder.iterdir()) == ["base", "host"]
+    await local.runtime.shared.layers.sweeping
+    assert sorted(path.name for path in local.runtime.shared.layers.folder.iterdir()) == ["base", "host"]
 
 
 async def test_an_image_is_pulled_once_and_its_layers_stay_inside(local, registry, tmp_path):

@@ -59,7 +59,7 @@ def start(built, tmp_path):
             with suppress(ConnectionRefusedError):
                 await (await reach()).close()
                 return SimpleNamespace(
-                    card=SandboxInfo(), connect=connect, reach=reach, disk_used=unmeasured, process=process
+                    info=SandboxInfo(), connect=connect, reach=reach, disk_used=unmeasured, process=process
                 )
             await asyncio.sleep(0.02)
         pytest.fail("the daemon ended")

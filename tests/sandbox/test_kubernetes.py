@@ -18,10 +18,10 @@ from forkyard.sandbox.spec import SandboxInfo, Spec
 KEYS = Keys(b"seed")
 
 
-def pod_for(card, **settings):
-    metadata = objects.claim("pod", card, 60, False, KEYS)
+def pod_for(info, **settings):
+    metadata = objects.claim("pod", info, 60, False, KEYS)
     return objects.pod(
-        "pod", card.spec, metadata, 60, KubernetesSettings(kit_image="kit", namespace="n", **settings), KEYS
+        "pod", info.spec, metadata, 60, KubernetesSettings(kit_image="kit", namespace="n", **settings), KEYS
     )
 
 
@@ -41,15 +41,15 @@ def test_a_pod_has_no_rights_no_probe_and_only_ceilings():
 
 
 def test_a_pod_holds_its_card_but_no_secret():
-    card = SandboxInfo(
+    info = SandboxInfo(
         id="Ünï/" * 40, owner="a b", spec=Spec(image="debian", env={"KEY": "hunter22"}), notes={"a": "b"}
     )
-    metadata = (pod := pod_for(card))["metadata"]
-    assert objects.read_card("pod", metadata["annotations"], KEYS) == card
+    metadata = (pod := pod_for(info))["metadata"]
+    assert objects.read_info("pod", metadata["annotations"], KEYS) == info
     assert all(re.fullmatch(r"[a-z0-9]{1,63}", value) for value in metadata["labels"].values())
     assert "hunter22" not in json.dumps(pod) and KEYS.token("pod") not in json.dumps(pod)
     with pytest.raises(ValueError):
-        objects.read_card("pod", metadata["annotations"], Keys(b"another"))
+        objects.read_info("pod", metadata["annotations"], Keys(b"another"))
     assert len({KEYS.token("pod"), KEYS.token("other"), Keys(b"another").token("pod")}) == 3
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkyard import __version__
 from forkyard.analysis.difficulty import BandRule, band
 from forkyard.analysis.pool import Criteria, Pool, PoolTask, Provenance, Reason
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task
+from forkyard.core.version import __version__
 from forkyard.experiment.held_out import HeldOut, for_evaluation, known_tasks
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.run import Run

@@ -51,7 +51,7 @@ app.command()(serving.proxy)
 
 def _version(asked: bool) -> None:
     if asked:
-        from forkyard import __version__
+        from forkyard.core.version import __version__
 
         print(f"forkyard {__version__}")
         raise typer.Exit

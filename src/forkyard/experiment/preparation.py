@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forkyard import __version__, prompts
+from forkyard import prompts
 from forkyard.agents.builtin import ScriptedAgent
 from forkyard.agents.mixture import Mixture
 from forkyard.agents.registry import load_agent
@@ -15,6 +15,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Agent, World
 from forkyard.core.tasks import Task, choose
 from forkyard.core.text import listed
+from forkyard.core.version import __version__
 from forkyard.experiment.budget import Budget
 from forkyard.layers.files import Spec, checked
 from forkyard.models.registry import refuse_unread_by_hosted

@@ -1,4 +1,4 @@
-"""Talking to the runner, and forking on its orders. Other Pythons load it, so it needs only the standard library."""
+"""Talking to the runner, and forking when it asks. Other Pythons load it, so it needs only the standard library."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 LENGTH = struct.Struct("!Q")
-ORDER = struct.Struct("!Q")  # a copy's number: with a socket and a log to fork it, and alone to end it
+COPY_NUMBER = struct.Struct("!Q")  # sent with a socket and a log to fork that copy, and alone to end it
 
 
 class Channel:
@@ -60,25 +60,25 @@ def _kill_with_children(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def serve_forks(orders: Channel, work: Callable[[Channel], None]) -> NoReturn:
-    """A copy is reaped only after the order to end it, so its process id cannot have passed to another."""
+def serve_forks(control: Channel, work: Callable[[Channel], None]) -> NoReturn:
+    """A copy is reaped only after the request to end it, so its process id cannot have passed to another."""
     copies: dict[bytes, int] = {}
     dying: list[int] = []
     gc.freeze()
     while True:
-        order, descriptors, _, _ = socket.recv_fds(orders.socket, ORDER.size, 2)
-        if not order:
+        number, descriptors, _, _ = socket.recv_fds(control.socket, COPY_NUMBER.size, 2)
+        if not number:
             os.killpg(0, signal.SIGKILL)
         if not descriptors:
-            _kill_with_children(copies[order])
-            dying = [pid for pid in (*dying, copies.pop(order)) if not os.waitpid(pid, os.WNOHANG)[0]]
+            _kill_with_children(copies[number])
+            dying = [pid for pid in (*dying, copies.pop(number)) if not os.waitpid(pid, os.WNOHANG)[0]]
         elif pid := os.fork():
-            copies[order] = pid
+            copies[number] = pid
             for descriptor in descriptors:
                 os.close(descriptor)
         else:
             try:
-                orders.close()
+                control.close()
                 os.dup2(descriptors[1], 1)
                 os.dup2(descriptors[1], 2)
                 gc.enable()

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from forkyard.core.errors import AttemptError, LimitReached, PermanentError
 from forkyard.core.text import redact
-from forkyard.processes.channel import LENGTH, ORDER
+from forkyard.processes.channel import COPY_NUMBER, LENGTH
 from forkyard.sandbox.guard import process_group
 
 _LOG_TAIL = 2000
@@ -68,7 +68,7 @@ class ProcessLink:
 class ForkServer:
     """Starts on first use. Its copies share its process group, so ending that leaves nothing behind."""
 
-    first_order: object = None  # sent to it as it starts
+    first_message: object = None  # sent to it as it starts
     descriptors: Sequence[int] = ()  # that it inherits
     logged = True  # otherwise its output goes to our standard error
 
@@ -103,13 +103,13 @@ class ForkServer:
                 )
             self._stack.callback(process.wait)
             self._stack.enter_context(process_group(process.pid))
-            greeting = await link.ask(self.first_order, self.timeout, "starting")
+            greeting = await link.ask(self.first_message, self.timeout, "starting")
         except (OSError, AttemptError) as error:
             self._stack.close()
             cause = str(error) if isinstance(error, AttemptError) else f"{self.name} could not be started: {error}"
             raise PermanentError(cause) from None
-        self._orders = link.channel
-        self._orders.settimeout(self.timeout)
+        self._control = link.channel
+        self._control.settimeout(self.timeout)
         return greeting
 
     def _link(self, stack: ExitStack | AsyncExitStack) -> tuple[ProcessLink, socket.socket]:
@@ -128,10 +128,10 @@ class ForkServer:
                 link, theirs = self._link(stack)
             except OSError as error:
                 raise AttemptError(f"{self.name} could not be forked: {error}") from None
-            orders, order = self._orders, ORDER.pack(next(self._numbers))
+            control, number = self._control, COPY_NUMBER.pack(next(self._numbers))
             try:
                 with theirs:
-                    socket.send_fds(orders, [order], [theirs.fileno(), link.log.fileno() if link.log else 2])
+                    socket.send_fds(control, [number], [theirs.fileno(), link.log.fileno() if link.log else 2])
             except OSError as error:
                 if self._loading is loading:  # the next attempt loads it again
                     self._loading = None
@@ -141,7 +141,7 @@ class ForkServer:
                 yield link
             finally:
                 with suppress(OSError):
-                    orders.sendall(order)
+                    control.sendall(number)
 
     async def close(self) -> None:
         try:

@@ -31,7 +31,7 @@ def _serve(channel: Channel) -> None:
 
 
 if __name__ == "__main__":
-    orders = Channel.from_stdin()
-    orders.receive()()
-    orders.send(None)
-    serve_forks(orders, _serve)
+    control = Channel.from_stdin()
+    control.receive()()
+    control.send(None)
+    serve_forks(control, _serve)

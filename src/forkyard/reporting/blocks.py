@@ -1,4 +1,4 @@
-"""The parts of a sheet, and the ways of writing a figure."""
+"""The blocks that a result is shown in, and the ways of writing a figure."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

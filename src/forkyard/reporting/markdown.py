@@ -1,4 +1,4 @@
-"""A sheet as Markdown, in which no text becomes markup, a link or a mention."""
+"""Blocks as Markdown, in which no text becomes markup, a link or a mention."""
 
 import re
 from collections.abc import Sequence

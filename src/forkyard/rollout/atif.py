@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from forkyard import __version__
 from forkyard.core.episodes import Episode
 from forkyard.core.turns import Turn, main_branch
+from forkyard.core.version import __version__
 from forkyard.rollout.export import TaughtBranch, agents_own, split
 
 VERSION = "ATIF-v1.8"

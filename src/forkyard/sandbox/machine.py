@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from forkyard.core.errors import ForkyardError, SandboxError
 from forkyard.sandbox.channel import SandboxChannel
@@ -14,7 +14,7 @@ Status = tuple[Literal["pending", "unschedulable", "ready", "failed"], str]  # w
 
 
 class Machine(Protocol):
-    card: SandboxInfo
+    info: SandboxInfo
 
     async def ready(self) -> None:
         """Wait for it to have started. Raises BadInput for an image that cannot be had, or else SandboxError."""
@@ -24,8 +24,8 @@ class Machine(Protocol):
     async def connect(self) -> SandboxChannel:
         """To a free supervisor, whose greeting has been read."""
 
-    async def fork(self, card: SandboxInfo) -> "Machine":
-        """With this one's files as they are now. `card` has the same image, and may differ in all else."""
+    async def fork(self, info: SandboxInfo) -> "Machine":
+        """With this one's files as they are now. `info` has the same image, and may differ in all else."""
 
     async def renew(self) -> None:
         """Start the lease again."""
@@ -37,10 +37,17 @@ class Machine(Protocol):
         """Doing it twice is harmless."""
 
 
+@runtime_checkable
+class MountsPaths(Protocol):
+    """A machine that can show this computer's paths without copying them."""
+
+    def mounted(self) -> Sequence[str]: ...
+
+
 class Runtime(Protocol):
     name: str
 
-    async def create(self, card: SandboxInfo) -> Machine:
+    async def create(self, info: SandboxInfo) -> Machine:
         """It returns at once, and the machine starts meanwhile."""
 
     async def find(self, owner: str, id: str) -> Machine | None: ...
@@ -54,11 +61,13 @@ class Runtime(Protocol):
 class LocalMachine(ABC):
     """One that lives no longer than this process."""
 
-    def __init__(self, runtime: "LocalRuntime", card: SandboxInfo) -> None:
-        self.card, self._fleet, self.renewed, self.destroyed = card, runtime.fleet, time.monotonic(), False
+    def __init__(self, runtime: "LocalRuntime", info: SandboxInfo) -> None:
+        self.runtime, self.info = runtime, info
+        self.renewed = time.monotonic()
+        self.destroyed = False
         self._starting: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[None] | None = None
-        self._fleet[card.owner, card.id] = self
+        self.runtime.open_machines[info.owner, info.id] = self
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -71,7 +80,7 @@ class LocalMachine(ABC):
     async def connect(self) -> SandboxChannel: ...
 
     @abstractmethod
-    async def fork(self, card: SandboxInfo) -> Machine: ...
+    async def fork(self, info: SandboxInfo) -> Machine: ...
 
     @abstractmethod
     async def disk_used(self) -> int | None: ...
@@ -86,7 +95,7 @@ class LocalMachine(ABC):
         if not self.destroyed and not self.begin().done():
             await asyncio.wait([self.begin()])
         if self.destroyed:
-            raise SandboxError(f"the sandbox {self.card.id} is closed")
+            raise SandboxError(f"the sandbox {self.info.id} is closed")
         self.begin().result()
 
     async def status(self) -> Status:
@@ -103,10 +112,12 @@ class LocalMachine(ABC):
         self.renewed = time.monotonic()
 
     async def destroy(self) -> None:
-        self.destroyed, self._ending = True, self._ending or asyncio.create_task(self._end())
-        key = (self.card.owner, self.card.id)
-        if self._fleet.get(key) is self:
-            del self._fleet[key]
+        self.destroyed = True
+        if self._ending is None:
+            self._ending = asyncio.create_task(self._end())
+        key = (self.info.owner, self.info.id)
+        if self.runtime.open_machines.get(key) is self:
+            del self.runtime.open_machines[key]
         await asyncio.shield(self._ending)
 
     async def _end(self) -> None:
@@ -118,18 +129,20 @@ class LocalMachine(ABC):
 
 class LocalRuntime:
     def __init__(self) -> None:
-        self.fleet: dict[tuple[str, str], LocalMachine] = {}
+        self.open_machines: dict[tuple[str, str], LocalMachine] = {}
 
     async def find(self, owner: str, id: str) -> Machine | None:
-        return self.fleet.get((owner, id))
+        return self.open_machines.get((owner, id))
 
     async def machines(self, owner: str) -> Sequence[Machine]:
-        return [machine for machine in self.fleet.values() if machine.card.owner == owner]
+        return [machine for machine in self.open_machines.values() if machine.info.owner == owner]
 
     async def reap(self) -> None:
         now = time.monotonic()
-        expired = [m for m in self.fleet.values() if m.card.lease is not None and m.renewed + m.card.lease < now]
+        expired = [
+            m for m in self.open_machines.values() if m.info.lease is not None and m.renewed + m.info.lease < now
+        ]
         await asyncio.gather(*(machine.destroy() for machine in expired))
 
     async def destroy_all(self) -> None:
-        await asyncio.gather(*(machine.destroy() for machine in list(self.fleet.values())))
+        await asyncio.gather(*(machine.destroy() for machine in list(self.open_machines.values())))

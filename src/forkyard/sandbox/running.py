@@ -85,7 +85,7 @@ async def within_disk(machine: Machine) -> AsyncIterator[Sequence[str]]:
     overflow: list[str] = []
 
     async def watch() -> None:
-        limit, last, pause = machine.card.spec.limits.disk_mb, None, 0.25
+        limit, last, pause = machine.info.spec.limits.disk_mb, None, 0.25
         while True:
             await asyncio.sleep(pause)
             started = time.monotonic()

@@ -19,7 +19,7 @@ from forkyard.sandbox import running, transfer
 from forkyard.sandbox.bridge import relay
 from forkyard.sandbox.inside import trees
 from forkyard.sandbox.inside.frames import CHUNK, DATA, Message
-from forkyard.sandbox.machine import Machine, Runtime
+from forkyard.sandbox.machine import Machine, MountsPaths, Runtime
 from forkyard.sandbox.running import MAX_OUTPUT, CommandSpec, OnOutput
 from forkyard.sandbox.spec import HOST, CommandResult, FileEntry, Limits, SandboxInfo, Spec
 from forkyard.sandbox.terminal import Terminal, size_of
@@ -36,17 +36,17 @@ class Snapshot:
 
     @property
     def id(self) -> str:
-        return self.machine.card.id
+        return self.machine.info.id
 
     @property
     def spec(self) -> Spec:
-        return self.machine.card.spec
+        return self.machine.info.spec
 
     async def fork(self, network: bool | None = None, mounts: Sequence[str] = ()) -> "Sandbox":
         """A sandbox with these files and no process. Neither can affect the other."""
         spec = self.spec if network is None else self.spec.model_copy(update={"network": network})
         spec = spec.model_copy(update={"mounts": (*spec.mounts, *mounts)})
-        return await _furnished(await self._copy(SandboxInfo(spec=spec, owner=self.machine.card.owner)), mounts)
+        return await _with_mounts(await self._copy(SandboxInfo(spec=spec, owner=self.machine.info.owner)), mounts)
 
     async def close(self) -> None:
         await self.machine.destroy()
@@ -57,8 +57,8 @@ class Snapshot:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _copy(self, card: SandboxInfo) -> Machine:
-        return await _started(await self.machine.fork(card))
+    async def _copy(self, info: SandboxInfo) -> Machine:
+        return await _started(await self.machine.fork(info))
 
 
 class Sandbox(Snapshot):
@@ -69,7 +69,7 @@ class Sandbox(Snapshot):
         self._services: dict[str, str] = {}
 
     async def snapshot(self) -> Snapshot:
-        return Snapshot(await self._copy(SandboxInfo(spec=self.spec, owner=self.machine.card.owner, kind="snapshot")))
+        return Snapshot(await self._copy(SandboxInfo(spec=self.spec, owner=self.machine.info.owner, kind="snapshot")))
 
     async def exec(
         self,
@@ -200,8 +200,8 @@ class Sandboxes:
         name = str(image.absolute()) if isinstance(image, Path) else image
         fields = {"network": network, "limits": limits or Limits(), "workdir": workdir, "env": env, "hidden": hidden}
         with _validating():
-            card = SandboxInfo(spec=Spec.model_validate({"image": name, "mounts": mounts, **fields}))
-        return await _furnished(await _started(await self.runtime.create(card)), mounts)
+            info = SandboxInfo(spec=Spec.model_validate({"image": name, "mounts": mounts, **fields}))
+        return await _with_mounts(await _started(await self.runtime.create(info)), mounts)
 
 
 class Workplace(NamedTuple):
@@ -213,12 +213,14 @@ class Workplace(NamedTuple):
     seconds: float = math.inf
 
 
-async def _furnished(machine: Machine, mounts: Sequence[str]) -> Sandbox:
+async def _with_mounts(machine: Machine, mounts: Sequence[str]) -> Sandbox:
     """A runtime that cannot mount this machine's paths gets copies."""
     box = Sandbox(machine)
+    mounted = machine.mounted() if isinstance(machine, MountsPaths) else ()
     try:
-        for path in () if getattr(machine, "mounts_paths", False) else mounts:
-            await box.upload(path, path)
+        for path in mounts:
+            if path not in mounted:
+                await box.upload(path, path)
     except BaseException:
         await box.close()
         raise

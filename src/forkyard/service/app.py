@@ -14,9 +14,9 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from forkyard import __version__
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.text import encodable, redact
+from forkyard.core.version import __version__
 from forkyard.sandbox.runtimes import open_runtime
 from forkyard.service import command_routes, replicas, sandbox_routes, socket_routes, world_routes
 from forkyard.service.auth import AuthMiddleware
@@ -38,13 +38,13 @@ async def serve(settings: ServiceSettings, listening: Callable[[str], None] = la
     async with AsyncExitStack() as stack:
         listener, state = stack.enter_context(_listen(settings)), app.state
         try:
-            state.fleet = SandboxManager(await stack.enter_async_context(open_runtime(settings.runtime)), settings)
-            state.jobs = Jobs(state.fleet)
+            state.manager = SandboxManager(await stack.enter_async_context(open_runtime(settings.runtime)), settings)
+            state.jobs = Jobs(state.manager)
         except BadInput as error:
             if settings.runtime or not settings.worlds:
                 raise
             log.warning("serving worlds only, as %s", error)
-            state.fleet = str(error)
+            state.manager = str(error)
         state.worlds = {
             name: await stack.enter_async_context(open_world(world, settings.options.get(name)))
             for name, world in settings.worlds.items()
@@ -80,8 +80,8 @@ async def _reap(app: FastAPI) -> None:
         await asyncio.sleep(2)
         try:
             await app.state.episodes.reap()
-            if isinstance(app.state.fleet, SandboxManager):
-                await app.state.fleet.runtime.reap()
+            if isinstance(app.state.manager, SandboxManager):
+                await app.state.manager.runtime.reap()
         except Exception as error:
             log.warning("reaping failed, and will be tried again: %s", redact(repr(error), os.environ))
 

@@ -12,14 +12,14 @@ from forkyard.sandbox.running import MAX_OUTPUT, CommandSpec
 from forkyard.sandbox.sandbox import APPLY_PATCH, Sandbox
 from forkyard.sandbox.spec import Text, Variables
 from forkyard.service.jobs import CommandJob, Jobs
-from forkyard.service.manager import Owner, Ready, TheFleet
+from forkyard.service.manager import Manager, Owner, Ready
 from forkyard.wire.schemas import MAX_BODY
 
 router = APIRouter(tags=["commands and files"])
 Seconds = Annotated[float | None, Field(ge=0, le=7 * 86_400)]
 
 
-async def _jobs(request: Request, _: TheFleet) -> Jobs:
+async def _jobs(request: Request, _: Manager) -> Jobs:
     jobs: Jobs = request.app.state.jobs
     return jobs
 
@@ -58,7 +58,7 @@ async def execute(body: CommandRequest, machine: Ready, jobs: TheJobs) -> Comman
     settings = {"cwd": body.cwd, "env": body.env or {}, "login": bool(body.login_shell), "max_output": body.max_output}
     command = line.encode(errors="replace").decode() or ":"
     job = await jobs.submit(machine, CommandSpec.model_validate({"command": command, "timeout": timeout, **settings}))
-    return await jobs.wait(machine.card.owner, job.job_id, timeout + 30) if body.wait else job
+    return await jobs.wait(machine.info.owner, job.job_id, timeout + 30) if body.wait else job
 
 
 @router.get("/jobs/{id}")
@@ -83,7 +83,7 @@ async def cancel(id: str, jobs: TheJobs, owner: Owner) -> CommandJob:
 async def apply_patch(body: Patch, machine: Ready, jobs: TheJobs) -> dict[str, Any]:
     patch = body.patch.removesuffix("\n").encode(errors="replace") + b"\n"
     job = await jobs.submit(machine, CommandSpec(command=APPLY_PATCH, timeout=body.timeout_seconds or 30), patch)
-    job = await jobs.wait(machine.card.owner, job.job_id, 86_400)
+    job = await jobs.wait(machine.info.owner, job.job_id, 86_400)
     return {"success": job.exit_code == 0, **job.model_dump(include={"stdout", "stderr", "exit_code", "error"})}
 
 

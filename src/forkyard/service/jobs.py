@@ -37,31 +37,31 @@ class CommandJob(BaseModel):
 class Jobs:
     """It also remembers those that it saw end, which can then be read after their sandbox is gone."""
 
-    def __init__(self, fleet: SandboxManager) -> None:
-        self.fleet, self.size = fleet, 0
+    def __init__(self, manager: SandboxManager) -> None:
+        self.manager, self.size = manager, 0
         self.following: dict[tuple[str, str], asyncio.Task[CommandJob]] = {}
         self.ended: dict[tuple[str, str], CommandJob] = {}
 
-    async def submit(self, machine: Machine, order: running.CommandSpec, stdin: bytes = b"") -> CommandJob:
+    async def submit(self, machine: Machine, command: running.CommandSpec, stdin: bytes = b"") -> CommandJob:
         id = str(uuid.UUID(_mark(machine) + uuid.uuid4().hex[12:]))
-        record = {"job_id": id, "sandbox_id": machine.card.id, "command": order.command}
+        record = {"job_id": id, "sandbox_id": machine.info.id, "command": command.command}
         channel = await machine.connect()
         try:
-            await channel.tell(do="run_job", job=id, record=record, **order.request(machine.card.spec, stdin=stdin))
+            await channel.tell(do="run_job", job=id, record=record, **command.request(machine.info.spec, stdin=stdin))
             record = (await channel.hear())["job"]
         except BaseException:
             await channel.close()
             raise
-        self.following[machine.card.owner, id] = asyncio.create_task(self._follow(machine, channel, record))
+        self.following[machine.info.owner, id] = asyncio.create_task(self._follow(machine, channel, record))
         return _job(record)
 
     async def look(self, owner: str, id: str, cancel: bool = False) -> CommandJob:
         job = self.ended.get((owner, id))
         if job:
             return job
-        for machine in await self.fleet.runtime.machines(owner):
+        for machine in await self.manager.runtime.machines(owner):
             if id.replace("-", "").startswith(_mark(machine)):
-                await self.fleet.renew(machine)
+                await self.manager.renew(machine)
                 async with await machine.connect() as channel:
                     await channel.tell(do="find_job", job=id, cancel=cancel)
                     record = (await channel.hear())["job"]
@@ -87,7 +87,7 @@ class Jobs:
 
     async def _follow(self, machine: Machine, channel: SandboxChannel, record: Message) -> CommandJob:
         try:
-            async with channel, self.fleet.holding(machine), running.within_disk(machine) as overflow:
+            async with channel, self.manager.holding(machine), running.within_disk(machine) as overflow:
                 try:
                     job = _job((await channel.hear())["job"])
                 except ConnectionLost:
@@ -95,7 +95,7 @@ class Jobs:
                     job = _job(record | {"lost": overflow[0] if overflow else True})
         except (ForkyardError, OSError) as error:
             job = _job(record | {"lost": str(error)})
-        del self.following[key := (machine.card.owner, job.job_id)]
+        del self.following[key := (machine.info.owner, job.job_id)]
         self.ended[key], self.size = job, self.size + _size(job)
         while (
             self.size > _KEPT_BYTES or (next(iter(self.ended.values())).completed_at or 0) < time.time() - _KEPT_SECONDS
@@ -106,7 +106,7 @@ class Jobs:
 
 def _mark(machine: Machine) -> str:
     """A job's id starts with this, which leads any replica to its sandbox."""
-    return digest(machine.card.id)[:12]
+    return digest(machine.info.id)[:12]
 
 
 def _size(job: CommandJob) -> int:

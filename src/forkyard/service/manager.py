@@ -27,43 +27,43 @@ class SandboxManager:
             raise BadInput("a caller cannot name a folder of the service's machine; offer it with --image NAME=FOLDER")
         return self.settings.images.get(name) or name
 
-    async def add(self, card: SandboxInfo, make: Callable[[SandboxInfo], Awaitable[Machine]]) -> Machine:
+    async def add(self, info: SandboxInfo, make: Callable[[SandboxInfo], Awaitable[Machine]]) -> Machine:
         """An id that exists gives that sandbox, so a request that is sent again makes no second one."""
-        key = (card.owner, card.id)
+        key = (info.owner, info.id)
         if key not in self.making:
-            self.making[key] = asyncio.create_task(self._add(card, make))
+            self.making[key] = asyncio.create_task(self._add(info, make))
             self.making[key].add_done_callback(lambda _: self.making.pop(key))
         machine = await asyncio.shield(self.making[key])
-        if _essence(machine.card) != _essence(card):
+        if _essence(machine.info) != _essence(info):
             raise HTTPException(
-                409, f"{card.id} is the id of a {machine.card.kind} with another image, network or source"
+                409, f"{info.id} is the id of a {machine.info.kind} with another image, network or source"
             )
         return machine
 
-    async def _add(self, card: SandboxInfo, make: Callable[[SandboxInfo], Awaitable[Machine]]) -> Machine:
-        known = {machine.card.id: machine for machine in await self.runtime.machines(card.owner)}
-        if card.id in known and (await known[card.id].status())[0] != "failed":
-            return known[card.id]
-        failed = known.pop(card.id, None)
+    async def _add(self, info: SandboxInfo, make: Callable[[SandboxInfo], Awaitable[Machine]]) -> Machine:
+        known = {machine.info.id: machine for machine in await self.runtime.machines(info.owner)}
+        if info.id in known and (await known[info.id].status())[0] != "failed":
+            return known[info.id]
+        failed = known.pop(info.id, None)
         if failed:
             await failed.destroy()
-        queue = [id for owner, id in self.making if owner == card.owner]
-        if len(known.keys() | queue[: queue.index(card.id)]) >= (most := self.settings.max_sandboxes):
+        queue = [id for owner, id in self.making if owner == info.owner]
+        if len(known.keys() | queue[: queue.index(info.id)]) >= (most := self.settings.max_sandboxes):
             raise HTTPException(429, f"this key has its {most} sandboxes and snapshots; delete some")
         return await make(
-            card.model_copy(update={"lease": min(card.lease or self.settings.lease, self.settings.lease)})
+            info.model_copy(update={"lease": min(info.lease or self.settings.lease, self.settings.lease)})
         )
 
     async def find(self, owner: str, id: str, kind: str = "sandbox") -> Machine:
         machine = await self.runtime.find(owner, id)
-        if machine is None or machine.card.kind != kind:
+        if machine is None or machine.info.kind != kind:
             raise HTTPException(404, f"there is no {kind} {id}")
         await self.renew(machine)
         return machine
 
     async def renew(self, machine: Machine) -> None:
         now = time.monotonic()
-        if now - self.renewed.get(machine, -1e9) > (machine.card.lease or 0) / 5:
+        if now - self.renewed.get(machine, -1e9) > (machine.info.lease or 0) / 5:
             self.renewed[machine] = now
             with suppress(ForkyardError):
                 await machine.renew()
@@ -73,8 +73,8 @@ class SandboxManager:
         """A lease does not run out while a request is under way."""
 
         async def keep() -> None:
-            while machine.card.lease:
-                await asyncio.sleep(machine.card.lease / 4)
+            while machine.info.lease:
+                await asyncio.sleep(machine.info.lease / 4)
                 await self.renew(machine)
 
         keeping = asyncio.create_task(keep())
@@ -84,23 +84,23 @@ class SandboxManager:
             keeping.cancel()
 
 
-def _essence(card: SandboxInfo) -> object:
-    return card.kind, card.spec.image, card.spec.network, card.notes.get("source")
+def _essence(info: SandboxInfo) -> object:
+    return info.kind, info.spec.image, info.spec.network, info.notes.get("source")
 
 
 async def _owner(connection: HTTPConnection) -> str:
     return str(connection.scope["owner"])
 
 
-async def _fleet(connection: HTTPConnection) -> SandboxManager:
-    fleet = connection.app.state.fleet
-    if isinstance(fleet, SandboxManager):
-        return fleet
-    raise HTTPException(501, fleet)  # why no runtime works
+async def _manager(connection: HTTPConnection) -> SandboxManager:
+    manager = connection.app.state.manager
+    if isinstance(manager, SandboxManager):
+        return manager
+    raise HTTPException(501, manager)  # why no runtime works
 
 
 Owner = Annotated[str, Depends(_owner)]
-TheFleet = Annotated[SandboxManager, Depends(_fleet)]
+Manager = Annotated[SandboxManager, Depends(_manager)]
 
 
 def kind_of(connection: HTTPConnection) -> str:
@@ -109,11 +109,11 @@ def kind_of(connection: HTTPConnection) -> str:
 
 
 async def _machine(connection: HTTPConnection, id: str) -> Machine:
-    return await (await _fleet(connection)).find(await _owner(connection), id, kind_of(connection))
+    return await (await _manager(connection)).find(await _owner(connection), id, kind_of(connection))
 
 
 async def _ready(connection: HTTPConnection, id: str) -> AsyncIterator[Machine]:
-    async with (await _fleet(connection)).holding(machine := await _machine(connection, id)):
+    async with (await _manager(connection)).holding(machine := await _machine(connection, id)):
         try:
             await asyncio.wait_for(machine.ready(), 15)
         except TimeoutError:

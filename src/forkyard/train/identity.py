@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from forkyard import __version__
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, digest
 from forkyard.core.text import listed
+from forkyard.core.version import __version__
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
 from forkyard.models.settings import ModelSettings

@@ -88,9 +88,9 @@ def application(folders: Folders) -> FastAPI:
         return live(request, "run", [filters.run], build)
 
     @app.get("/report")
-    def sheet(request: Request, run: str) -> Response:
+    def report_page(request: Request, run: str) -> Response:
         def build() -> Page:
-            return {"run": run, "sheet": reports.report(report(folders.name(folders.run(run))))}
+            return {"run": run, "blocks": reports.report(report(folders.name(folders.run(run))))}
 
         return live(request, "report", [run], build)
 

@@ -18,7 +18,7 @@ def to_html(report: Report) -> Iterator[str]:
         yield from page.generate(
             to=Anchors(),
             run=report.run,
-            sheet=reports.report(report),
+            blocks=reports.report(report),
             grid=grid(store, Filters(), whole=True),
             story=lambda task, attempt: story(store, store.get(task, attempt)),
         )

@@ -98,7 +98,7 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
     decided = not any(pairing.bounds for pairing in result.comparisons)
     return {
         "warning": warning,
-        "sheet": reports.comparison(result),
+        "blocks": reports.comparison(result),
         "bars": bars(changes),
         "charts": charts if decided and any(run.k > 1 for run in result.runs) else [],
     }
@@ -110,7 +110,7 @@ def stress(folders: Folders, folder: Path) -> Page:
         raise Missing(f"{folders.name(folder)}: no stress test has ended here")
     result, out = read_record(file, stressing.Stress, "stress table"), Path(folders.name(folder))
     rows = [_change(probing.named(row, out), row) for row in result.rows]
-    return {"sheet": probing.stress(result, out), "bars": bars(rows)}
+    return {"blocks": probing.stress(result, out), "bars": bars(rows)}
 
 
 class Evidence(NamedTuple):
@@ -134,14 +134,14 @@ def interface(folders: Folders, folder: Path) -> Page:
     if not (file or result):
         raise Missing(f"{folders.name(folder)}: there is no interface here")
     layer = records.read_interface(file) if file else None
-    sheet = improving.alignment(read_record(result, records.Alignment, "alignment"), rules=False) if result else []
+    blocks = improving.alignment(read_record(result, records.Alignment, "alignment"), rules=False) if result else []
     rules = [(rule, [_evidence(rule, one) for one in rule.evidence]) for rule in layer.rules] if layer else []
-    return {"interface": layer, "rules": rules, "sheet": sheet}
+    return {"interface": layer, "rules": rules, "blocks": blocks}
 
 
 class StageView(NamedTuple):
     name: str
-    sheet: list[Block]
+    blocks: list[Block]
     charts: list[Chart]
     runs: dict[str, str]
 
@@ -164,8 +164,8 @@ def training(folders: Folders, folder: Path) -> Page:
             held_out.append(Figure(RunLink(child.name, runs["eval"]), text, None, figures.bounds))
         if folders.file(child, journal.FILE):
             file = folders.file(child, assessment.FILE)
-            sheet = trained.stage(assessment.StageResult.model_validate_json(read_text(file))) if file else []
-            stages.append(StageView(child.name, sheet, _curves(journal.read_log(child)), runs))
+            blocks = trained.stage(assessment.StageResult.model_validate_json(read_text(file))) if file else []
+            stages.append(StageView(child.name, blocks, _curves(journal.read_log(child)), runs))
     return {"stages": stages, "bars": bars(held_out)}
 
 

@@ -7,11 +7,11 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from forkyard import __version__
 from forkyard.core.errors import ForkyardError
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Env
 from forkyard.core.text import encodable
+from forkyard.core.version import __version__
 
 
 def serve_tools(env_of: Callable[[Any], Env], max_body: int) -> StreamableHTTPSessionManager:

@@ -33,19 +33,19 @@ class RemoteRuntime:
     def __init__(self, client: ServiceClient) -> None:
         self.client, self.name, self.own = client, "", set[RemoteMachine]()
 
-    async def create(self, card: SandboxInfo) -> "RemoteMachine":
-        spec = card.spec.model_dump(exclude={"network", "env", "mounts"})  # each request carries the variables
-        body = NewSandbox(sandbox_id=card.id, block_network=not card.spec.network, lease_seconds=LEASE, **spec)
-        return await self.make(card, "/sandboxes", body)
+    async def create(self, info: SandboxInfo) -> "RemoteMachine":
+        spec = info.spec.model_dump(exclude={"network", "env", "mounts"})  # each request carries the variables
+        body = NewSandbox(sandbox_id=info.id, block_network=not info.spec.network, lease_seconds=LEASE, **spec)
+        return await self.make(info, "/sandboxes", body)
 
-    async def make(self, card: SandboxInfo, path: str, body: NewCopy) -> "RemoteMachine":
-        machine = RemoteMachine(self, card)
+    async def make(self, info: SandboxInfo, path: str, body: NewCopy) -> "RemoteMachine":
+        machine = RemoteMachine(self, info)
         await self.client.make(path, body, lambda _: machine.destroy())
         self.own.add(machine)
         return machine
 
     async def find(self, owner: str, id: str) -> "RemoteMachine | None":
-        return next((machine for machine in await self.machines(owner) if machine.card.id == id), None)
+        return next((machine for machine in await self.machines(owner) if machine.info.id == id), None)
 
     async def machines(self, owner: str) -> Sequence["RemoteMachine"]:
         """Those of our key."""
@@ -62,9 +62,9 @@ class RemoteRuntime:
 
 
 class RemoteMachine:
-    def __init__(self, runtime: RemoteRuntime, card: SandboxInfo) -> None:
-        self.runtime, self.client, self.card = runtime, runtime.client, card
-        self.path = f"/{'sandboxes' if card.kind == 'sandbox' else 'snapshots'}/{card.id}"
+    def __init__(self, runtime: RemoteRuntime, info: SandboxInfo) -> None:
+        self.runtime, self.client, self.info = runtime, runtime.client, info
+        self.path = f"/{'sandboxes' if info.kind == 'sandbox' else 'snapshots'}/{info.id}"
 
     async def ready(self) -> None:
         record = await self._call("GET", "/wait")
@@ -83,13 +83,13 @@ class RemoteMachine:
             return _Tunnel(await connect(address, additional_headers=headers, **options))
         except (OSError, WebSocketException) as error:
             await self.ready()  # for the cause
-            raise SandboxError(f"the sandbox {self.card.id} cannot be reached: {error}") from None
+            raise SandboxError(f"the sandbox {self.info.id} cannot be reached: {error}") from None
 
-    async def fork(self, card: SandboxInfo) -> "RemoteMachine":
-        body = NewCopy(sandbox_id=card.id, block_network=not card.spec.network, lease_seconds=LEASE)
+    async def fork(self, info: SandboxInfo) -> "RemoteMachine":
+        body = NewCopy(sandbox_id=info.id, block_network=not info.spec.network, lease_seconds=LEASE)
         try:
             return await self.runtime.make(
-                card, f"{self.path}/{'fork' if card.kind == 'sandbox' else 'snapshots'}", body
+                info, f"{self.path}/{'fork' if info.kind == 'sandbox' else 'snapshots'}", body
             )
         except Gone as error:
             raise SandboxError(str(error)) from None

@@ -15,7 +15,7 @@ from forkyard.worlds.harbor import starts
 
 
 async def machines(world):
-    return [machine.card.kind for machine in await (await world.sandboxes()).runtime.machines("")]
+    return [machine.info.kind for machine in await (await world.sandboxes()).runtime.machines("")]
 
 
 async def test_what_the_agent_sees(start, sh):

@@ -51,27 +51,27 @@ class HarnessAgent(Harness):
             address = await stack.enter_async_context(place.box.bridge("gateway", "127.0.0.1", port))
             stack.push_async_callback(_clear, place.box)
             setup = self.definition.setup(self.small, bool(tools))
-            visit = HarnessProcess(self.name, program, setup, recorder, place, address, [tool.name for tool in tools])
-            await visit.settle()
+            process = HarnessProcess(self.name, program, setup, recorder, place, address, [tool.name for tool in tools])
+            await process.write_files()
             # A terminal world's instructions are about its shell tool, which the harness does not use.
             prefix = prefix if own else [message for message in prefix if message.role != "system"]
-            await self._converse(env, visit, prefix, () if self.definition.mcp else tools)
+            await self._converse(env, process, prefix, () if self.definition.mcp else tools)
 
     async def _converse(
-        self, env: Env, visit: HarnessProcess, prefix: Sequence[Message], listed: Sequence[ToolSpec]
+        self, env: Env, process: HarnessProcess, prefix: Sequence[Message], listed: Sequence[ToolSpec]
     ) -> None:
         dialogue, deadline = (
             _folded(prefix, env.briefing.opening),
-            time.monotonic() + min(self.definition.timeout, visit.place.seconds),
+            time.monotonic() + min(self.definition.timeout, process.place.seconds),
         )
-        arguments, message = visit.setup.start, _opening(dialogue, listed)
-        while (reply := await visit.say(arguments or (), message, deadline - time.monotonic())) is not None:
+        arguments, message = process.setup.start, _opening(dialogue, listed)
+        while (reply := await process.run(arguments or (), message, deadline - time.monotonic())) is not None:
             answer = await env.step(Reply(text=reply))
             if answer.over:
                 return
             dialogue += [Message(role="assistant", content=reply), Message(role="user", content=answer.text)]
-            arguments = visit.setup.resume or visit.setup.start
-            message = answer.text if visit.setup.resume else _opening(dialogue, listed)
+            arguments = process.setup.resume or process.setup.start
+            message = answer.text if process.setup.resume else _opening(dialogue, listed)
 
 
 def _folded(prefix: Sequence[Message], opening: Sequence[Message]) -> list[Message]:

@@ -36,12 +36,12 @@ class HarnessProcess:
             value, places | {"home": HOME, "workdir": self.place.workdir, "port": root.rpartition(":")[2]}, self.tools
         )
 
-    async def settle(self) -> None:
+    async def write_files(self) -> None:
         for name, content in self.setup.files.items():
             await self.place.box.write(f"{HOME}/{name}", file_text(name, self.filled(content)))
         await self.place.box.write(f"{HOME}/bin/world", self.filled(CLIENT), 0o755)
 
-    async def say(self, arguments: Sequence[str], message: str, seconds: float) -> str | None:
+    async def run(self, arguments: Sequence[str], message: str, seconds: float) -> str | None:
         """Run the program on a message. Gives its model's last words, or None if the episode ended meanwhile."""
         recorder, calls, words = self.recorder, self.recorder.calls, [*arguments, *self.setup.options]
         as_argument = any("<<message>>" in word for word in words)
@@ -64,11 +64,11 @@ class HarnessProcess:
             await asyncio.wait([running, ending])
         if recorder.ended.is_set():
             return None
-        self._judge(running.result(), called=recorder.calls > calls, answered=recorder.answered >= started)
+        self._raise_for_ending(running.result(), called=recorder.calls > calls, answered=recorder.answered >= started)
         turns = recorder.transcript.turns
         return conversation(turns, main_branch(turns))[1][-1].content if main_branch(turns) else ""
 
-    def _judge(self, result: CommandResult, called: bool, answered: bool) -> None:
+    def _raise_for_ending(self, result: CommandResult, called: bool, answered: bool) -> None:
         """The exit status alone says little: some harnesses give 0 after every call has failed."""
         name, fault = self.name, self.recorder.fault
         said = f"with status {result.exit_code}: {(result.stderr.strip() or result.stdout.strip())[-1500:]}"

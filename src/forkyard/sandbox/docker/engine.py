@@ -37,7 +37,10 @@ class DockerEngine:
         program = shutil.which(name)
         if not program:
             raise BadInput(_INSTALL[name])
-        self.name, self.program, self.label = name, program, f"{LABEL}={secrets.token_hex(6)}"
+        self.name, self.program = name, program
+        self.label = f"{LABEL}={secrets.token_hex(6)}"
+        self.kit_volume = self.new_name()
+        self.starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self.clients: set[asyncio.Task[bytes]] = set()
 
     async def __call__(self, *arguments: object) -> str:
@@ -74,7 +77,7 @@ class DockerEngine:
         except BaseException:
             await channel.close()
             raise
-        ending = asyncio.create_task(_see_off(client, channel))
+        ending = asyncio.create_task(_end_client(client, channel))
         self.clients.add(ending)
         ending.add_done_callback(self.clients.discard)
         try:
@@ -84,8 +87,8 @@ class DockerEngine:
             raise ConnectionLost(f"the sandbox does not answer: {cause or 'its supervisor did not start'}") from None
 
 
-async def _see_off(client: asyncio.subprocess.Process, channel: StreamChannel) -> bytes:
-    """What it complained of. It gets a moment to pass on the end of input, but need not wait for a background child."""
+async def _end_client(client: asyncio.subprocess.Process, channel: StreamChannel) -> bytes:
+    """Gives its standard error. It gets a moment to pass on the end of input; no background child is waited for."""
     said = asyncio.create_task(client.communicate())
     try:
         with suppress(OSError):

@@ -14,6 +14,7 @@ from forkyard.sandbox import kit
 from forkyard.sandbox.bubblewrap.registry import parse
 from forkyard.sandbox.docker.engine import LABEL, DockerEngine
 from forkyard.sandbox.guard import scratch_folder
+from forkyard.sandbox.image_cache import ImageCache
 from forkyard.sandbox.programs import HERE
 from forkyard.sandbox.spec import HOST, is_folder
 
@@ -35,18 +36,12 @@ class DockerImage:
 class Images:
     def __init__(self, engine: DockerEngine) -> None:
         self.engine = engine
-        self.found: dict[str, asyncio.Task[DockerImage]] = {}
+        self.cache = ImageCache(lambda name: self._from_folder(name) if is_folder(name) else self._pull(name))
 
     async def find(self, name: str) -> DockerImage:
         if name == HOST:
             raise BadInput(f"the `host` image needs bubblewrap; on {self.engine.name}, name an image or a root folder")
-        if name not in self.found:
-            self.found[name] = asyncio.create_task(self._from_folder(name) if is_folder(name) else self._pull(name))
-        try:
-            return await asyncio.shield(self.found[name])
-        except Exception:
-            self.found.pop(name, None)
-            raise
+        return await self.cache.get(name)
 
     async def kit(self) -> DockerImage:
         """Unless one is named, it is built once for each version of its source."""
@@ -65,7 +60,8 @@ class Images:
 
     async def commit(self, container: str, base: DockerImage) -> DockerImage:
         if base.layers < MOST_LAYERS:
-            await self.engine("commit", "--change", f"LABEL {self.engine.label}", container, name := self._new_name())
+            name = self._new_name()
+            await self.engine("commit", "--change", f"LABEL {self.engine.label}", container, name)
             return replace(base, name=name, layers=base.layers + 1, users=0)
         with scratch_folder() as scratch:
             await self.engine("export", "--output", scratch / "root.tar", container)
@@ -111,7 +107,8 @@ class Images:
             return DockerImage(await self._import(scratch / "root.tar"))
 
     async def _import(self, archive: Path) -> str:
-        await self.engine("import", "--change", f"LABEL {self.engine.label}", archive, name := self._new_name())
+        name = self._new_name()
+        await self.engine("import", "--change", f"LABEL {self.engine.label}", archive, name)
         return name
 
     def _new_name(self) -> str:

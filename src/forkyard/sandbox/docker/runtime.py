@@ -1,7 +1,6 @@
 """Opening the Docker or Podman runtime."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -25,7 +24,7 @@ async def open_docker(name: str) -> AsyncIterator["Docker"]:
             yield runtime
         finally:
             await runtime.destroy_all()
-            pending = [*runtime.images.found.values(), *engine.clients]
+            pending = [*runtime.images.cache.tasks.values(), *engine.clients]
             for task in pending:
                 task.cancel()
             await asyncio.gather(*pending, return_exceptions=True)
@@ -34,21 +33,23 @@ async def open_docker(name: str) -> AsyncIterator["Docker"]:
 class Docker(LocalRuntime):
     def __init__(self, engine: DockerEngine) -> None:
         super().__init__()
-        self.name, self.engine, self.images, self.kit_volume = engine.name, engine, Images(engine), engine.new_name()
-        self.starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self.name = engine.name
+        self.engine = engine
+        self.images = Images(engine)
 
     async def install_kit(self) -> None:
         """Into a volume, which works alike where the engine is in a virtual machine."""
-        image, label = await self.images.kit(), f"--label={self.engine.label}"
+        image = await self.images.kit()
+        label = f"--label={self.engine.label}"
         program, *arguments = kit.copy_command("/kit")
-        options = ["--rm", "--network=none", "--user=0:0", f"--volume={self.kit_volume}:/kit"]
+        options = ["--rm", "--network=none", "--user=0:0", f"--volume={self.engine.kit_volume}:/kit"]
         try:
-            await self.engine("volume", "create", label, self.kit_volume)
+            await self.engine("volume", "create", label, self.engine.kit_volume)
             await self.engine("run", label, *options, f"--entrypoint={program}", image.name, *arguments)
         except SandboxError as error:
             raise BadInput(f"the kit could not be copied from {kit.MOUNT} in its image: {error}") from None
 
-    async def create(self, card: SandboxInfo) -> Machine:
-        machine = Container(self, card)
+    async def create(self, info: SandboxInfo) -> Machine:
+        machine = Container(self, self.images, info)
         machine.begin()
         return machine

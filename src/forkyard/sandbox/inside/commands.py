@@ -141,7 +141,7 @@ class Command:
                 if data and self.request.get("stream") and not self.detached:
                     self.link.send(kind, data)
             if self.link.inward in ready:
-                self._obey(*self.link.receive())
+                self._handle_frame(*self.link.receive())
         except ConnectionError:
             self.detached = True
             self.end("cancelled")
@@ -165,15 +165,18 @@ class Command:
         except OSError:
             self.pending.clear()
 
-    def _obey(self, kind: bytes, payload: bytes) -> None:
+    def _handle_frame(self, kind: bytes, payload: bytes) -> None:
         if kind == DATA:
-            self.pending += payload * bool(self.request.get("size"))
-        elif "size" in (order := json.loads(payload)):
-            self._resize(order["size"])
-        elif "signal" in order:
+            if self.request.get("size"):
+                self.pending += payload
+            return
+        control = json.loads(payload)
+        if "size" in control:
+            self._resize(control["size"])
+        elif "signal" in control:
             with suppress(OSError):
                 for group in {self.pid, os.tcgetpgrp(self.input) or self.pid}:
-                    os.killpg(group, signal.Signals[f"SIG{order['signal']}"])
+                    os.killpg(group, signal.Signals[f"SIG{control['signal']}"])
         else:
             self.end("cancelled")
 

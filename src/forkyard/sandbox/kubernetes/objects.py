@@ -16,7 +16,7 @@ PORT = 29_613  # one that a task's own servers are unlikely to want
 SANDBOX, CLIENT, NETWORK = "forkyard/sandbox", "forkyard/client", "forkyard/network"
 OWNER, ID, POOL = "forkyard/owner", "forkyard/id", "forkyard/pool"
 # Annotations. A pod is filling until a fork's files have arrived; the value is a deadline that their sender puts off.
-CARD, ENV, EXPIRES, FILLING = "forkyard/card", "forkyard/env", "forkyard/expires", "forkyard/filling"
+INFO, ENV, EXPIRES, FILLING = "forkyard/card", "forkyard/env", "forkyard/expires", "forkyard/filling"
 FILLING_LEASE = 60.0
 _KIT_MB = 64
 _METADATA_SERVICES = {  # link-local, and then Azure's, Alibaba's, Amazon's and Google's
@@ -34,16 +34,16 @@ def expiry(lease: float, annotation: str = EXPIRES) -> dict[str, str]:
     return {annotation: f"{time.time() + lease:.3f}"}
 
 
-def claim(name: str, card: SandboxInfo, lease: float, filling: bool, keys: Keys) -> Json:
-    """The metadata that make a pod this card's. Variables may hold secrets, so they are masked."""
-    env = base64.b64encode(keys.mask(name, json.dumps(card.spec.env).encode())).decode()
-    annotations = {CARD: card.model_dump_json(exclude={"spec": {"env"}}), ENV: env, **expiry(lease)}
-    labels = {OWNER: hashed(card.owner), ID: hashed(card.id)}
+def claim(name: str, info: SandboxInfo, lease: float, filling: bool, keys: Keys) -> Json:
+    """The metadata that give a pod to this sandbox. Variables may hold secrets, so they are masked."""
+    env = base64.b64encode(keys.mask(name, json.dumps(info.spec.env).encode())).decode()
+    annotations = {INFO: info.model_dump_json(exclude={"spec": {"env"}}), ENV: env, **expiry(lease)}
+    labels = {OWNER: hashed(info.owner), ID: hashed(info.id)}
     return {"labels": labels, "annotations": annotations | (expiry(FILLING_LEASE, FILLING) if filling else {})}
 
 
-def read_card(name: str, annotations: dict[str, str], keys: Keys) -> SandboxInfo:
-    fields = json.loads(annotations[CARD])
+def read_info(name: str, annotations: dict[str, str], keys: Keys) -> SandboxInfo:
+    fields = json.loads(annotations[INFO])
     fields["spec"]["env"] = json.loads(keys.mask(name, base64.b64decode(annotations[ENV])))
     return SandboxInfo.model_validate(fields)
 

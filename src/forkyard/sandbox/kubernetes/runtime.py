@@ -19,7 +19,7 @@ from forkyard.sandbox.kubernetes.spares import Spares
 from forkyard.sandbox.machine import Machine
 from forkyard.sandbox.spec import SandboxInfo
 
-OWN_LEASE = 60.0  # for a card without one: how long its pod outlives this process, if that is killed
+OWN_LEASE = 60.0  # for a sandbox without one: how long its pod outlives this process, if that is killed
 T = TypeVar("T")
 
 
@@ -49,14 +49,15 @@ class Kubernetes:
     name = "kubernetes"
 
     def __init__(self, pods: Pods, settings: KubernetesSettings, keys: Keys) -> None:
-        self.pods, self.settings, self.keys, self.pool = pods, settings, keys, PodPool(pods, settings, keys)
+        self.pods, self.settings, self.keys = pods, settings, keys
+        self.pool = PodPool(pods, settings, keys)
         self.own: set[PodMachine] = set()  # those that end with this process
         self.spares = Spares()
         self.writes: set[asyncio.Task[Any]] = set()
         self._cached: dict[tuple[str | None, str | None], PodMachine] = {}
 
-    async def create(self, card: SandboxInfo) -> Machine:
-        return await self.obtain(card, filling=False)
+    async def create(self, info: SandboxInfo) -> Machine:
+        return await self.obtain(info, filling=False)
 
     async def find(self, owner: str, id: str) -> Machine | None:
         key = objects.hashed(owner), objects.hashed(id)
@@ -91,15 +92,21 @@ class Kubernetes:
             with suppress(ForkyardError):
                 await self.reap()
 
-    async def obtain(self, card: SandboxInfo, filling: bool) -> PodMachine:
-        check_image(card.spec.image)
-        obtaining = self.spawn(self._obtain(card, filling))
+    async def obtain(self, info: SandboxInfo, filling: bool) -> PodMachine:
+        check_image(info.spec.image)
+        obtaining = self.spawn(self._obtain(info, filling))
         try:
             return await asyncio.shield(obtaining)
         except asyncio.CancelledError:  # the cluster would go on without us
             with suppress(ForkyardError):
                 await (await asyncio.shield(obtaining)).destroy()
             raise
+
+    async def delete(self, machine: PodMachine) -> None:
+        self.own.discard(machine)
+        pod = self.pods.known.get(machine.name)
+        if pod:
+            await asyncio.shield(self.spawn(self.pods.delete(pod)))
 
     def spawn(self, write: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Closing waits for it."""
@@ -108,18 +115,19 @@ class Kubernetes:
         task.add_done_callback(self.writes.discard)
         return task
 
-    def lease_of(self, card: SandboxInfo) -> float:
-        return OWN_LEASE if card.lease is None else card.lease
+    def lease_of(self, info: SandboxInfo) -> float:
+        return OWN_LEASE if info.lease is None else info.lease
 
-    async def _obtain(self, card: SandboxInfo, filling: bool) -> PodMachine:
-        lease, name = self.lease_of(card), new_name()
-        metadata_for = partial(objects.claim, card=card, lease=lease, filling=filling, keys=self.keys)
-        warm = await self.pool.claim(card.spec, lease, metadata_for)
+    async def _obtain(self, info: SandboxInfo, filling: bool) -> PodMachine:
+        lease = self.lease_of(info)
+        name = new_name()
+        metadata_for = partial(objects.claim, info=info, lease=lease, filling=filling, keys=self.keys)
+        warm = await self.pool.claim(info.spec, lease, metadata_for)
         pod = warm or await self.pods.create(
-            objects.pod(name, card.spec, metadata_for(name), lease, self.settings, self.keys)
+            objects.pod(name, info.spec, metadata_for(name), lease, self.settings, self.keys)
         )
-        machine = self._cached[pod.key] = PodMachine(self, pod.name, card, answered=bool(warm))
-        if card.lease is None:
+        machine = self._cached[pod.key] = PodMachine(self, pod.name, info, answered=bool(warm))
+        if info.lease is None:
             self.own.add(machine)
         return machine
 
@@ -127,8 +135,8 @@ class Kubernetes:
         machine = self._cached.get(pod.key)
         if not machine or machine.name not in self.pods.known:
             try:
-                card = objects.read_card(pod.name, pod.annotations, self.keys)
+                info = objects.read_info(pod.name, pod.annotations, self.keys)
             except ValueError:  # it was made with another Secret, so nothing can reach it before its lease ends
                 return None
-            machine = self._cached[pod.key] = PodMachine(self, pod.name, card)
+            machine = self._cached[pod.key] = PodMachine(self, pod.name, info)
         return machine

@@ -77,7 +77,7 @@ class ToolHost(AsyncExitStack):
         command = self.sources.shield(COMMAND) if self.code else COMMAND
         template = ForkServer("the worker process", command, self.folder, self.environment, _START_TIMEOUT)
         template.descriptors, template.logged = self.backend.descriptors, False
-        template.first_order = partial(warm_up, self.surroundings, modules)
+        template.first_message = partial(warm_up, self.surroundings, modules)
         self.push_async_callback(template.close)
         return template
 
