@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from forkyard.worlds.base import BaseWorld as BaseWorld
     from forkyard.worlds.database.toolkit import Database as Database
     from forkyard.worlds.database.toolkit import tool as tool
+    from forkyard.worlds.kinds import KindTraits as KindTraits
     from forkyard.worlds.registry import open_world as open_world
     from forkyard.worlds.replay import replay as replay
 
@@ -106,6 +107,7 @@ _HOMES = {
     "wire.sandboxes": ["open_sandboxes"],
     "worlds.base": ["BaseInstance", "BaseWorld"],
     "worlds.database.toolkit": ["Database", "tool"],
+    "worlds.kinds": ["KindTraits"],
     "worlds.registry": ["open_world"],
     "worlds.replay": ["replay"],
 }

@@ -57,3 +57,26 @@ async def test_a_terse_one_gives_only_the_next_call():
     texts = [await interface.reword("", act(command), "So.", rejected, state) for command, rejected in steps]
     assert texts[:3] == ['Now do: "go to box 1"', 'So.\nNow do: "open box 1"', "So."] and "its number" in texts[3]
     assert interface.stated == ""
+
+
+def shell(command):
+    return SolutionCall(tool="shell", arguments={"command": command})
+
+
+def test_a_shell_command_is_one_value():
+    line = "for f in *; do cp $f to; done"
+    assert split(shell(line)) == (shell("{command}"), {"command": line})
+    interface = Interface(rules=[{"call": shell("{command}"), "first": [shell("mkdir to")]}])
+    assert interface.explain(Rejection("", [], shell(line), "No.")) == f'First do "mkdir to", then "{line}".'
+    assert 'shell(command) needs "mkdir to" first.' in interface.stated
+
+
+def test_a_file_may_still_spell_out_the_commands_of_any_tool():
+    unopened = [{"unless": ['"open <a>" was done']}]
+    ship = SolutionCall(tool="ship")
+    rules = [{"call": form, "first": [shell("open {a}")], "cases": unopened} for form in (shell("read {a}"), ship)]
+    interface = Interface(rules=rules)
+    assert interface.explain(Rejection("", [], shell("read log"), "No.")) == 'First do "open log", then "read log".'
+    assert interface.explain(Rejection("", [], ship, "No."))
+    for rejected in (shell("read log"), ship):
+        assert interface.explain(Rejection("", [(shell("open log"), "")], rejected, "No.")) is None

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from forkyard.agents.builtin import IdleAgent, SolutionAgent
-from forkyard.core.abilities import ability
+from forkyard.core.abilities import TriesCheats, ability
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
-from forkyard.worlds.cheating import TriesCheats
 
 _IDLE = "an idle agent passes: nothing has to change or be said; add `says`, or a rubric that silence would fail"
 _CHEAT_ADVICE = "Run the agent's code in a child process, compare what it prints, and always write the reward last"

@@ -42,6 +42,14 @@ class AdoptsTasks(Protocol):
 
 
 @runtime_checkable
+class TriesCheats(Protocol):
+    """A world whose tasks' tests run the agent's code."""
+
+    async def cheats(self, task: Task) -> Sequence[str]:
+        """Known ways to pass the task without doing it, each of which was tried and worked."""
+
+
+@runtime_checkable
 class ListsActions(Protocol):
     """An instance that knows which actions it would accept now."""
 

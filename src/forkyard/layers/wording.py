@@ -12,7 +12,7 @@ from forkyard.core.episodes import Briefing, Observation
 from forkyard.core.messages import ToolCall
 from forkyard.core.schemas import parse_json
 from forkyard.layers.base import Chance, Layer, LayerContext, OnTools, instructed, reworded
-from forkyard.worlds.database.settings import Example
+from forkyard.worlds.examples import Example
 
 
 class Terse(OnTools):

@@ -24,6 +24,7 @@ from forkyard.rollout.manifest import Manifest
 from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
 from forkyard.scores.reliability import Report
 from forkyard.scores.totals import Retry, Tally
+from forkyard.worlds.kinds import kind_traits
 
 
 def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
@@ -69,7 +70,8 @@ def report(result: Report) -> list[Block]:
     ks = [k for k in result.pass_at_k if k <= 4 or k in (8, 10, 16, 20, 32, 50, 100, result.k)]
     if result.k > 1 or result.pass_power_k:
         curves = {"pass@k (any of k)": result.pass_at_k, "pass^k (all of k)": result.pass_hat_k}
-        curves |= {"ThinkingBox's (c/n)^k": dict(result.pass_power_k)} if result.pass_power_k else {}
+        if result.pass_power_k:
+            curves[kind_traits(result.world).power_label or "(c/n)^k"] = dict(result.pass_power_k)
         rows = [[name, *(share(curve[k]) for k in ks)] for name, curve in curves.items()]
         for end, name in () if result.complete else enumerate(["pass^k at least", "pass^k at most"]):
             rows.append([name, *(share(result.pass_hat_k_bounds[k][end]) for k in ks)])

@@ -16,6 +16,7 @@ from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.store import read_run
 from forkyard.scores.statistics import Interval, all_of_k, rate_interval
 from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult, Totals
+from forkyard.worlds.kinds import kind_traits
 
 
 class Group(Record):
@@ -59,7 +60,7 @@ class Report(Record):
     pass_hat_k_bounds: dict[int, Interval]
     always: int
     idle_passes: tuple[str, ...] | None  # None where it was not measured
-    pass_power_k: dict[int, float] | None  # ThinkingBox's (c/n)^k, for its tasks only
+    pass_power_k: dict[int, float] | None  # (c/n)^k, only for a kind of world whose benchmark publishes it
     notes: dict[str, str]
     evaluation_only: int  # tasks that must not be trained on
     by_tag: dict[str, Group]
@@ -154,7 +155,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
-        pass_power_k=_power(tasks, k) if plan.world.startswith("thinkingbox:") else None,
+        pass_power_k=_power(tasks, k) if kind_traits(plan.world).power_label else None,
         notes=manifest.notes,
         evaluation_only=sum(entry.evaluation_only for entry in manifest.tasks),
         by_tag={tag: group(tagged) for tag, tagged in by_tag(tasks).items()},
@@ -229,6 +230,6 @@ def _mean_curve(tasks: Iterable[tuple[int, int]]) -> list[float]:
 
 
 def _power(tasks: Sequence[TaskResult], most: int) -> dict[int, float]:
-    """As ThinkingBox computes it: biased upwards, and with errors counted as failures."""
+    """(c/n)^k, as some benchmarks compute pass^k: biased upwards, and with errors counted as failures."""
     rates = [task.passed / (most - task.pending) for task in tasks if task.pending < most]
     return {k: fmean(rate**k for rate in rates) for k in range(1, most + 1) if rates}

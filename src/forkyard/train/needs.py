@@ -11,7 +11,8 @@ from forkyard.models.registry import lacking, local_files
 from forkyard.train.recipes.methods import sources
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.wire.addresses import is_address
-from forkyard.worlds.registry import NAMED, locate
+from forkyard.worlds.kinds import kind_traits
+from forkyard.worlds.registry import locate
 
 
 def missing_software(recipe: Recipe) -> list[str]:
@@ -59,4 +60,6 @@ def _has_world(name: str) -> bool:
         if "/" in name and ":" not in name:
             return False
         raise
-    return not path or is_address(name) or kind in NAMED or Path(kind).exists() or Path(path).exists()
+    if not path or is_address(name) or not kind_traits(name).takes_path:
+        return True
+    return Path(kind).exists() or Path(path).exists()

@@ -122,7 +122,7 @@ class Evidence(NamedTuple):
 
 
 def _evidence(rule: Rule, experiment: RuleTest) -> Evidence:
-    values = split(experiment.call)[1]
+    values = split(experiment.call, rule.any_tool)[1]
     repair = [quoted(fill(form, values)) for form in rule.repair]
     return Evidence(
         experiment.task, [*map(quoted, experiment.after)], quoted(experiment.call), repair, rule.explain(values)

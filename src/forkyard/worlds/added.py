@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from forkyard.core.abilities import AdoptsTasks, ability
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import explain
 from forkyard.core.tasks import Problem, Task
 from forkyard.files.records import json_records
-from forkyard.worlds.database.tasks import tidied
+from forkyard.worlds.task_records import tidied
 
 OPTION = "add_tasks"
-Adopted = tuple[Sequence[Task], Sequence[Problem]]
 
 
 def read_added(path: Path) -> list[Task]:
@@ -34,13 +34,12 @@ def located(options: Mapping[str, str]) -> dict[str, str]:
     return {key: str(Path(v).expanduser().absolute()) if key == OPTION and v else v for key, v in options.items()}
 
 
-async def adopt(world: World, tasks: Sequence[Task]) -> Adopted:
+async def adopt(world: World, tasks: Sequence[Task]) -> tuple[Sequence[Task], Sequence[Problem]]:
     """The tasks as the world plays them, and what is wrong with them on paper."""
-    take = getattr(world, "adopt", None)
-    if not take:
+    adopting = ability(world, AdoptsTasks)
+    if adopting is None:
         raise BadInput("only a world that is graded by its database takes new tasks")
-    adopted: Adopted = await take(tasks)
-    return adopted
+    return await adopting.adopt(tasks)
 
 
 async def with_tasks(world: World, tasks: Sequence[Task]) -> World:
@@ -52,12 +51,14 @@ async def with_tasks(world: World, tasks: Sequence[Task]) -> World:
 
 
 class Retasked:
+    """A world with another list of tasks, all of which it can play."""
+
     def __init__(self, world: World, tasks: Sequence[Task], problems: Sequence[Problem]) -> None:
-        self.world, self.tasks, self.problems = world, tasks, problems
-        self.hashes, self.traits = world.hashes, world.traits
+        self.wrapped = world
+        self.tasks = tasks
+        self.problems = problems
+        self.hashes = world.hashes
+        self.traits = world.traits
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[Instance]:
-        return self.world.open(task, seed)
-
-    async def adopt(self, tasks: Sequence[Task]) -> Adopted:
-        return await adopt(self.world, tasks)
+        return self.wrapped.open(task, seed)

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, PrivateAttr, ValidationError
 
 from forkyard import prompts
+from forkyard.core.abilities import ListsActions, TriesCheats, WarmsUp, ability
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
@@ -17,7 +18,6 @@ from forkyard.core.records import Record, explain
 from forkyard.core.tasks import Problem, SolutionCall, Task, Traits, choose
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.worlds import conduct
-from forkyard.worlds.cheating import TriesCheats
 from forkyard.worlds.registry import open_world
 
 NEXT = ToolSpec(
@@ -75,6 +75,8 @@ async def open_links(path: Path, options: Mapping[str, str]) -> AsyncIterator["L
 
 
 class Links:
+    """It has two worlds within it, so it passes on their abilities itself."""
+
     def __init__(self, worlds: tuple[World, World], pairs: Sequence[tuple[str, str]]) -> None:
         self.worlds, self.tasks = worlds, [_link(worlds, pair) for pair in dict.fromkeys(pairs)]
         self.hashes = {f"{n}: {key}": value for n, w in enumerate(worlds, 1) for key, value in w.hashes.items()}
@@ -93,10 +95,21 @@ class Links:
         async with self.worlds[0].open(task._legs[0], seed) as one, self.worlds[1].open(task._legs[1], seed) as two:
             yield Linked(task, (one, two))
 
+    def warm(self, task: Task) -> None:
+        assert isinstance(task, LinkedTask)
+        for world, leg in zip(self.worlds, task._legs, strict=True):
+            warming = ability(world, WarmsUp)
+            if warming:
+                warming.warm(leg)
+
     async def cheats(self, task: Task) -> Sequence[str]:
         assert isinstance(task, LinkedTask)
-        legs = zip(self.worlds, task._legs, strict=True)
-        return list(dict.fromkeys([c for w, leg in legs if isinstance(w, TriesCheats) for c in await w.cheats(leg)]))
+        found: list[str] = []
+        for world, leg in zip(self.worlds, task._legs, strict=True):
+            cheating = ability(world, TriesCheats)
+            if cheating:
+                found += await cheating.cheats(leg)
+        return list(dict.fromkeys(found))
 
 
 def _link(worlds: tuple[World, World], pair: tuple[str, str]) -> LinkedTask:
@@ -118,7 +131,10 @@ def _link(worlds: tuple[World, World], pair: tuple[str, str]) -> LinkedTask:
 
 @dataclass
 class Linked:
-    """Each task has its own copy of its world. A tool that both have acts on the task in hand."""
+    """Each task has its own copy of its world. A tool that both have acts on the task in hand.
+
+    It offers a harness no workplace: one that worked in a task's own sandbox could not reach the other task.
+    """
 
     task: LinkedTask
     legs: tuple[Instance, Instance]
@@ -134,10 +150,11 @@ class Linked:
         return one.model_copy(update=update)
 
     async def step(self, action: Action) -> Observation:
-        turn, below = int(self.handed_at is not None), action
+        turn = self._in_hand
+        below = action
         if isinstance(action, ToolCall) and action.name == NEXT.name:
             if turn:  # the first task has ended by itself, as a game does
-                self.history.append(Exchange(action=action, observation=Observation(text=self._second)))
+                self.history.append(Exchange(action=action, observation=Observation(text=self._second_query)))
                 return self.history[-1].observation
             below = Reply(text=str(action.arguments.get("words", "")))
         turn = self._leg(turn, action)
@@ -146,14 +163,22 @@ class Linked:
         observation = observation.model_copy(update={"answerable": answerable})
         if self.handed_at is None and not turn and (below is not action or (observation.over and not answerable)):
             self.handed_at = len(self.history) + 1
-            observation = Observation(text=f"{observation.text}\n\n{self._second}".strip())
+            observation = Observation(text=f"{observation.text}\n\n{self._second_query}".strip())
         self.history.append(
             self.legs[turn].history[-1].model_copy(update={"action": action, "observation": observation})
         )
         return observation
 
+    async def admissible(self) -> Sequence[Action]:
+        listing = ability(self.legs[self._in_hand], ListsActions)
+        return await listing.admissible() if listing else ()
+
     @property
-    def _second(self) -> str:
+    def _in_hand(self) -> int:
+        return 0 if self.handed_at is None else 1
+
+    @property
+    def _second_query(self) -> str:
         one, two = (leg.briefing for leg in self.legs)
         changed = [tool for tool in two.tools if tool not in one.tools and tool.name in {t.name for t in one.tools}]
         notes = [f"From now on, this tool is: {tool.model_dump_json()}" for tool in changed]
@@ -161,7 +186,9 @@ class Linked:
 
     def _leg(self, turn: int, action: Action) -> int:
         """The task in hand, unless only the other has the tool."""
-        offers = [any(t.name == getattr(action, "name", None) for t in leg.briefing.tools) for leg in self.legs]
+        if isinstance(action, Reply):
+            return turn
+        offers = [any(tool.name == action.name for tool in leg.briefing.tools) for leg in self.legs]
         return 1 - turn if offers[1 - turn] and not offers[turn] else turn
 
     @asynccontextmanager

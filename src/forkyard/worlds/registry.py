@@ -10,9 +10,9 @@ from forkyard.core.protocols import World
 from forkyard.core.records import suggest
 from forkyard.wire.addresses import check_address, is_address
 from forkyard.worlds import added, starts
+from forkyard.worlds.kinds import GROUP, kind_traits
 
 BUNDLED = Path(__file__).parent / "bundled"
-NAMED = ("gym", "scienceworld", "miniwob")  # what follows their colon is no path
 
 
 def _split(name: str) -> tuple[str, Path]:
@@ -22,7 +22,7 @@ def _split(name: str) -> tuple[str, Path]:
     if name in _bundled():
         return "harbor" if any((BUNDLED / name).glob("*/task.toml")) else "database", BUNDLED / name
     kind, colon, path = name.partition(":")
-    kinds = entry_points(group="forkyard.worlds").names
+    kinds = entry_points(group=GROUP).names
     if colon and kind in kinds:
         return kind, Path(path).expanduser()
     raise BadInput(
@@ -45,7 +45,7 @@ def locate(name: str) -> str:
     if is_address(name):
         return check_address(name)
     kind, path = _split(name)
-    if kind in NAMED:
+    if not kind_traits(name).takes_path:
         return name
     if path.parent == BUNDLED:
         return path.name
@@ -54,9 +54,9 @@ def locate(name: str) -> str:
 
 def folders_of(name: str) -> list[str]:
     """Where a world keeps its solutions on this machine."""
-    if is_address(name) or (found := _split(name))[0] in NAMED:
+    if is_address(name) or not kind_traits(name).takes_path:
         return []
-    path = found[1].resolve()
+    path = _split(name)[1].resolve()
     return [str(path if path.is_dir() else path.parent)]
 
 
@@ -78,5 +78,5 @@ def _opening(name: str | Path, options: Mapping[str, str]) -> AbstractAsyncConte
 
         return open_served(str(name), options)
     kind, path = _split(str(name))
-    world: AbstractAsyncContextManager[World] = entry_points(group="forkyard.worlds")[kind].load()(path, options)
+    world: AbstractAsyncContextManager[World] = entry_points(group=GROUP)[kind].load()(path, options)
     return world

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 from pydantic import PrivateAttr
 
 from forkyard.core import schemas
-from forkyard.core.episodes import Briefing
+from forkyard.core.abilities import TriesCheats, WarmsUp, ability
+from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Step, Verdict
 from forkyard.core.errors import BadInput, LayerError
 from forkyard.core.messages import Message, ToolCall
-from forkyard.core.protocols import Env, Instance, World
+from forkyard.core.protocols import Env, Instance, Judge, World
 from forkyard.core.tasks import Problem, SolutionCall, Task, choose
 from forkyard.core.text import shorten
 
@@ -27,12 +28,11 @@ def options_with(options: Mapping[str, str], ids: Sequence[str]) -> dict[str, st
 
 async def open_with(env: Env, calls: Sequence[SolutionCall]) -> list[Message]:
     """Make the calls, and give them with their results as turns of a conversation."""
-    briefing, messages = env.briefing, list[Message]()
+    briefing = env.briefing
     tools = {tool.name: tool.parameters for tool in briefing.tools}
+    messages: list[Message] = []
     for number, given in enumerate(calls, 1):
-        schema = tools.get(given.tool, {})
-        texts = [k for k in given.arguments if schemas.types(schemas.member(schema, k, schema), schema) == {"string"}]
-        arguments = {k: str(v) if k in texts and isinstance(v, int | float) else v for k, v in given.arguments.items()}
+        arguments = _numbers_as_text(given.arguments, tools.get(given.tool, {}))
         call = ToolCall(name=given.tool, arguments=arguments, id=f"start_{len(briefing.opening) + len(messages)}")
         observation = await env.step(call)
         if observation.rejected or observation.over:
@@ -40,6 +40,15 @@ async def open_with(env: Env, calls: Sequence[SolutionCall]) -> list[Message]:
             raise LayerError(f"call {number} of the start, {call.name}, {fault}: {shorten(observation.text)}")
         messages += [Message(role="assistant", tool_calls=(call,)), observation.answering(call)]
     return messages
+
+
+def _numbers_as_text(arguments: Mapping[str, Any], schema: schemas.Schema) -> dict[str, Any]:
+    """Where the tool takes only text. A layer file is read before the tools are known, so `12` is a number in it."""
+    typed = dict(arguments)
+    for name, value in arguments.items():
+        if isinstance(value, int | float) and schemas.types(schemas.member(schema, name, schema), schema) == {"string"}:
+            typed[name] = str(value)
+    return typed
 
 
 class StartedTask(Task):
@@ -76,9 +85,10 @@ async def with_starts(world: World, ids: Sequence[str]) -> World:
         [whole] = choose(world.tasks, None, [name])
         if whole.evaluation_only or whole.split.casefold() == "test":
             raise BadInput(f"{id}: a start is only for training, and {name} is an evaluation task")
-        if not 0 < int(count) <= len(calls := tuple(await whole.reference() or ())):
+        calls = tuple(await whole.reference() or ())
+        if not 0 < int(count) <= len(calls):
             raise BadInput(f"{id}: the solution of {name} has {len(calls)} calls")
-        fields = {key: getattr(whole, key) for key in Task.model_fields}
+        fields = {key: value for key, value in whole if key in Task.model_fields}
         own: dict[str, Any] = {"id": id, "solution": calls[int(count) :], "tags": (*whole.tags, "derived")}
         task = StartedTask(**fields | own, of=whole.digest, made=calls[: int(count)])
         tasks.append(task)
@@ -86,30 +96,57 @@ async def with_starts(world: World, ids: Sequence[str]) -> World:
     return _Starts(world, tasks) if tasks else world
 
 
+def _original(task: Task) -> Task:
+    return task._whole if isinstance(task, StartedTask) else task
+
+
 class _Starts:
+    """The wrapped world does not know the started tasks, so every ability that takes a task is given the original."""
+
     def __init__(self, world: World, tasks: Sequence[StartedTask]) -> None:
-        self.world, self.tasks = world, [*world.tasks, *tasks]
-        self.hashes, self.traits = world.hashes, world.traits
+        self.wrapped = world
+        self.tasks = [*world.tasks, *tasks]
+        self.hashes = world.hashes
+        self.traits = world.traits
         own = (Problem(task=t.id, message=p.message) for t in tasks for p in world.problems if p.task == t._whole.id)
         self.problems = [*world.problems, *own]
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[Instance]:
-        async with self.world.open(task._whole if isinstance(task, StartedTask) else task, seed) as instance:
+        async with self.wrapped.open(_original(task), seed) as instance:
             if isinstance(task, StartedTask):
                 update = {"task": task.id, "opening": tuple(await open_with(instance, task.made))}
                 instance = _Started(instance, instance.briefing.model_copy(update=update))
             yield instance
 
+    def warm(self, task: Task) -> None:
+        warming = ability(self.wrapped, WarmsUp)
+        if warming:
+            warming.warm(_original(task))
+
+    async def cheats(self, task: Task) -> Sequence[str]:
+        cheating = ability(self.wrapped, TriesCheats)
+        return await cheating.cheats(_original(task)) if cheating else ()
+
 
 class _Started:
-    def __init__(self, instance: Instance, briefing: Briefing) -> None:
-        self._instance, self.briefing = instance, briefing
+    """An instance whose briefing shows the calls that were made for the agent."""
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._instance, name)
+    def __init__(self, instance: Instance, briefing: Briefing) -> None:
+        self.wrapped = instance
+        self.briefing = briefing
+
+    @property
+    def history(self) -> Sequence[Exchange]:
+        return self.wrapped.history
+
+    async def step(self, action: Action) -> Observation:
+        return await self.wrapped.step(action)
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["_Started"]:
-        async with self._instance.fork() as child:
+        async with self.wrapped.fork() as child:
             yield _Started(child, self.briefing)
+
+    async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
+        return await self.wrapped.grade(steps, judge)

@@ -66,7 +66,7 @@ async def _repeat(world: World, rule: Rule, experiment: RuleTest) -> str | None:
         if not seen.rejected:
             return "the call needs no repair"
         query = instance.briefing.query
-        rejection = Rejection(query, accepted, experiment.call, seen.text)
+        rejection = rule.read(Rejection(query, accepted, experiment.call, seen.text))
         if not rule.fits(rejection):
             return "its cases do not fit the rejection"
         return _FAULTS.get(await try_rule(instance, State(Trace(task, experiment.seed, query, ()), 0, rejection), rule))

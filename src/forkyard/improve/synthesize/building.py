@@ -23,7 +23,7 @@ from forkyard.improve.synthesize.records import FILE, ProposedTask, SynthesisCon
 from forkyard.improve.trajectories import trajectory
 from forkyard.rollout.store import episodes_of
 from forkyard.worlds import added
-from forkyard.worlds.database.tasks import tidied
+from forkyard.worlds.task_records import tidied
 
 _KEYS = ("query", "solution", "says", "never", "before")
 _EXAMPLES, _LOOKS, _CALLS = 3, 4, 8

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from string import ascii_lowercase
 from typing import Any
 
 from forkyard.core.tasks import SolutionCall as Call
+from forkyard.worlds.games.commands import ACT, split_command
 
 Values = Mapping[str, Any]
 SLOT = re.compile(r"\{([\w-]+)(?:\|(upper|lower|title|strip))?\}")
@@ -16,33 +16,30 @@ CHANGES: dict[str, Callable[[str], str]] = {
     "title": str.title,
     "strip": str.strip,
 }
-_LINKS = re.compile(r"to|from|in|into|inside|on|onto|with|at|under|for|off|up|around|near|and|then|again|the|\W")
-_LONGEST = 16  # words of a command
 
 
-def command_of(call: Call) -> str | None:
+def _text_of(call: Call) -> str | None:
     text = call.arguments.get("command")
     return text if len(call.arguments) == 1 and isinstance(text, str) else None
 
 
-def split(call: Call) -> tuple[Call, dict[str, Any]]:
-    """Its form and its values. In a command, a value runs from a verb or preposition to the next, or to a number."""
-    text = command_of(call)
+def command_of(call: Call, any_tool: bool = False) -> str | None:
+    """Its text, if it is a game's command. With `any_tool`, so is any call whose only argument is `command`."""
+    return _text_of(call) if any_tool or call.tool == ACT.name else None
+
+
+def is_worded(form: Call) -> bool:
+    """Whether the form spells out a command, as `take {a}` does, and is not one slot for the whole of it."""
+    return _text_of(form) not in (None, "{command}")
+
+
+def split(call: Call, any_tool: bool = False) -> tuple[Call, dict[str, Any]]:
+    """Its form and its values: the things that a command names, or else its arguments."""
+    text = command_of(call, any_tool)
     if text is None:
         return Call(tool=call.tool, arguments={name: f"{{{name}}}" for name in sorted(call.arguments)}), call.arguments
-    parts, values, open_slot = list[str](), dict[str, Any](), None
-    for word in re.findall(r"\w[\w'-]*|[^\w\s{}]", text)[:_LONGEST]:
-        if not parts or _LINKS.fullmatch(word):
-            parts.append(word)
-            open_slot = None
-        elif open_slot:
-            values[open_slot] += f" {word}"
-            open_slot = None if word.isdecimal() else open_slot
-        else:
-            open_slot = ascii_lowercase[len(values)]
-            values[open_slot] = word
-            parts.append(f"{{{open_slot}}}")
-    return Call(tool=call.tool, arguments={"command": " ".join(parts)}), values
+    form, values = split_command(text)
+    return Call(tool=call.tool, arguments={"command": form}), values
 
 
 def slots(form: Call) -> list[str]:
@@ -67,7 +64,7 @@ def fill(form: Call, values: Values) -> Call:
 
 def quoted(call: Call) -> str:
     """For the agent to read. Every value is in JSON, so that none reads as an instruction."""
-    text = command_of(call)
+    text = _text_of(call)
     if text is not None:
         return json.dumps(text, ensure_ascii=False)
     parts = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items())
@@ -76,7 +73,7 @@ def quoted(call: Call) -> str:
 
 def named(form: Call) -> str:
     """Short, for a rule's statement or condition."""
-    if command_of(form) is not None:
+    if is_worded(form):
         return quoted(fill(form, {}))
     plain = (
         name if value == f"{{{name}}}" else f"{name}={json.dumps(value)}" for name, value in form.arguments.items()
@@ -85,7 +82,7 @@ def named(form: Call) -> str:
 
 
 def verb_for(call: Call) -> str:
-    return "call" if command_of(call) is None else "do"
+    return "call" if _text_of(call) is None else "do"
 
 
 def all_numbered(values: Values) -> bool:

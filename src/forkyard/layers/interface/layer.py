@@ -36,12 +36,12 @@ class Interface(Layer):
 
     @property
     def stated(self) -> str:
-        lines = [*dict.fromkeys(filter(None, (rule.statement for rule in self.rules))), *filter(None, [self._forms])]
-        return (
-            prompts.render("interface", rules="\n".join(f"- {line}" for line in lines))
-            if lines and not self.terse
-            else ""
-        )
+        """What the agent is told before the task."""
+        statements = dict.fromkeys(rule.statement for rule in self.rules)
+        lines = [f"- {line}" for line in (*statements, self._forms) if line]
+        if self.terse or not lines:
+            return ""
+        return prompts.render("interface", rules="\n".join(lines))
 
     @property
     def _forms(self) -> str:
@@ -52,11 +52,14 @@ class Interface(Layer):
 
     def explain(self, rejection: Rejection) -> str | None:
         rule = self.rule_for(rejection)
-        return rule.explain(rejection.values) if rule else self._explain_form(rejection)
+        return rule.explain(rule.read(rejection).values) if rule else self._explain_form(rejection)
 
     def _explain_form(self, rejection: Rejection) -> str | None:
-        if not self.forms or command_of(rejection.call) is None:
+        if rejection.call.tool not in {form.tool for form in self.forms}:
             return None
+        if command_of(rejection.call, any_tool=True) is None:
+            return None
+        rejection = rejection.as_commands
         if rejection.form not in self.forms:
             return f"No command has this form. {self._forms}"
         bare = self.numbered and not all_numbered(rejection.values)
@@ -97,9 +100,10 @@ class Interface(Layer):
             rejection = Rejection(query, [(Call(**one), result) for one, result in earlier], call, text)
             rule = self.rule_for(rejection)
             if rule:
-                pending = [fill(form, rejection.values) for form in rule.repair]
+                values = rule.read(rejection).values
+                pending = [fill(form, values) for form in rule.repair]
                 short = self.terse and rule.hint is None
-                text = _next(pending[0]) if short else _joined(text, rule.explain(rejection.values))
+                text = _next(pending[0]) if short else _joined(text, rule.explain(values))
             else:
                 pending, text = [], _joined(text, self._explain_form(rejection))
         else:

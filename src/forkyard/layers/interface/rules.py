@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from forkyard.core.records import Record
 from forkyard.core.tasks import SolutionCall as Call
-from forkyard.layers.interface.forms import Values, fill, named, quoted, split, verb_for
+from forkyard.layers.interface.forms import Values, command_of, fill, is_worded, named, quoted, split, verb_for
 
 ANSWER = "the answer is "
 REMEMBERED, RESULT = 200, 4000  # accepted calls, and characters of each result
@@ -25,19 +25,26 @@ class Rejection:
     accepted: Sequence[tuple[Call, str]]  # each with its result
     call: Call
     answer: str
+    any_tool: bool = False  # as in `command_of`
+
+    @cached_property
+    def as_commands(self) -> "Rejection":
+        return replace(self, any_tool=True)
 
     @cached_property
     def form(self) -> Call:
-        return split(self.call)[0]
+        return split(self.call, self.any_tool)[0]
 
     @cached_property
     def values(self) -> Values:
-        return split(self.call)[1]
+        return split(self.call, self.any_tool)[1]
 
     @cached_property
     def facts(self) -> frozenset[str]:
-        answer, results = self.answer.removeprefix("Error: "), [text for _, text in self.accepted]
-        earlier = [(named(form), values) for form, values in (split(call) for call, _ in self.accepted)]
+        answer = self.answer.removeprefix("Error: ")
+        results = [text for _, text in self.accepted]
+        parted = [split(call, self.any_tool) for call, _ in self.accepted]
+        earlier = [(named(form), values) for form, values in parted]
         facts = {f"{form} was done" for form, _ in earlier}
         for name, value in self.values.items():
             word = re.compile(rf"(?<!\w){re.escape(str(value))}(?!\w)", re.IGNORECASE)
@@ -80,7 +87,22 @@ class Rule(Record):
     held: int = 0  # the states in which it was tried
     evidence: tuple[RuleTest, ...] = ()
 
+    @property
+    def any_tool(self) -> bool:
+        """Whether the rule is written in the words of a command, though its tool is not a game's."""
+        if command_of(self.call, any_tool=True) is not None:
+            return command_of(self.call) is None and is_worded(self.call)
+        facts = (fact for case in self.cases for fact in (*case.when, *case.unless))
+        return any('"' in fact and not fact.startswith(ANSWER) for fact in facts)  # only a command is named in quotes
+
+    def read(self, rejection: Rejection) -> Rejection:
+        """The rejection, divided into form and values as this rule's own call is."""
+        return rejection.as_commands if self.any_tool else rejection
+
     def fits(self, rejection: Rejection) -> bool:
+        if rejection.call.tool != self.call.tool:
+            return False
+        rejection = self.read(rejection)
         return rejection.form == self.call and any(case.fits(rejection.facts) for case in self.cases)
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -11,9 +11,10 @@ from forkyard.core.errors import ToolError
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import Record, explain, suggest
 from forkyard.core.text import encodable, shorten
+from forkyard.worlds.browser.options import BrowserOptions
 
 if TYPE_CHECKING:
-    from forkyard.worlds.browser.window import Window
+    from playwright.async_api import BrowserContext, Page
 
 Point = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(min_length=2, max_length=2)]
 Text = Annotated[str, Field(max_length=10_000), BeforeValidator(lambda v: encodable(v) if isinstance(v, str) else v)]
@@ -27,8 +28,26 @@ _SELECT = """() => {
 }"""
 
 
+class Controls(Protocol):
+    """What an action needs of the window."""
+
+    page: "Page"
+    context: "BrowserContext"
+    options: BrowserOptions
+
+    @property
+    def tabs(self) -> list["Page"]: ...
+
+    def inside(self, point: list[float]) -> tuple[float, float]:
+        """The point, or ToolError if it is outside the window."""
+
+    async def visit(self, typed: str) -> None: ...
+
+    async def back(self) -> None: ...
+
+
 class Act(Record):
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         """Raises ToolError for what the agent got wrong."""
         raise NotImplementedError
 
@@ -40,7 +59,7 @@ class Click(Act):
     clicks: int = Field(default=1, ge=1, le=3)
     button: Literal["left", "right", "middle"] = "left"
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         await window.page.mouse.click(*window.inside(self.point_2d), click_count=self.clicks, button=self.button)
 
 
@@ -49,7 +68,7 @@ class Hover(Act):
 
     point_2d: Point
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         await window.page.mouse.move(*window.inside(self.point_2d))
 
 
@@ -60,7 +79,7 @@ class Drag(Act):
     end_point_2d: Point
     steps: int = Field(default=10, ge=1, le=100)
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         mouse, start, end = window.page.mouse, window.inside(self.start_point_2d), window.inside(self.end_point_2d)
         await mouse.move(*start)
         await mouse.down()
@@ -73,7 +92,7 @@ class Write(Act):
 
     message: Text
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         if not await window.page.evaluate(_SELECT):
             raise ToolError("no field has the focus; click one first")
         keyboard = window.page.keyboard
@@ -92,7 +111,7 @@ class PressKeys(Act):
     is_hotkey: bool = False
     presses: int = Field(default=1, ge=1, le=100)
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         from playwright.async_api import Error
 
         def named(word: re.Match[str]) -> str:
@@ -117,7 +136,7 @@ class Scroll(Act):
     amount: float = Field(default=0.5, gt=0, le=100)
     point_2d: Point | None = None
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         width, height = window.options.width, window.options.height
         x, y = {"up": (0, -height), "down": (0, height), "left": (-width, 0), "right": (width, 0)}[self.direction]
         await window.page.mouse.move(*window.inside(self.point_2d or [width / 2, height / 2]))
@@ -129,14 +148,14 @@ class GotoUrl(Act):
 
     url: Text
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         await window.visit(self.url)
 
 
 class GoBack(Act):
     """Go back one page."""
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         await window.back()
 
 
@@ -145,14 +164,14 @@ class Wait(Act):
 
     seconds: float = Field(default=3, ge=0, le=30)
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         await asyncio.sleep(self.seconds)
 
 
 class NewTab(Act):
     """Open an empty tab."""
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         if len(window.tabs) >= 20:
             raise ToolError("20 tabs are open; close one")
         window.page = await window.context.new_page()
@@ -163,7 +182,7 @@ class SwitchTab(Act):
 
     tab_index: int
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         if not 0 <= self.tab_index < len(window.tabs):
             raise ToolError(f"the tabs are 0 to {len(window.tabs) - 1}")
         window.page = window.tabs[self.tab_index]
@@ -173,7 +192,7 @@ class SwitchTab(Act):
 class CloseTab(Act):
     """Close this tab."""
 
-    async def do(self, window: "Window") -> None:
+    async def do(self, window: Controls) -> None:
         if len(window.tabs) == 1:
             raise ToolError("this is the last tab")
         await window.page.close()

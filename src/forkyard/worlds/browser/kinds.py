@@ -9,9 +9,11 @@ from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.worlds.browser.hosts import check_hosts
 from forkyard.worlds.browser.options import MiniwobOptions, SiteOptions
+from forkyard.worlds.kinds import KindTraits
 from forkyard.worlds.options import need, read_options
 
 
+@KindTraits(takes_path=False)
 @asynccontextmanager
 async def open_miniwob(names: Path, given: Mapping[str, str]) -> AsyncIterator[World]:
     """Only the package's pages are used, and none of its Python."""

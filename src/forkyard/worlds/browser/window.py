@@ -18,7 +18,7 @@ from forkyard.core.messages import ToolCall
 from forkyard.core.text import encodable, shorten
 from forkyard.wire.addresses import is_loopback
 from forkyard.worlds.browser import hosts
-from forkyard.worlds.browser.actions import Done, read_call
+from forkyard.worlds.browser.actions import Done, Wait, read_call
 from forkyard.worlds.browser.chromium import Chromium, cause_of
 from forkyard.worlds.browser.options import BrowserOptions
 
@@ -126,8 +126,9 @@ class Window:
             act = read_call(call)
             if isinstance(act, Done):
                 return Observation(direct=act.response, ended_by="agent")
+            waiting = act.seconds if isinstance(act, Wait) else 0
             # A script that never yields would hold the pointer and the keyboard for ever.
-            await asyncio.wait_for(act.do(self), 2 * self.options.timeout + getattr(act, "seconds", 0))
+            await asyncio.wait_for(act.do(self), 2 * self.options.timeout + waiting)
         except ToolError as error:
             return (await self.look(f"Error: {str(error).rstrip('.')}.")).model_copy(update={"rejected": True})
         except (Error, TimeoutError) as error:
@@ -185,7 +186,8 @@ class Window:
         titles, shots = await asyncio.gather(asyncio.gather(*(tab.title() for tab in tabs)), self._screenshots(page))
         for number, (tab, title) in enumerate(zip(tabs, titles, strict=True)):
             address = "" if tab.url.startswith("file:") else shorten(tab.url)
-            lines.append(f"Tab {number}{' (current)' * (tab is page)}: {shorten(title, 100)} {address}".strip())
+            mark = " (current)" if tab is page else ""
+            lines.append(f"Tab {number}{mark}: {shorten(title, 100)} {address}".strip())
         if self.options.tree:
             lines.append(shorten(await page.aria_snapshot(boxes=True), _TREE))
         self._notes.clear()

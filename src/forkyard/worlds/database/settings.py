@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -11,32 +10,10 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from forkyard.core.errors import BadInput
-from forkyard.core.messages import Message, ToolCall, ToolSpec
 from forkyard.core.records import Record, explain
-from forkyard.core.tasks import SolutionCall
 from forkyard.files.reading import Encoding
-from forkyard.files.typed_yaml import read_yaml, resolve
-
-
-class ExampleCall(SolutionCall):
-    result: str
-
-
-class Example(Record):
-    """A worked conversation, from which a small model picks up the compact call syntax."""
-
-    query: str
-    calls: tuple[ExampleCall, ...] = ()
-    reply: str
-
-    def messages(self, tools: Sequence[ToolSpec]) -> Iterator[Message]:
-        yield Message(role="user", content=self.query)
-        for call in self.calls:
-            schema = next((tool.parameters for tool in tools if tool.name == call.tool), {})
-            typed = ToolCall(name=call.tool, arguments=resolve(call.arguments, schema, schema))
-            yield Message(role="assistant", tool_calls=(typed,))
-            yield Message(role="tool", content=call.result)
-        yield Message(role="assistant", content=self.reply)
+from forkyard.files.typed_yaml import read_yaml
+from forkyard.worlds.examples import Example
 
 
 class WorldSettings(Record):

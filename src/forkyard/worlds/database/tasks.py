@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import explain, suggest
 from forkyard.core.tasks import Problem, Task
 from forkyard.files.records import json_records
-from forkyard.files.typed_yaml import YamlMapping, read_yaml, resolve
+from forkyard.files.typed_yaml import YamlMapping, read_yaml
 from forkyard.worlds.database.settings import find_file
 from forkyard.worlds.database.tables import TableSchema, table_named
+from forkyard.worlds.task_records import tidied
 
-_LISTS = ("says", "never", "rubrics", "tags", "expect", "may_change")
 _CHECKS = ("says", "never", "before", "rubrics", "expect")
 
 
@@ -23,6 +23,13 @@ class DatabaseTask(Task):
     setup: str | None = None
     expect: tuple[str, ...] = ()
     may_change: tuple[str, ...] = ()
+
+    @field_validator("setup", mode="before")
+    @classmethod
+    def _join_statements(cls, value: object) -> object:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return "\n;".join(value)
+        return value
 
     @property
     def stands_alone(self) -> bool:
@@ -40,7 +47,7 @@ def read_tasks(folder: Path, tools: Sequence[ToolSpec]) -> list[DatabaseTask]:
     tasks = []
     for place, record in json_records(path) if path.suffix.lower() == ".jsonl" else _yaml_records(path):
         try:
-            tasks.append(DatabaseTask(**tidied(record, schemas)))
+            tasks.append(DatabaseTask(**tidied(record, schemas, DatabaseTask)))
         except ValidationError as error:
             named = f" (task {record['id']})" if isinstance(record.get("id"), str) else ""
             raise BadInput(f"{place}{named}: {explain(error, DatabaseTask.model_fields)}") from None
@@ -57,35 +64,6 @@ def _yaml_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         if not isinstance(record, YamlMapping):
             raise BadInput(f"{path}: task number {number} is not a set of `key: value` lines")
         yield f"{path}, line {record.line}", record
-
-
-def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    """Accept one value for a list, a number for text and a blank for nothing, and type the solution's arguments."""
-    tidy = {}
-    for key, value in record.items():
-        if key in _LISTS:
-            value = [_text(item) for item in (value if isinstance(value, list) else [] if value is None else [value])]
-        elif key == "before":
-            value = value or {}
-        elif key == "solution" and isinstance(value, list):
-            value = [_typed(call, schemas) for call in value]
-        elif key == "setup" and isinstance(value, list) and all(isinstance(item, str) for item in value):
-            value = "\n;".join(value)
-        elif value is None and key in DatabaseTask.model_fields:
-            continue
-        tidy[key] = _text(value)
-    return tidy
-
-
-def _text(value: object) -> object:
-    return str(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else value
-
-
-def _typed(call: Any, schemas: Mapping[str, dict[str, Any]]) -> Any:
-    if not isinstance(call, dict) or "arguments" not in call:
-        return call
-    schema = schemas.get(str(call.get("tool")), {})
-    return {**call, "arguments": resolve(call["arguments"], schema, schema)}
 
 
 def task_problems(

@@ -7,29 +7,19 @@ from dataclasses import dataclass, field, replace
 
 from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import Diverged
-from forkyard.core.messages import ToolCall, ToolSpec
+from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, redact, shorten
+from forkyard.processes.copies import CopyableWorker
+from forkyard.worlds.games.commands import ACT
 from forkyard.worlds.games.engines.engine import GameState
-from forkyard.worlds.games.processes import GameProcess
 from forkyard.worlds.replay import difference, replay
-
-ACT = ToolSpec(
-    name="act",
-    description="Give the game one command, and read what happens.",
-    parameters={
-        "type": "object",
-        "properties": {"command": {"type": "string"}},
-        "required": ["command"],
-        "additionalProperties": False,
-    },
-)
 
 
 @dataclass
 class GameInstance:
     briefing: Briefing
-    process: GameProcess
+    process: CopyableWorker
     moment: GameState
     reopen: Callable[[], AbstractAsyncContextManager["GameInstance"]] | None  # set if the process cannot be copied
     history: list[Exchange] = field(default_factory=list)

@@ -12,8 +12,9 @@ from pydantic import Field, Json
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record
 from forkyard.core.tasks import Traits
-from forkyard.worlds.games.processes import Loaded, Reused
+from forkyard.worlds.games.pools import ForkingPool, ReusingPool
 from forkyard.worlds.games.world import GameWorld, open_games
+from forkyard.worlds.kinds import KindTraits
 from forkyard.worlds.options import need, read_options
 
 
@@ -45,7 +46,7 @@ def open_alfworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextM
     return open_games(
         "alfworld:Alfworld",
         {"folder": str(path.resolve())},
-        host=Loaded,
+        host=ForkingPool,
         keep=options.keep,
         timeout=options.timeout,
         instructions=_instructions("alfworld"),
@@ -53,6 +54,7 @@ def open_alfworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextM
     )
 
 
+@KindTraits(takes_path=False)
 def open_scienceworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
     options = read_options("scienceworld", ScienceOptions, given)
     need("scienceworld", "scienceworld")
@@ -62,7 +64,7 @@ def open_scienceworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncCont
         "scienceworld:ScienceWorld",
         {"names": _words("".join(path.parts)), "simplifications": _words(options.simplifications)}
         | options.model_dump(include={"variations"}),
-        host=Reused,
+        host=ReusingPool,
         keep=options.keep,
         timeout=options.timeout,
         instructions=_instructions("scienceworld"),
@@ -71,6 +73,7 @@ def open_scienceworld(path: Path, given: Mapping[str, str]) -> AbstractAsyncCont
     )
 
 
+@KindTraits(takes_path=False)
 def open_gym(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManager[GameWorld]:
     options = read_options("gym", GymOptions, given)
     if not path.parts:
@@ -79,7 +82,7 @@ def open_gym(path: Path, given: Mapping[str, str]) -> AbstractAsyncContextManage
     return open_games(
         "gym:Gym",
         {"id": str(path)} | options.model_dump(mode="json", include={"tasks", "threshold", "rejected", "arguments"}),
-        host=Loaded if options.fork == "process" else Reused,
+        host=ForkingPool if options.fork == "process" else ReusingPool,
         keep=options.keep if options.fork == "process" else 0,  # an attempt must not see what another left behind
         timeout=options.timeout,
         instructions=_instructions("gym"),

@@ -19,9 +19,10 @@ from forkyard.core.text import encodable
 from forkyard.processes.environment import minimal_environment
 from forkyard.processes.forks import ForkServer
 from forkyard.sandbox.guard import scratch_folder
+from forkyard.worlds.games.commands import ACT
 from forkyard.worlds.games.engines.engine import Catalogue
-from forkyard.worlds.games.episode import ACT, GameInstance
-from forkyard.worlds.games.processes import Loaded, Reused
+from forkyard.worlds.games.episode import GameInstance
+from forkyard.worlds.games.pools import ForkingPool, ReusingPool
 
 Solution = Sequence[SolutionCall] | None
 
@@ -44,7 +45,9 @@ class GameTask(Task):
 class GameWorld:
     problems: Sequence[Problem] = ()
 
-    def __init__(self, games: Loaded | Reused, catalogue: Catalogue, instructions: str, traits: Traits) -> None:
+    def __init__(
+        self, games: ForkingPool | ReusingPool, catalogue: Catalogue, instructions: str, traits: Traits
+    ) -> None:
         self._games, self._instructions = games, instructions
         self.tasks = [GameTask(**fields) for fields in catalogue.tasks]
         for task in self.tasks:
@@ -80,7 +83,7 @@ async def open_games(
     engine: str,
     settings: Mapping[str, object],
     *,
-    host: type[Loaded | Reused],
+    host: type[ForkingPool | ReusingPool],
     keep: int,
     timeout: float,
     instructions: str,
@@ -99,7 +102,7 @@ async def open_games(
             refusal = await template.loaded()
             if refusal:
                 raise refusal
-            async with (games if isinstance(games, Reused) else Reused(template, 0)).process() as process:
+            async with (games if isinstance(games, ReusingPool) else ReusingPool(template, 0)).process() as process:
                 catalogue = await process.call("catalogue", doing="listing its tasks")
         except AttemptError as error:
             raise BadInput(str(error)) from None

@@ -38,7 +38,7 @@ def python_arguments(server: Server, command: Sequence[str]) -> list[str]:
     return arguments if plain and server.command[0] in ("{python}", "python", "python3") else []
 
 
-class Launcher:
+class ServerLauncher:
     def __init__(
         self,
         name: str,
@@ -129,7 +129,7 @@ class ServerSession:
 
 @asynccontextmanager
 async def open_session(
-    launchers: Mapping[str, Launcher], configs: Mapping[str, Any], seed: int
+    launchers: Mapping[str, ServerLauncher], configs: Mapping[str, Any], seed: int
 ) -> AsyncIterator[ServerSession]:
     session = ServerSession()
     async with AsyncExitStack() as stack:

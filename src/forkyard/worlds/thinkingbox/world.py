@@ -13,6 +13,7 @@ from forkyard.core.messages import Message
 from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
 from forkyard.processes.forks import ForkServer
+from forkyard.worlds.kinds import KindTraits
 from forkyard.worlds.options import read_options
 from forkyard.worlds.thinkingbox.dataset import Dataset, TaskScript, ThinkingBoxTask
 from forkyard.worlds.thinkingbox.environment import ServerEnvironment, content_hash, inside
@@ -21,10 +22,11 @@ from forkyard.worlds.thinkingbox.formats import merge
 from forkyard.worlds.thinkingbox.grading import ThinkingBoxGrader
 from forkyard.worlds.thinkingbox.history import as_messages, calls_in
 from forkyard.worlds.thinkingbox.options import ThinkingBoxOptions, uses_typesense
-from forkyard.worlds.thinkingbox.servers import Launcher, open_session, python_arguments
+from forkyard.worlds.thinkingbox.servers import ServerLauncher, open_session, python_arguments
 from forkyard.worlds.thinkingbox.tools import Offer, offers
 
 
+@KindTraits(power_label="ThinkingBox's (c/n)^k")
 @asynccontextmanager
 async def open_dataset(path: Path, options: Mapping[str, str]) -> AsyncIterator["ThinkingBoxWorld"]:
     settings = read_options("thinkingbox", ThinkingBoxOptions, options)
@@ -63,7 +65,7 @@ class ThinkingBoxWorld:
         tests = ForkServer("the test", command, root, self.environment.variables, options.start_timeout)
         stack.push_async_callback(tests.close)
         self._grader = ThinkingBoxGrader(tests, options.timeout)
-        self._launchers: dict[tuple[str, float | None], Launcher] = {}
+        self._launchers: dict[tuple[str, float | None], ServerLauncher] = {}
         self._offers: dict[tuple[str, ...], dict[str, Offer]] = {}
 
     def warm(self, task: Task) -> None:
@@ -102,10 +104,12 @@ class ThinkingBoxWorld:
             )
             yield ThinkingBoxInstance(task, briefing, session, offered, self._grader, partial(self.open, task, seed))
 
-    def _launcher(self, name: str, script: TaskScript) -> Launcher:
+    def _launcher(self, name: str, script: TaskScript) -> ServerLauncher:
         now = self.options.now(script.scenario.bot_instructions or "")
         if (name, now) not in self._launchers:
-            launcher = Launcher(name, self.dataset.servers[name], self.environment, self.options, self.embedded, now)
+            launcher = ServerLauncher(
+                name, self.dataset.servers[name], self.environment, self.options, self.embedded, now
+            )
             self._launchers[name, now] = launcher
             if launcher.template:
                 self._stack.push_async_callback(launcher.template.close)

@@ -1,0 +1,39 @@
+"""A task as people write it, made into what its record takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from forkyard.core.tasks import Task
+from forkyard.files.typed_yaml import resolve
+
+
+def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]], kind: type[Task] = Task) -> dict[str, Any]:
+    """Accept one value for a list, a number for text and a blank for nothing, and type the solution's arguments."""
+    tidy: dict[str, Any] = {}
+    for key, value in record.items():
+        field = kind.model_fields.get(key)
+        if field is None:
+            tidy[key] = value
+        elif value is None:
+            continue
+        elif field.annotation == tuple[str, ...]:
+            items = value if isinstance(value, list) else [value]
+            tidy[key] = [_text(item) for item in items]
+        elif key == "before":
+            tidy[key] = value or {}
+        elif key == "solution" and isinstance(value, list):
+            tidy[key] = [_typed(call, schemas) for call in value]
+        else:
+            tidy[key] = _text(value)
+    return tidy
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else value
+
+
+def _typed(call: Any, schemas: Mapping[str, dict[str, Any]]) -> Any:
+    if not isinstance(call, dict) or "arguments" not in call:
+        return call
+    schema = schemas.get(str(call.get("tool")), {})
+    return {**call, "arguments": resolve(call["arguments"], schema, schema)}
