@@ -93,8 +93,8 @@ async def test_a_stage_without_input_stops_and_keeps_the_earlier_ones(make_recip
 
 
 async def test_a_teacher_alone_draws_the_student_to_it(make_recipe, coin, tmp_path):
-    lesson = {"sft": {"epochs": 3, "learning_rate": 1e-2}}
-    await run_recipe(make_recipe(stages=[lesson]), tmp_path / "teacher")
+    warm_start = {"sft": {"epochs": 3, "learning_rate": 1e-2}}
+    await run_recipe(make_recipe(stages=[warm_start]), tmp_path / "teacher")
     teacher = {"model": f"hf/{tmp_path / 'teacher' / 'model'}", "alone": True}
     recipe = make_recipe({"steps": 12, "group_size": 4, "teacher": teacher, "learning_rate": 2e-3}, evaluate={"k": 32})
     (stage,) = (await run_recipe(recipe, out := tmp_path / "out")).stages

@@ -1,9 +1,8 @@
 import pytest
 
 from forkyard import BadInput
-from forkyard.train.backends.verl.commands import for_stage
 from forkyard.train.recipes.files import read_recipe
-from forkyard.train.stages.jobs import jobs
+from forkyard.train.stages.sequence import stages_of
 
 BASE = "world: orders\nmodel: hf/a/b\n"
 GRPO = BASE + "stages: [grpo]\n"
@@ -59,6 +58,6 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 def test_a_processors_settings_reach_verl_as_hydra_reads_them(tmp_path):
     vision = "{image_mean: [0.5, 0.5], max_pixels: null, size: {longest_edge: 512}, mode: ''}"
     recipe = read(tmp_path, GRPO.replace("hf/a/b", f"{{name: hf/a/b, vision: {vision}}}") + "backend: verl")
-    overrides = for_stage(recipe, *next(jobs(recipe, tmp_path, ""))).overrides
+    overrides = stages_of(recipe, tmp_path)[0].verl_command().overrides
     own = [word.removeprefix("++data.mm_processor_kwargs.") for word in overrides if "mm_processor" in word]
     assert own == ["image_mean=[0.5,0.5]", "max_pixels=null", "size.longest_edge=512", 'mode=""']

@@ -83,7 +83,7 @@ async def test_another_recipes_folder_or_checkpoint_is_refused(make_recipe, tmp_
     for seed in (0, 1):
         with pytest.raises(Stop):
             await run_recipe(make_recipe(seed=seed, save_every=1), tmp_path / str(seed), stop_at(1))
-    with pytest.raises(BadInput, match=r"another recipe(.|\n)*stages.1.grpo.groups: was 2, now 3"):
+    with pytest.raises(BadInput, match=r"different recipe(.|\n)*stages.1.grpo.groups: was 2, now 3"):
         await run_recipe(make_recipe({"groups": 3}), tmp_path / "0")
     shutil.copy(tmp_path / "1" / "1-grpo" / "checkpoint.pt", checkpoint := tmp_path / "0" / "1-grpo" / "checkpoint.pt")
     with pytest.raises(BadInput, match="checkpoint is from another recipe"):
@@ -174,6 +174,15 @@ async def test_supervised_data_may_neither_leak_nor_overflow(make_recipe, tmp_pa
     (tmp_path / "data.jsonl").write_text(json.dumps({"messages": messages}))
     with pytest.raises(BadInput, match=cause):
         await run_recipe(make_recipe(stages=[{"sft": {"data": "data.jsonl"}}], max_sequence=500), tmp_path / "out")
+
+
+async def test_a_folder_resumes_after_clean_left_out_a_long_conversation(make_recipe, tmp_path):
+    chats = [[{"role": "user", "content": "Hi."}, {"role": "assistant", "content": s}] for s in ("Yes.", "x" * 600)]
+    (tmp_path / "data.jsonl").write_text("\n".join(json.dumps({"messages": chat}) for chat in chats))
+    recipe = make_recipe(stages=[{"sft": {"data": "data.jsonl", "clean": True}}], max_sequence=500, evaluate=None)
+    first = await run_recipe(recipe, tmp_path / "out")
+    assert first.stages[0].counts["left_out_too_long"] == 1
+    assert await run_recipe(recipe, tmp_path / "out") == first
 
 
 async def test_solutions_a_run_and_its_export_teach_the_same(make_recipe, tmp_path):

@@ -44,7 +44,7 @@ def select(
     from forkyard.cli import output, plans
     from forkyard.core.errors import BadInput, CheckFailed
     from forkyard.files.records import write_record
-    from forkyard.reporting import training as sheets
+    from forkyard.reporting import training as reporting
     from forkyard.rollout.store import FILE
 
     with output.validating():
@@ -66,7 +66,7 @@ def select(
             pool = asyncio.run(selection.probe(plan, run, criteria, progress))
     if out and pool.side("train"):
         write_record(out, pool)
-    output.show(pool, sheets.pool(pool, out), json, markdown)
+    output.show(pool, reporting.pool(pool, out), json, markdown)
     if any(task.errors for task in pool.tasks):
         output.complain("warning", "attempts in error were set aside; playing the run again retries them")
     if not pool.side("train"):
@@ -98,7 +98,7 @@ def train(
     from contextlib import redirect_stdout
 
     from forkyard.cli import output
-    from forkyard.reporting import training as sheets
+    from forkyard.reporting import training as reporting
     from forkyard.train import preview, training
     from forkyard.train.recipes.files import read_recipe
 
@@ -107,11 +107,11 @@ def train(
     if dry_run:
         with output.warnings():
             shown = asyncio.run(preview.preview(read, out))
-        output.show(shown, sheets.preview(shown), json, markdown)
+        output.show(shown, reporting.preview(shown), json, markdown)
         return
     with output.long_command(f"--out {out}") as progress, redirect_stdout(sys.stderr):
         result = asyncio.run(training.run_recipe(read, out, progress))
-    output.show(result, sheets.training(result), json, markdown)
+    output.show(result, reporting.training(result), json, markdown)
     raise typer.Exit(0 if result.complete else 3)
 
 
@@ -129,11 +129,11 @@ def rerank(
 
     from forkyard.cli import output
     from forkyard.models.settings import ModelSettings
-    from forkyard.reporting import training as sheets
+    from forkyard.reporting import training as reporting
     from forkyard.train.value import rerank as reranking
 
     with output.validating():
         settings = ModelSettings(name=model, base_url=base_url, key_env=key_env)
     with output.warnings(), output.bars() as progress:
         result = asyncio.run(reranking.rerank(run, settings, n, progress))
-    output.show(result, sheets.reranking(result), json, markdown)
+    output.show(result, reporting.reranking(result), json, markdown)

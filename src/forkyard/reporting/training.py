@@ -37,13 +37,10 @@ def pool(result: Pool, out: Path | None) -> list[Block]:
     for band in get_args(Band):
         tasks = [task for task in result.tasks if task.band == band]
         rows.append([band, *map(str, [len(tasks), sum(t.selected for t in tasks), sum(t.provisional for t in tasks)])])
-    blocks: list[Block] = [
-        Heading(
-            f"Selected {train + holdout} of {count(len(result.tasks), 'task')}"
-            + f", {holdout} held out" * (holdout > 0)
-        ),
-        Table(["Band", "Tasks", "Selected", "Provisional"], rows),
-    ]
+    title = f"Selected {train + holdout} of {count(len(result.tasks), 'task')}"
+    if holdout:
+        title += f", {holdout} held out"
+    blocks: list[Block] = [Heading(title), Table(["Band", "Tasks", "Selected", "Provisional"], rows)]
     reasons = Counter(task.reason for task in result.tasks if task.reason)
     if reasons:
         blocks += [Heading("Left out"), Table(["", ""], [[_REASONS[why], str(n)] for why, n in reasons.items()])]
@@ -51,7 +48,8 @@ def pool(result: Pool, out: Path | None) -> list[Block]:
     saved = result.rollouts_saved
     if saved:
         facts.append(["Saved", f"{saved:,} ({saved / (saved + result.rollouts):.1%}), by stopping early"])
-    facts += [["Run", result.manifest.run]] if result.manifest else []
+    if result.manifest:
+        facts.append(["Run", result.manifest.run])
     return [*blocks, "", Table(["", ""], [*facts, ["Pool", str(out) if out and train else "not written"]])]
 
 
@@ -62,7 +60,7 @@ def preview(result: Preview) -> list[Block]:
         ["World", result.world],
         ["Tasks", f"{result.train_tasks} to train on, {result.test_tasks} held out" if known else "not checked"],
         ["Codec and budget", "checked" if result.tokens_checked else "not checked"],
-        ["Backend", result.backend + f", on {count(result.gpus, 'GPU')}" * bool(result.gpus)],
+        ["Backend", f"{result.backend}, on {count(result.gpus, 'GPU')}" if result.gpus else result.backend],
         *([stage.name, stage.summary] for stage in result.stages),
         ["Folder", result.out],
     ]
@@ -88,16 +86,20 @@ def stage(result: StageResult, alone: bool = False) -> list[Block]:
     """The gain of a stage that is `alone` is the whole training's, and is told there."""
     counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items() if number)
     blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), f"{counts.capitalize()}."]
-    advice = "" if result.learnt else " To go on, start a recipe from its model."
-    blocks += [f"Stopped early, as {result.stopped}.{advice}"] if result.stopped else []
+    if result.stopped:
+        advice = "" if result.learnt else " To go on, start a recipe from its model."
+        blocks.append(f"Stopped early, as {result.stopped}.{advice}")
     apart = result.divergence
     if apart:
         change = " (95% interval of the change {:+.3f} to {:+.3f})".format(*apart.interval) if apart.interval else ""
         blocks.append(
             f"Held-out divergence from the teacher: {apart.before:.3f} to {apart.after:.3f} nats a token{change}."
         )
-    blocks += [*reranking(result.reranking), f"Value model: {result.model}"] if result.reranking else []
-    return blocks + (gain(result.gain, f"{result.name} alone, on held-out tasks") if result.gain and not alone else [])
+    if result.reranking:
+        blocks += [*reranking(result.reranking), f"Value model: {result.model}"]
+    if result.gain and not alone:
+        blocks += gain(result.gain, f"{result.name} alone, on held-out tasks")
+    return blocks
 
 
 def reranking(result: Reranking) -> list[Block]:
@@ -107,6 +109,8 @@ def reranking(result: Reranking) -> list[Block]:
         ["The best possible", f"{result.best:.1%}"],
         ["Gain over random (95%)", points(result.picked - result.random, result.interval)],
     ]
-    rows += [["Left out, as it was trained on them", count(len(result.trained_on), "task")]] * bool(result.trained_on)
-    rows += [["Left out, with too few graded attempts", count(len(result.too_few), "task")]] * bool(result.too_few)
+    if result.trained_on:
+        rows.append(["Left out, as it was trained on them", count(len(result.trained_on), "task")])
+    if result.too_few:
+        rows.append(["Left out, with too few graded attempts", count(len(result.too_few), "task")])
     return [Heading(f"Best of {result.n}, on {count(len(result.tasks), 'task')}"), Table(["", ""], rows)]

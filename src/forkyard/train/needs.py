@@ -8,7 +8,6 @@ from pathlib import Path
 from forkyard.agents.registry import load_agent, missing_programs
 from forkyard.core.errors import BadInput
 from forkyard.models.registry import lacking, local_files
-from forkyard.train.recipes.methods import sources
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.wire.addresses import is_address
 from forkyard.worlds.kinds import kind_traits
@@ -16,27 +15,32 @@ from forkyard.worlds.registry import locate
 
 
 def missing_software(recipe: Recipe) -> list[str]:
-    packages: list[str] = [*recipe.log_with, *[recipe.cluster.engine] * (recipe.backend == "verl")]
-    if recipe.backend == "verl" and not any("attn_implementation" in one for one in recipe.cluster.overrides):
-        packages.append("flash_attn")  # verl's default, which it does not install
+    missing = []
     extra = lacking("verl" if recipe.backend == "verl" else "train")
-    agents = {recipe.agent, *(stage.distil.agent for stage in recipe.stages if stage.distil and stage.distil.agent)}
-    programs = [
-        p for a in sorted(agents) if not a.startswith("python:") for p in missing_programs(load_agent(a, [])[0])
-    ]
-    return [
-        *filter(None, [extra]),
-        *programs,
-        *(f"the package {p}: pip install {p}" for p in packages if not find_spec(p)),
-    ]
+    if extra:
+        missing.append(extra)
+    for name in sorted({stage.settings.own_agent or recipe.agent for stage in recipe.stages} | {recipe.agent}):
+        if not name.startswith("python:"):
+            agent, _ = load_agent(name, [])
+            missing += missing_programs(agent)
+    packages: list[str] = list(recipe.log_with)
+    if recipe.backend == "verl":
+        packages.append(recipe.cluster.engine)
+        if not any("attn_implementation" in override for override in recipe.cluster.overrides):
+            packages.append("flash_attn")  # verl's default, which it does not install
+    return missing + [f"the package {name}: pip install {name}" for name in packages if not find_spec(name)]
 
 
 def missing_data(recipe: Recipe) -> list[str]:
-    worlds = [recipe.world, *filter(None, [recipe.evaluate.world if recipe.evaluate else None])]
-    missing = [f"the world {name}" for name in dict.fromkeys(worlds) if not _has_world(name)]
-    missing += [f"the pool {recipe.pool}"] if recipe.pool and not Path(recipe.pool).exists() else []
-    files = [name for stage in recipe.stages for name in sources(stage.settings) if name not in recipe.stage_names]
-    files += [recipe.synthesize.conversations] if recipe.synthesize and recipe.synthesize.conversations else []
+    worlds = [recipe.world]
+    if recipe.evaluate and recipe.evaluate.world and recipe.evaluate.world != recipe.world:
+        worlds.append(recipe.evaluate.world)
+    missing = [f"the world {name}" for name in worlds if not _has_world(name)]
+    if recipe.pool and not Path(recipe.pool).exists():
+        missing.append(f"the pool {recipe.pool}")
+    files = [name for stage in recipe.stages for name in stage.settings.sources if name not in recipe.stage_names]
+    if recipe.synthesize and recipe.synthesize.conversations:
+        files.append(recipe.synthesize.conversations)
     return missing + [f"the data {name}" for name in files if not Path(name).exists()]
 
 

@@ -1,17 +1,17 @@
 """A dry run: what a recipe would start, checked as far as this machine allows."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from forkyard.analysis.pool import read_pool
 from forkyard.core.records import Record
 from forkyard.models.registry import lacking, local_files
 from forkyard.train import needs
-from forkyard.train.backends.verl import commands
 from forkyard.train.identity import refuse_another
-from forkyard.train.recipes.methods import Distil, Grpo, Imitation, Supervised, Value, sources
+from forkyard.train.loading import LoadedRecipe, load_recipe
 from forkyard.train.recipes.recipe import Recipe
-from forkyard.train.setup import assemble, tokenise
-from forkyard.train.stages.jobs import SYNTHESIZED, jobs
+from forkyard.train.setup import SYNTHESIZED
+from forkyard.train.stages.sequence import stages_of
 from forkyard.worlds.downloads import NotDownloaded, no_downloads
 from forkyard.worlds.registry import open_world
 
@@ -37,54 +37,49 @@ class Preview(Record):
 
 
 async def preview(recipe: Recipe, out: Path) -> Preview:
-    course, tokens_checked, absent = None, False, needs.missing_data(recipe)
+    absent = needs.missing_data(recipe)
+    loaded = None
+    tokens_checked = False
     if not absent:
         try:
             with no_downloads():
                 async with open_world(recipe.world, recipe.options) as world:
-                    course = await assemble(recipe, world)
-                    files = local_files(recipe.model.model)
-                    tokens_checked = bool(files and not lacking("local"))
-                    if tokens_checked:
-                        await tokenise(course, f"hf/{files}", downloads=False)
+                    loaded = await load_recipe(recipe, world, out)
+                    tokens_checked = await _check_tokens(loaded)
         except NotDownloaded as error:
             absent.append(str(error))
     elif recipe.pool and Path(recipe.pool).exists():
         read_pool(Path(recipe.pool))
-    refuse_another(out, recipe, course.content if course else None)
-    stages, verl = [], recipe.backend == "verl"
-    order = recipe.synthesize
-    if order:
-        stages.append(
-            StagePreview(name=SYNTHESIZED, summary=f"{order.count} ideas for tasks, by {order.designer.name}")
-        )
-    for job, stage in jobs(recipe, out, ""):
-        started = commands.for_stage(recipe, job, stage)._asdict() if verl else {}
-        stages.append(StagePreview(name=job.folder.name, summary=_summary(recipe, stage), **started))
+    refuse_another(out, recipe, loaded.hashes() if loaded and tokens_checked else None)
     return Preview(
         model=recipe.model.name,
         world=recipe.world,
         backend=recipe.backend,
-        gpus=recipe.gpus if verl else 0,
+        gpus=recipe.gpus if recipe.backend == "verl" else 0,
         out=str(out),
-        train_tasks=len(course.tasks.train) if course else None,
-        test_tasks=len(course.tasks.test) if course else None,
+        train_tasks=len(loaded.setup.tasks.train) if loaded else None,
+        test_tasks=len(loaded.setup.tasks.test) if loaded else None,
         tokens_checked=tokens_checked,
-        stages=tuple(stages),
+        stages=tuple(_stage_previews(recipe, out)),
         missing=(*needs.missing_software(recipe), *absent, *needs.missing_resources(recipe)),
     )
 
 
-def _summary(recipe: Recipe, stage: Supervised | Grpo) -> str:
-    how = f"{f'LoRA of rank {recipe.lora.rank}' if recipe.lora else 'all parameters'}, rate {recipe.rate(stage):g}"
-    if isinstance(stage, Grpo):
-        extras = "".join(f", {name}" for name in ("balance", "teacher", "rubric", "supply") if getattr(stage, name))
-        return f"steps: {stage.steps}, groups: {stage.groups} of {stage.group_size}{extras}; {how}"
-    if isinstance(stage, Distil):
-        data = f"{stage.k} attempts a task by {stage.teacher.name if stage.teacher else stage.agent}"
-    else:
-        data = ", ".join(sources(stage)) or (
-            "the earlier stages' episodes" if isinstance(stage, Value) else "solutions"
-        )
-    data += f", with credit from {stage.credit.values}" if isinstance(stage, Imitation) and stage.credit else ""
-    return f"{data}{f' (at most {stage.limit})' * bool(stage.limit)}, epochs: {stage.epochs}; {how}"
+async def _check_tokens(loaded: LoadedRecipe) -> bool:
+    """False if this machine lacks the model's files or transformers."""
+    files = local_files(loaded.setup.recipe.model.model)
+    if not files or lacking("local"):
+        return False
+    await loaded.tokenise(f"hf/{files}", downloads=False)
+    return True
+
+
+def _stage_previews(recipe: Recipe, out: Path) -> Iterator[StagePreview]:
+    config = recipe.synthesize
+    if config:
+        yield StagePreview(name=SYNTHESIZED, summary=f"{config.count} ideas for tasks, by {config.designer.name}")
+    trained = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "all parameters"
+    for stage in stages_of(recipe, out):
+        summary = f"{stage.summary()}; {trained}, rate {recipe.rate(stage.settings):g}"
+        command, overrides = stage.verl_command() if recipe.backend == "verl" else ((), ())
+        yield StagePreview(name=stage.name, summary=summary, command=command, overrides=overrides)

@@ -14,7 +14,7 @@ from forkyard.models.embeddings import Embedder
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Plan
 from forkyard.train.recipes.files import read_recipe
-from forkyard.train.recipes.methods import Stage
+from forkyard.train.recipes.methods import StageEntry
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.train.training import run_recipe
 
@@ -50,36 +50,45 @@ async def reshape_in_rounds(
     if rounds > 1 and not training:
         async with Embedder(method.embedder) as embedder:
             await embedder.embed(["A trial, before anything is paid for."])
-    done, skills, under, complete = list[Round](), list[Skill](), plan.layers, True
+    done: list[Round] = []
+    skills: list[Skill] = []
+    own_layers = plan.layers
+    complete = True
     for number in range(1, rounds + 1):
         folder = out / f"round-{number}" if rounds > 1 or training else out
-        result, improved = await reshape(plan, folder, aim, designer, labelled(progress, f"round {number}")), None
-        plan, complete = _less(plan, result.cost), result.complete
+        result = await reshape(plan, folder, aim, designer, labelled(progress, f"round {number}"))
+        improved = None
+        plan = _after_spending(plan, result.cost)
+        complete = result.complete
         if complete and result.in_band and training and plan.model:
-            trained = await run_recipe(_aimed(training, plan, folder), out / f"trained-{number}", progress)
+            trained = await run_recipe(_recipe_for_round(training, plan, folder), out / f"trained-{number}", progress)
             improved = trained.model
             plan = plan.model_copy(update={"model": plan.model.model_copy(update={"name": improved})})
         elif complete and result.in_band and designer and rounds > 1:
             study = await skills_of_round(plan, folder, out / f"skills-{number}", designer, method, progress)
-            plan, complete = _less(plan, study.cost), study.complete
-            for bank in [bank for bank in study.banks if bank.file and complete]:
-                improved, skills = bank.file, [*skills, *bank.kept]
-                plan = plan.model_copy(update={"layers": (*under, method.layer(skills))})
+            plan = _after_spending(plan, study.cost)
+            complete = study.complete
+            for bank in study.banks:
+                if not (bank.file and complete):
+                    continue
+                improved = bank.file
+                skills += bank.kept
+                plan = plan.model_copy(update={"layers": (*own_layers, method.layer(skills))})
         done.append(Round(folder=str(folder), reshaping=result, improved=improved))
         if not improved:
             break
     return Rounds(rounds=tuple(done), planned=rounds, complete=complete)
 
 
-def _less(plan: Plan, cost: float | None) -> Plan:
+def _after_spending(plan: Plan, cost: float | None) -> Plan:
     return plan if plan.max_cost is None else plan.model_copy(update={"max_cost": max(0, plan.max_cost - (cost or 0))})
 
 
-def _aimed(recipe: Recipe, plan: Plan, folder: Path) -> Recipe:
+def _recipe_for_round(recipe: Recipe, plan: Plan, folder: Path) -> Recipe:
     """Its GRPO stages, from this round's model and on this round's tasks."""
     assert plan.model is not None
     own = {"reshaped": str(folder.resolve())}
-    stages = tuple(Stage(grpo=stage.grpo.model_copy(update=own)) for stage in recipe.stages if stage.grpo)
+    stages = tuple(StageEntry(grpo=stage.grpo.model_copy(update=own)) for stage in recipe.stages if stage.grpo)
     return recipe.model_copy(
         update={"model": recipe.model.model_copy(update={"name": plan.model.name}), "stages": stages}
     )

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, CheckFailed
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, World, no_progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
 from forkyard.files.reading import read_text
-from forkyard.files.writing import copy_file, write_text
+from forkyard.files.writing import write_text
 from forkyard.improve.synthesize.building import as_line
 from forkyard.improve.synthesize.loop import RESULT, synthesize
 from forkyard.improve.synthesize.records import FILE as TASKS
@@ -15,16 +15,14 @@ from forkyard.improve.synthesize.records import Synthesis
 from forkyard.rollout.store import locked
 from forkyard.scores.comparison import Pairing
 from forkyard.scores.reliability import report
-from forkyard.train.data.samples import TrainingSample
+from forkyard.train.backends.protocol import TrainingBackend
 from forkyard.train.identity import claim, refuse_another
+from forkyard.train.loading import LoadedRecipe, load_recipe
 from forkyard.train.needs import missing_software
 from forkyard.train.recipes.files import read_recipe
-from forkyard.train.recipes.methods import Grpo, Imitation, Supervised, Value
 from forkyard.train.recipes.recipe import Recipe
-from forkyard.train.setup import StageJob, TrainingBackend, TrainingSetup, assemble, tokenise
-from forkyard.train.stages.assessment import StageResult, assess, gain
-from forkyard.train.stages.jobs import START, SYNTHESIZED, jobs
-from forkyard.train.value import model as value
+from forkyard.train.setup import EVALUATION, START, SYNTHESIZED, TrainingSetup
+from forkyard.train.stages.assessment import StageResult, gain
 from forkyard.worlds import added
 from forkyard.worlds.registry import open_world
 
@@ -37,45 +35,58 @@ class Training(Record):
     complete: bool  # every held-out attempt has a verdict
 
 
-async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Progress = lambda *_: None) -> Training:
+async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Progress = no_progress) -> Training:
     """Run what `out` still lacks. The trained model loads as `hf/OUT/model`."""
-    recipe, out = recipe if isinstance(recipe, Recipe) else read_recipe(recipe), Path(out)
+    if not isinstance(recipe, Recipe):
+        recipe = read_recipe(recipe)
+    out = Path(out)
     refuse_another(out, recipe, None)
     async with open_world(recipe.world, recipe.options) as world:
-        course = await assemble(recipe, world)
-        refuse_another(out, recipe, course.content)
-        missing = missing_software(recipe)
-        if missing:
-            raise BadInput(listed("the recipe needs:", missing))
-        samples = await tokenise(course, recipe.model.name)
+        loaded = await _ready(recipe, world, out)
         with locked(out):
-            identity = claim(out, recipe, course.content)
+            identity = claim(out, recipe, loaded.hashes())
             synthesis = await _synthesized(recipe, out / SYNTHESIZED, progress)
             if synthesis:
                 file = (out / SYNTHESIZED / TASKS).resolve()
-                recipe = _adding(recipe, file)
-                course = await assemble(recipe, await added.with_tasks(world, added.read_added(file)))
-                samples = await tokenise(course, recipe.model.name)
-            backend, stages, latest = _backend(course, progress), [], out / START
-            await _measure(course, backend, recipe.model.name, latest)
-            for job, stage in jobs(recipe, out, identity):
-                if not job.target.exists():
-                    job.folder.mkdir(exist_ok=True)
-                    await _train(course, backend, job, stage, samples.get(job.folder.name), progress)
-                if isinstance(stage, Value):
-                    copy_file(job.folder / value.FILE, job.target / value.FILE)
-                else:
-                    await _measure(course, backend, f"hf/{job.target}", job.folder)
-                stages.append(await assess(course, job, stage, latest))
-                latest = latest if isinstance(stage, Value) else job.folder
-    measured = [out / START, *(out / name for name, s in recipe.named_stages.items() if not isinstance(s, Value))]
+                larger_world = await added.with_tasks(world, added.read_added(file))
+                loaded = await _ready(_adding(recipe, file), larger_world, out)
+            results = await _run_stages(loaded, _backend(loaded.setup, identity, progress), out, progress)
+    policies = [stage.job.folder for stage in loaded.stages if stage.trains_policy]
+    evaluated = [out / START, *policies] if loaded.setup.tasks.test else []
     return Training(
         model=f"hf/{out.resolve() / 'model'}",
         synthesis=synthesis,
-        stages=tuple(stages),
-        gain=gain(course, out / START, latest) if len(measured) > 1 else None,
-        complete=not course.tasks.test or all(_complete(folder / "eval") for folder in measured),
+        stages=tuple(results),
+        gain=gain(evaluated[0], evaluated[-1]) if len(evaluated) > 1 else None,
+        complete=all(_complete(folder / EVALUATION) for folder in evaluated),
     )
+
+
+async def _run_stages(
+    loaded: LoadedRecipe, backend: TrainingBackend, out: Path, progress: Progress
+) -> list[StageResult]:
+    setup = loaded.setup
+    results = []
+    latest = out / START
+    await _evaluate(setup, backend, setup.recipe.model.name, latest)
+    for stage in loaded.stages:
+        await stage.run(setup, backend, progress)
+        before = latest
+        if stage.trains_policy:
+            latest = stage.job.folder
+            await _evaluate(setup, backend, f"hf/{stage.job.target}", latest)
+        results.append(await stage.assess(setup, before))
+    return results
+
+
+async def _ready(recipe: Recipe, world: World, out: Path) -> LoadedRecipe:
+    """Loaded, and checked against this machine and the model's tokenizer."""
+    loaded = await load_recipe(recipe, world, out)
+    missing = missing_software(recipe)
+    if missing:
+        raise BadInput(listed("the recipe needs:", missing))
+    await loaded.tokenise(recipe.model.name)
+    return loaded
 
 
 def _adding(recipe: Recipe, file: Path) -> Recipe:
@@ -89,60 +100,32 @@ def _adding(recipe: Recipe, file: Path) -> Recipe:
 
 
 async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synthesis | None:
-    order = recipe.synthesize
-    if not order:
+    config = recipe.synthesize
+    if not config:
         return None
     if (folder / TASKS).exists() and (folder / RESULT).exists():
         return Synthesis.model_validate_json(read_text(folder / RESULT))
-    plan = recipe.plan(recipe.model.name).model_copy(update={"model": order.model or order.designer})
-    result = await synthesize(plan, folder, order.designer, order, progress)
+    plan = recipe.plan(recipe.model.name).model_copy(update={"model": config.model or config.designer})
+    result = await synthesize(plan, folder, config.designer, config, progress)
     if not result.kept:
-        raise CheckFailed(
-            listed(
-                f"{folder}: no valid task was written:",
-                [c.reason for c in result.candidates] or ["the designer proposed none"],
-            )
-        )
+        reasons = [candidate.reason for candidate in result.candidates] or ["the designer proposed none"]
+        raise CheckFailed(listed(f"{folder}: no valid task was written:", reasons))
     return result
 
 
-async def _train(
-    course: TrainingSetup,
-    backend: TrainingBackend,
-    job: StageJob,
-    stage: Supervised | Grpo,
-    samples: list[list[TrainingSample]] | None,
-    progress: Progress,
-) -> None:
-    """`samples` are those that were at hand before any stage ran."""
-    from forkyard.train.data import sft_data as materials
-
-    if isinstance(stage, Grpo):
-        await backend.grpo(job, stage)
-        return
-    if samples is not None:
-        materials.leave(job.folder, course.demonstrations[job.folder.name])
-    elif isinstance(stage, Imitation):
-        samples = await materials.imitated(course, job, stage, progress)
-    else:
-        assert isinstance(stage, Value)
-        samples = materials.valued(course, job, stage)
-    await backend.sft(job, stage, samples)
-
-
-def _backend(course: TrainingSetup, progress: Progress) -> TrainingBackend:
-    if course.recipe.backend == "verl":
+def _backend(setup: TrainingSetup, identity: str, progress: Progress) -> TrainingBackend:
+    if setup.recipe.backend == "verl":
         from forkyard.train.backends.verl.driver import Verl
 
-        return Verl(course, progress)
+        return Verl(setup, progress)
     from forkyard.train.backends.embedded.trainer import Embedded
 
-    return Embedded(course, progress)
+    return Embedded(setup, identity, progress)
 
 
-async def _measure(course: TrainingSetup, backend: TrainingBackend, model: str, folder: Path) -> None:
-    if course.tasks.test and not _complete(folder / "eval"):
-        await backend.evaluate(model, folder / "eval")
+async def _evaluate(setup: TrainingSetup, backend: TrainingBackend, model: str, folder: Path) -> None:
+    if setup.tasks.test and not _complete(folder / EVALUATION):
+        await backend.evaluate(model, folder / EVALUATION)
 
 
 def _complete(run: Path) -> bool:

@@ -60,12 +60,11 @@ class _Message(BaseModel):
             text = given if isinstance(given, str) else json.dumps(given)
             calls.append(ToolCall.from_json(call.function.name, text, call.id or ""))
         content = self.content or self.refusal or ""
+        parts = [_Part(type="text", text=content)] if isinstance(content, str) else content
         return Message(
             role="system" if self.role == "developer" else self.role,
-            content=content if isinstance(content, str) else "\n".join(p.text for p in content if p.type == "text"),
-            images=()
-            if isinstance(content, str)
-            else tuple(p.image_url.get("url", "") for p in content if p.image_url),
+            content="\n".join(part.text for part in parts if part.type == "text"),
+            images=tuple(part.image_url.get("url", "") for part in parts if part.image_url),
             tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id or "",
             reasoning=self.reasoning_content or self.reasoning or "",
@@ -115,7 +114,9 @@ def read_conversations(path: Path, left_out: Counter[str] | None = None) -> Iter
         if next(message.role for message in line.messages if message.role not in ("system", "developer")) != "user":
             raise BadInput(f"{place}: the first message after the instructions must be the user's")
         messages = [message.read() for message in line.messages]
-        for number, message in ((n, m) for n, m in enumerate(messages, 1) if taught[n - 1]):
+        for number, message in enumerate(messages, 1):
+            if not taught[number - 1]:
+                continue
             if not (message.content or message.tool_calls) or any(call.malformed for call in message.tool_calls):
                 raise BadInput(f'{place}: message {number} is empty or has an unreadable call; give it "weight": 0')
         tools = [

@@ -43,7 +43,8 @@ async def values_of(
     """An episode that cannot be valued is missing. Rollouts stay in the run, and a teacher's answers in `folder`."""
     if settings.values == "forks":
         return await curves(run, failed, settings.rollouts, lambda n: progress(folder.name, n, len(failed), "values"))
-    found, asked = {}, list[Key]()
+    found: dict[Key, list[float]] = {}
+    asked: list[Key] = []
     with read_run(run) as store:
         plan = store.manifest.plan
         model = settings.model or plan.model
@@ -56,7 +57,7 @@ async def values_of(
                 try:
                     found[key] = await _estimate(teacher, store.get(*key))
                 except (ContextOverflow, ValueError) as error:
-                    if len(asked) == len(found):
+                    if len(asked) == len(found):  # the first to fail
                         log.warning("task %s, attempt %d, has no values, as may others: %s", *key, error)
                 asked.append(key)
                 progress(folder.name, len(asked), len(failed), "values")
@@ -74,7 +75,8 @@ async def _estimate(teacher: Designer, episode: Episode) -> list[float]:
     for reply, value in (await teacher.ask(asked, dict[str, object])).items():
         if not (reply.isdecimal() and int(reply) <= sum(own) and isinstance(value, int | float) and 0 <= value <= 1):
             raise ValueError(f"the teacher's {reply!r} is not a reply's number with a chance")
-        marks |= {int(reply): float(value)} if int(reply) < sum(own) else {}
+        if int(reply) < sum(own):
+            marks[int(reply)] = float(value)
     if not marks:
         raise ValueError("the teacher gave no chance")
     return interpolated(marks, sum(own))

@@ -35,7 +35,8 @@ class Demonstrations:
 
 
 async def gather(recipe: Recipe, stage: Sft, world: World, tasks: TrainingTasks) -> Demonstrations:
-    found, path = Demonstrations(), Path(stage.data)
+    found = Demonstrations()
+    path = Path(stage.data)
     if stage.data == "solutions":
         config = RolloutConfig(SolutionAgent(tasks.train), max_steps=1000)
         _add(found, [await Runner(world).rollout(task, 0, config) for task in tasks.train], own_ids=False)
@@ -57,7 +58,7 @@ def passes_in(run: Path, recipe: Recipe, stage: Imitation, tasks: TrainingTasks)
         episodes = _allowed(store, "pass", stage, tasks, found.left_out)
         outcomes = Counter(outcome for task in store.manifest.tasks for outcome in store.outcomes(task.id).values())
         found.left_out.update(not_passing=0 if stage.credit else outcomes["fail"], in_error=outcomes["error"])
-        _add(found, episodes, own_ids=bool(model and _speech(model) == _speech(recipe.model)))
+        _add(found, episodes, own_ids=bool(model and _encoding_of(model) == _encoding_of(recipe.model)))
     return found
 
 
@@ -71,7 +72,8 @@ def add_rising(found: Demonstrations, run: Path, rises: Mapping[tuple[str, int],
     """Failed episodes, of which only the replies that rise are taught. What came before stays as context."""
     with read_run(run) as store:
         for (task, attempt), rising in rises.items():
-            branch, marks = branches_of(store.get(task, attempt))[0], iter(rising)
+            branch = branches_of(store.get(task, attempt))[0]
+            marks = iter(rising)
             taught = [own and next(marks, False) and fit for own, fit in zip(branch.own, branch.taught, strict=True)]
             if not any(taught):
                 found.left_out["never_rising"] += 1
@@ -123,13 +125,15 @@ def _length(episode: Episode) -> tuple[int, int]:
 
 
 def narrow(found: Demonstrations, recipe: Recipe, stage: Imitation, tasks: TrainingTasks) -> None:
-    """To the stage's limits."""
+    """Keep only as many conversations as the stage's `limit` and `per_tag` allow."""
     if stage.limit or stage.per_tag:
         kept = _mixed(found.conversations, tasks, recipe.seed, stage.per_tag)[: stage.limit]
-        found.left_out["over_limit"], found.conversations = len(found.conversations) - len(kept), kept
+        found.left_out["over_limit"] = len(found.conversations) - len(kept)
+        found.conversations = kept
 
 
-def _speech(model: ModelSettings) -> object:
+def _encoding_of(model: ModelSettings) -> object:
+    """All that decides the token ids in which a model writes a conversation."""
     return Path(model.model).expanduser().resolve(), model.call_format, model.thinking, model.extra_body
 
 
@@ -160,8 +164,10 @@ def _refuse_leaks(conversations: Sequence[Conversation], tasks: TrainingTasks) -
     def words(text: str) -> str:
         return rf"(?<![a-z0-9]){re.escape(text)}(?![a-z0-9])"
 
-    common, ids = {plain(task.query) for task in tasks.train}, {task.id for task in tasks.barred}
-    queries = {query: task.id for task in tasks.barred if (query := plain(task.query)) and query not in common}
+    common = {plain(task.query) for task in tasks.train}
+    ids = {task.id for task in tasks.barred}
+    queries = {plain(task.query): task.id for task in tasks.barred if plain(task.query) not in common}
+    queries.pop("", None)
 
     @cache
     def quoted(text: str) -> str | None:
@@ -187,7 +193,8 @@ def _mixed(
     conversations: Sequence[Conversation], tasks: TrainingTasks, seed: int, most: int | None
 ) -> list[Conversation]:
     """Shuffled, with the tasks' first tags taking turns, so that a few still show every kind."""
-    kinds, seen = {task.id: task.tags[:1] for task in tasks.train}, Counter[object]()
+    kinds = {task.id: task.tags[:1] for task in tasks.train}
+    seen = Counter[object]()
     ranked = []
     for conversation in random.Random(seed).sample(conversations, len(conversations)):
         kind = kinds.get(conversation.task or "")
@@ -216,5 +223,6 @@ def encode(
             fitting.append(conversation)
     if long and not (drop_long and encoded):
         raise BadInput(listed(f"these conversations are over the budget of {budget:,} tokens (max_sequence):", long))
-    found.conversations, found.left_out["too_long"] = fitting, len(long)
+    found.conversations = fitting
+    found.left_out["too_long"] = len(long)
     return encoded

@@ -60,7 +60,8 @@ def _chosen(logits: torch.Tensor, rows: torch.Tensor, ids: torch.Tensor, tempera
 
 def packs(samples: Sequence[TrainingSample], network: Any) -> Iterator[Pack]:
     """In sorted order, a sample shares most with the one before it."""
-    pack, trees = Pack(), reads_trees(network)
+    pack = Pack()
+    trees = reads_trees(network)
     for sample in sorted(samples, key=lambda sample: sample.ids):
         shared = common_length(sample.ids, pack.tips[-1][0].ids) if pack.tips else 0
         limit = LARGEST if shared >= sample.targets[0] else COMFORTABLE

@@ -10,7 +10,8 @@ _CALL = ToolCall(name=_TOOL.name, arguments={"name": 'Zoë "Z" O\'Neil, 007', "c
 
 
 def check_round_trip(codec: Codec) -> None:
-    name, reasoning = codec.tokenizer.name_or_path, "It takes a look-up." * codec.template.thinks
+    name = codec.tokenizer.name_or_path
+    reasoning = "It takes a look-up." if codec.template.thinks else ""
     messages = [Message(role="system", content="Be brief."), Message(role="user", content="Who is there?")]
     for said in (
         Message(role="assistant", tool_calls=(_CALL,), reasoning=reasoning),

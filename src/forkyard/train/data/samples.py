@@ -23,18 +23,27 @@ class TrainingSample:
 
     def ending_in(self, id: int) -> Self:
         """With `id`, untrained, in place of the last: for a trainer that would read an image's mark there."""
-        kept = len(self.targets) - (self.targets[-1] == len(self.ids) - 1)
+        kept = len(self.targets)
+        if self.targets[-1] == len(self.ids) - 1:
+            kept -= 1
         return replace(self, ids=[*self.ids[:-1], id], targets=self.targets[:kept], logprobs=self.logprobs[:kept])
 
 
 def samples_of(episode: Episode, advantage: float = 1.0) -> list[TrainingSample]:
     """A harness's branches each give their own. A reply is trained once, and not at all if it never arrived."""
-    samples, turns, trained = list[TrainingSample](), episode.turns, set[int]()
-    for path in branches(turns):
-        said = [(n, message) for n in path if (message := turns[n].message)]
-        samples += to_samples((as_context(message) if n in trained else message for n, message in said), advantage)
+    if not episode.turns:
+        return to_samples(episode.messages, advantage)
+    samples: list[TrainingSample] = []
+    trained: set[int] = set()
+    for path in branches(episode.turns):
+        messages = []
+        for turn in path:
+            message = episode.turns[turn].message
+            if message:
+                messages.append(as_context(message) if turn in trained else message)
+        samples += to_samples(messages, advantage)
         trained.update(path)
-    return samples if turns else to_samples(episode.messages, advantage)
+    return samples
 
 
 def as_context(message: Message) -> Message:

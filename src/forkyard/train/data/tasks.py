@@ -24,7 +24,7 @@ class TrainingTasks:
     barred: list[Task]  # never trained on: `test`, and every other evaluation task
 
 
-async def divide(recipe: Recipe, world: World) -> TrainingTasks:
+async def choose_tasks(recipe: Recipe, world: World) -> TrainingTasks:
     pool = read_pool(Path(recipe.pool)) if recipe.pool else None
     holdout = [task.id for task in pool.side("holdout")] if pool else []
     if pool:
@@ -40,13 +40,13 @@ async def divide(recipe: Recipe, world: World) -> TrainingTasks:
     judged = [task.model_copy(update={"id": f"{task.id} of {other}"}) if other else task for task in test]
     barred = [*judged, *(task for task in world.tasks if for_evaluation(task) or task.id in holdout)]
     held = HeldOut(barred)
-    leaks = [f"task {task.id} {why}" for task in train if (why := held.why(task))]
+    leaks = [f"task {task.id} {held.why(task)}" for task in train if held.why(task)]
     if leaks:
         raise BadInput(listed(f"{recipe.pool or recipe.world}: these tasks must not be trained on:", leaks))
-    tasks = [*(train if any(stage.grpo or stage.distil for stage in recipe.stages) else ()), *test]
+    played = [*train, *test] if any(stage.settings.plays for stage in recipe.stages) else test
     for role, fixed, needed in (
-        ("user", recipe.user_model, any(task.user for task in tasks)),
-        ("judge", recipe.judge_model, any(task.needs_judge for task in tasks)),
+        ("user", recipe.user_model, any(task.user for task in played)),
+        ("judge", recipe.judge_model, any(task.needs_judge for task in played)),
     ):
         if needed and not fixed:
             raise BadInput(f"some tasks need a {role}, who must not change as the model learns: give {role}_model")

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import explain
+from forkyard.core.records import explain, require_format
 from forkyard.files.typed_yaml import read_yaml, resolve
 from forkyard.train.recipes.recipe import FORMAT, Recipe
 from forkyard.worlds import added
@@ -18,20 +18,26 @@ _AGENT_FILE = re.compile(r"[^,=]+\.ya?ml(?=$|[,=:])")
 
 def read_recipe(path: str | Path, seed: int | None = None, world: str | None = None) -> Recipe:
     """A path in it is looked for beside the recipe, and then from the current directory."""
-    schema, value = Recipe.model_json_schema(), read_yaml(path := Path(path))
+    path = Path(path)
+    schema = Recipe.model_json_schema()
+    value = read_yaml(path)
     value = resolve(value, schema, schema)
     if not isinstance(value, dict):
         raise BadInput(f"{path}: expected a recipe, with at least world, model and stages")
     version = value.get("format")
-    if isinstance(version, int) and version > FORMAT:
-        raise BadInput(f"{path}: the recipe has format version {version}, and this Forkyard reads up to {FORMAT}")
+    if isinstance(version, int):
+        require_format(path, "recipe", version, FORMAT)
+    if seed is not None:
+        value["seed"] = seed
     try:
-        recipe = Recipe.model_validate(value | ({} if seed is None else {"seed": seed}))
+        recipe = Recipe.model_validate(value)
     except ValidationError as error:
         known = [key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())]
         raise BadInput(f"{path}: {explain(error, known)}") from None
     fields = _located(recipe.model_dump(exclude_unset=True), "", path.parent, {"solutions", *recipe.stage_names})
-    return Recipe.model_validate(fields | ({"world": world, "options": {}} if world else {}))
+    if world:
+        fields |= {"world": world, "options": {}}
+    return Recipe.model_validate(fields)
 
 
 def _located(value: Any, key: str, folder: Path, words: set[str]) -> Any:
@@ -55,7 +61,11 @@ def _located(value: Any, key: str, folder: Path, words: set[str]) -> Any:
 
 
 def _beside(folder: Path, name: str, start: int = 0, holding: str = "") -> str:
-    for found in (folder / Path(name[start:]).expanduser(), Path(name[start:])) if name[start:] else ():
+    """`name`, with the path that begins at `start` made absolute if it exists and has files that match `holding`."""
+    prefix, path = name[:start], name[start:]
+    if not path:
+        return name
+    for found in (folder / Path(path).expanduser(), Path(path)):
         if found.exists() and (not holding or any(found.glob(holding))):
-            return f"{name[:start]}{found.resolve()}"
+            return f"{prefix}{found.resolve()}"
     return name

@@ -1,6 +1,8 @@
 """The kinds of stage that a recipe can name, with their settings."""
 
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,7 +12,13 @@ from forkyard.models.settings import ModelSettings
 
 def _short_for(key: str) -> BeforeValidator:
     """A text stands for the setting `key`, and `true` for the defaults."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else {} if value is True else value)
+
+    def expand(value: Any) -> Any:
+        if isinstance(value, str):
+            return {key: value}
+        return {} if value is True else value
+
+    return BeforeValidator(expand)
 
 
 def _mixed(value: Any) -> Any:
@@ -29,18 +37,55 @@ Agents = Annotated[str, BeforeValidator(_mixed)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class Optimised(Record):
-    """AdamW at a constant rate."""
+class StageSettings(Record):
+    """AdamW at a constant rate, and what a recipe must know of any stage to check itself."""
+
+    plays: ClassVar[bool] = False  # it leaves episodes that a later stage can learn from
+    default_rate: ClassVar[float]  # when all parameters are trained
 
     learning_rate: Positive | None = None
     weight_decay: Amount = 0.01
     max_grad_norm: Positive = 1.0
 
+    @property
+    @abstractmethod
+    def sequences_per_update(self) -> int: ...
 
-class Supervised(Optimised):
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The stages, runs and files that it names as its data."""
+        return ()
+
+    @property
+    def own_model(self) -> ModelSettings | None:
+        """The model that it starts from, if not the recipe's."""
+        return None
+
+    @property
+    def own_agent(self) -> str | None:
+        """The agent that plays for it, if not the recipe's."""
+        return None
+
+    @property
+    def needs_reference(self) -> bool:
+        """Its loss compares with the weights that it started from."""
+        return False
+
+    def problems(self, played_before: Sequence[str], judge: ModelSettings | None) -> Iterator[str]:
+        """Why it cannot run after these playing stages, in a recipe with this judge."""
+        yield from ()
+
+
+class Supervised(StageSettings):
+    default_rate = 1e-5
+
     limit: Count | None = None
     epochs: Count = 1
     batch: Count = 8
+
+    @property
+    def sequences_per_update(self) -> int:
+        return self.batch
 
 
 class Credit(Record):
@@ -62,6 +107,10 @@ class Imitation(Supervised):
 class Sft(Imitation):
     data: str = "solutions"  # or an earlier stage, a run, or a file of conversations
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return () if self.data == "solutions" else (self.data,)
+
     @model_validator(mode="after")
     def _has_failures(self) -> Self:
         if self.credit and self.data == "solutions":
@@ -70,11 +119,17 @@ class Sft(Imitation):
 
 
 class Distil(Imitation):
+    plays = True
+
     teacher: Named | None = None
     agent: Agents | None = None  # by default the recipe's
     layers: Names = ()
     k: int = Field(default=5, ge=1, le=1000)
     clean: bool = True
+
+    @property
+    def own_agent(self) -> str | None:
+        return self.agent
 
     @model_validator(mode="after")
     def _has_a_player(self) -> Self:
@@ -89,12 +144,19 @@ class Value(Supervised):
     data: Names = ()  # earlier stages and runs; by default every earlier stage that played
     model: Named | None = None  # to start from; by default the recipe's
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.data
 
-def sources(stage: Optimised) -> tuple[str, ...]:
-    """The stages, runs and files that a stage names as its data."""
-    if isinstance(stage, Sft):
-        return () if stage.data == "solutions" else (stage.data,)
-    return stage.data if isinstance(stage, Value) else ()
+    @property
+    def own_model(self) -> ModelSettings | None:
+        return self.model
+
+    def problems(self, played_before: Sequence[str], judge: ModelSettings | None) -> Iterator[str]:
+        if not (self.data or played_before):
+            yield "no earlier stage plays episodes, so give `data` some runs"
+        if self.model and self.model.provider != "hf":
+            yield "training needs the weights, so give `model` as hf/REPO_OR_FOLDER"
 
 
 class Balance(Record):
@@ -131,7 +193,10 @@ class ProcessReward(Record):
     model: Named | None = None  # by default the recipe's judge
 
 
-class Grpo(Optimised):
+class Grpo(StageSettings):
+    plays = True
+    default_rate = 1e-6
+
     steps: Count = 50
     groups: Count = 8
     group_size: int = Field(default=8, ge=1, le=1024)
@@ -166,6 +231,18 @@ class Grpo(Optimised):
     def rewarded(self) -> bool:
         return not (self.teacher and self.teacher.alone)
 
+    @property
+    def sequences_per_update(self) -> int:
+        return self.groups // self.updates * self.group_size
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.kl > 0
+
+    def problems(self, played_before: Sequence[str], judge: ModelSettings | None) -> Iterator[str]:
+        if self.rubric and not (self.rubric.model or judge):
+            yield "the rubric needs a judge: give it a `model`, or the recipe a judge_model"
+
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.groups % self.updates:
@@ -184,7 +261,9 @@ class Grpo(Optimised):
         return self
 
 
-class Stage(Record):
+class StageEntry(Record):
+    """One item of a recipe's `stages`: the settings, under the name of their kind."""
+
     sft: Sft | None = None
     distil: Distil | None = None
     grpo: Grpo | None = None
@@ -208,6 +287,6 @@ class Stage(Record):
         return next(kind for kind, settings in self if settings)
 
     @property
-    def settings(self) -> Supervised | Grpo:
-        settings: Supervised | Grpo = getattr(self, self.kind)
+    def settings(self) -> StageSettings:
+        settings: StageSettings = getattr(self, self.kind)
         return settings

@@ -11,18 +11,7 @@ from forkyard.core.text import secret_values
 from forkyard.improve.synthesize.records import SynthesisConfig
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Plan
-from forkyard.train.recipes.methods import (
-    Agents,
-    Count,
-    Distil,
-    Grpo,
-    Named,
-    Optimised,
-    Stage,
-    Supervised,
-    Value,
-    sources,
-)
+from forkyard.train.recipes.methods import Agents, Count, Grpo, Named, StageEntry, StageSettings
 
 FORMAT = 1
 
@@ -63,6 +52,10 @@ class Cluster(Record):
     def gpus(self) -> int:
         return self.nodes * self.gpus_per_node
 
+    @property
+    def parallel_sizes(self) -> dict[str, int]:
+        return {"tensor_parallel": self.tensor_parallel, "sequence_parallel": self.sequence_parallel}
+
 
 class Recipe(Record):
     format: Literal[1] = 1
@@ -76,7 +69,7 @@ class Recipe(Record):
     split: str | None = None
     tasks: tuple[str, ...] = ()
     synthesize: Synthesizing | None = None
-    stages: tuple[Stage, ...] = Field(max_length=100)
+    stages: tuple[StageEntry, ...] = Field(max_length=100)
     evaluate: Evaluation | None = Evaluation()
     seed: int = Field(default=0, ge=0, lt=2**31)
     max_steps: Count = 50
@@ -94,7 +87,7 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        problems = [*self._contradictions(), *self._sources(), *self._topology()]
+        problems = [*self._contradictions(), *self._stage_problems(), *self._cluster_problems()]
         if problems:
             raise ValueError("; ".join(problems))
         return self
@@ -114,26 +107,22 @@ class Recipe(Record):
         if self.synthesize and (self.pool or self.tasks or self.split not in (None, "train")):
             yield "synthesize adds to the train split, so leave out pool, split and tasks"
 
-    def _sources(self) -> Iterator[str]:
+    def _stage_problems(self) -> Iterator[str]:
         for name, stage in self.named_stages.items():
-            data = sources(stage)
-            for source in data:
-                if re.fullmatch(r"\d+-(sft|distil|grpo|value)", source) and source not in self.played_before(name):
+            played = self.played_before(name)
+            for source in stage.sources:
+                if re.fullmatch(r"\d+-(sft|distil|grpo|value)", source) and source not in played:
                     yield f"{name}: {source} is not an earlier `distil` or `grpo` stage"
-            if isinstance(stage, Value) and not (data or self.played_before(name)):
-                yield f"{name}: no earlier stage plays episodes, so give `data` some runs"
-            if isinstance(stage, Value) and stage.model and stage.model.provider != "hf":
-                yield f"{name}: training needs the weights, so give `model` as hf/REPO_OR_FOLDER"
-            if isinstance(stage, Grpo) and stage.rubric and not self.rubric_judge(stage):
-                yield f"{name}: the rubric needs a judge: give it a `model`, or the recipe a judge_model"
+            for problem in stage.problems(played, self.judge_model):
+                yield f"{name}: {problem}"
 
-    def _topology(self) -> Iterator[str]:
+    def _cluster_problems(self) -> Iterator[str]:
         cluster = self.cluster
         if self.backend == "embedded":
-            yield from ["cluster needs `backend: verl`"] if cluster != Cluster() else []
+            if cluster != Cluster():
+                yield "cluster needs `backend: verl`"
             return
-        for name in ("tensor_parallel", "sequence_parallel"):
-            size = getattr(cluster, name)
+        for name, size in cluster.parallel_sizes.items():
             if cluster.gpus % size:
                 yield f"cluster.{name}: {cluster.gpus} GPUs cannot be split into sets of {size}"
                 return
@@ -149,9 +138,8 @@ class Recipe(Record):
             if model.address != model.stored().address:
                 yield f"verl's workers are not told the password or query in the address of {model.name}; use key_env"
         ranks = cluster.gpus // cluster.sequence_parallel
-        for settings in (stage.settings for stage in self.stages):
-            rows = settings.batch if isinstance(settings, Supervised) else settings.groups // settings.updates
-            rows = rows * getattr(settings, "group_size", 1)
+        for stage in self.stages:
+            rows = stage.settings.sequences_per_update
             if rows % ranks:
                 yield f"an update's {rows} sequences cannot be shared equally by {ranks} data-parallel ranks"
 
@@ -160,14 +148,15 @@ class Recipe(Record):
         return list(self.named_stages)
 
     @property
-    def named_stages(self) -> dict[str, Supervised | Grpo]:
+    def named_stages(self) -> dict[str, StageSettings]:
         return {f"{number}-{stage.kind}": stage.settings for number, stage in enumerate(self.stages, 1)}
 
     @property
     def gpus(self) -> int:
         """With a teacher's."""
-        taught = any(stage.grpo and stage.grpo.teacher for stage in self.stages)
-        return self.cluster.gpus + taught * self.cluster.teacher_nodes * self.cluster.gpus_per_node
+        if any(stage.grpo and stage.grpo.teacher for stage in self.stages):
+            return self.cluster.gpus + self.cluster.teacher_nodes * self.cluster.gpus_per_node
+        return self.cluster.gpus
 
     @property
     def models(self) -> list[ModelSettings]:
@@ -176,18 +165,19 @@ class Recipe(Record):
 
     def played_before(self, name: str) -> list[str]:
         earlier = self.stage_names[: self.stage_names.index(name)]
-        return [one for one in earlier if isinstance(self.named_stages[one], Distil | Grpo)]
+        return [one for one in earlier if self.named_stages[one].plays]
 
     def rubric_judge(self, stage: Grpo) -> ModelSettings | None:
-        return stage.rubric.model or self.judge_model if stage.rubric else None
+        if not stage.rubric:
+            return None
+        return stage.rubric.model or self.judge_model
 
-    def start_of(self, stage: Optimised, name: str) -> ModelSettings:
+    def start_of(self, stage: StageSettings, name: str) -> ModelSettings:
         """The settings of the weights that a stage starts from."""
-        own = stage.model if isinstance(stage, Value) else None
-        return (own or self.model).model_copy(update={"name": name})
+        return (stage.own_model or self.model).model_copy(update={"name": name})
 
-    def rate(self, stage: Optimised) -> float:
-        return stage.learning_rate or (1e-4 if self.lora else 1e-5 if isinstance(stage, Supervised) else 1e-6)
+    def rate(self, stage: StageSettings) -> float:
+        return stage.learning_rate or (1e-4 if self.lora else stage.default_rate)
 
     def plan(self, model: str, **changes: Any) -> Plan:
         """How the weights named `model` are played."""

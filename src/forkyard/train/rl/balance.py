@@ -30,7 +30,8 @@ async def balanced(draw: Draw, size: int, settings: Balance) -> tuple[list[Episo
 
 def _assemble(pool: Sequence[Episode], size: int, low: float, high: float) -> list[Episode] | None:
     ranked = sorted((episode for episode in pool if not _set_aside(episode)), key=_rank)
-    passes, failures = ([e for e in ranked if e.outcome == outcome] for outcome in ("pass", "fail"))
+    passes = [episode for episode in ranked if episode.outcome == "pass"]
+    failures = [episode for episode in ranked if episode.outcome == "fail"]
     counts = range(math.ceil(low * size - 1e-9), math.floor(high * size + 1e-9) + 1)
     for count in sorted(counts, key=lambda count: abs(count - round(size * (low + high) / 2))):
         if count <= len(passes) and size - count <= len(failures):

@@ -28,9 +28,10 @@ class RolloutBatch:
 
     @property
     def usable(self) -> list[Group]:
-        fine = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
-        sound = (group for group in self.groups if all(episode.trainable for episode in group))
-        return [group for group in sound if {episode.outcome for episode in group} in fine]
+        """With a reward, a group teaches only if it has both a pass and a failure."""
+        sound = [group for group in self.groups if all(episode.trainable for episode in group)]
+        outcomes = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
+        return [group for group in sound if {episode.outcome for episode in group} in outcomes]
 
     def figures(self) -> Entry:
         graded = [episode for episode in self.played if not episode.error]
@@ -51,7 +52,9 @@ class RolloutBatch:
 
     def give_up(self, step: int, trained: bool) -> Entry:
         """The log's last line, when the refills are spent. It raises unless there is a `trained` model to keep."""
-        stage, drawn, usable, broken = self.stage, len(self.groups), len(self.usable), self.broken
+        stage = self.stage
+        drawn = len(self.groups)
+        broken = self.broken
         unsound = {e.task for e in self.played if not (e.error or e.trainable)}
         if broken and (2 * len(broken) > drawn or not stage.rewarded):
             cause = next(episode.error.message for episode in broken[0] if episode.error)
@@ -62,8 +65,8 @@ class RolloutBatch:
         if trained and self.learnt:
             return self.figures() | learnt(stage)
         reason = (
-            f"the pool has no contrast: at step {step}, {usable} of {drawn} groups had both a pass and a failure, "
-            f"and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
+            f"the pool has no contrast: at step {step}, {len(self.usable)} of {drawn} groups had both a pass and a "
+            f"failure, and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
         )
         cut = self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]
         if cut:

@@ -56,8 +56,11 @@ def reward(episode: Episode, score: float | None, stage: Grpo) -> float:
 
 class ProcessJudge:
     def __init__(self, model: Model, criteria: Sequence[Criterion], tasks: Sequence[Task], concurrency: int) -> None:
-        self.model, self.criteria, self.tasks = model, criteria, {task.id: task for task in tasks}
-        self.room, self.warned = asyncio.Semaphore(concurrency), False
+        self.model = model
+        self.criteria = criteria
+        self.tasks = {task.id: task for task in tasks}
+        self.room = asyncio.Semaphore(concurrency)
+        self.warned = False
 
     async def score(self, episode: Episode) -> float | None:
         """The weighted mean of the marks, from 0 to 1. None if the judge fails."""

@@ -57,25 +57,30 @@ def record_of(episode: Episode) -> str:
     return as_record(episode.messages, _OBSERVATION)
 
 
-def labelled(
+def labelled_episodes(
     runs: Sequence[Path], held: HeldOut, limit: int | None, seed: int, counts: Counter[str]
 ) -> tuple[list[tuple[str, bool]], list[TaskEntry]]:
     """Each distinct episode with whether it passed, and the tasks that they are of."""
-    found, tasks = dict[tuple[str, bool], None](), {}
+    found: dict[tuple[str, bool], None] = {}  # a set that keeps its order
+    tasks = {}
     for run in runs:
         with read_run(run) as store:
             entries = {task.id: task for task in store.manifest.tasks}
             for episode in store.episodes():
                 example = record_of(episode), episode.outcome == "pass"
                 task = entries[episode.task]
-                if held.why(task) or not episode.trainable or example in found:
-                    cause = "in_error" if episode.error else "repeated" if episode.trainable else "untrusted"
-                    cause = "held_out" if held.why(task) else cause
-                    counts[f"left_out_{cause}"] += 1
+                if held.why(task):
+                    counts["left_out_held_out"] += 1
+                elif not episode.trainable:
+                    counts["left_out_in_error" if episode.error else "left_out_untrusted"] += 1
+                elif example in found:
+                    counts["left_out_repeated"] += 1
                 else:
-                    found[example], tasks[task.id, task.situation] = None, task
+                    found[example] = None
+                    tasks[task.id, task.situation] = task
     shuffled = random.Random(seed).sample(list(found), len(found))
-    passes, failures = ([example for example in shuffled if example[1] == label] for label in (True, False))
+    passes = [(record, passed) for record, passed in shuffled if passed]
+    failures = [(record, passed) for record, passed in shuffled if not passed]
     if not (passes and failures):
         raise CheckFailed(
             f"a value model needs both passes and failures, and the episodes on training tasks have {len(passes)} "

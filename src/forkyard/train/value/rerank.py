@@ -6,15 +6,17 @@ from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
+from forkyard.core.episodes import Episode
 from forkyard.core.errors import BadInput
-from forkyard.core.protocols import Progress
+from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import Record
+from forkyard.models.codec import Codec
 from forkyard.models.registry import Models, lacking
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.store import read_run
 from forkyard.scores.statistics import Interval, difference_interval
-from forkyard.train.data.scoring import open_scorer
-from forkyard.train.value.model import read_card, record_of
+from forkyard.train.data.scoring import Scorer, open_scorer
+from forkyard.train.value.model import ValueModelCard, read_card, record_of
 
 
 class Pick(Record):
@@ -51,7 +53,7 @@ def best_of(n: int, scored: Sequence[tuple[float, bool]]) -> float:
 
 
 async def rerank(
-    run: str | Path, model: ModelSettings, n: int | None = None, progress: Progress = lambda *_: None
+    run: str | Path, model: ModelSettings, n: int | None = None, progress: Progress = no_progress
 ) -> Reranking:
     """`n` is by default the run's own number of attempts. Tasks that the value model was trained on are left out."""
     if model.provider not in ("hf", "vllm", "sglang"):
@@ -61,7 +63,8 @@ async def rerank(
         raise BadInput(f"{model.name} needs {extra}")
     card = read_card(Path(model.model).expanduser())
     with read_run(Path(run)) as store:
-        manifest, known = store.manifest, {task.situation for task in card.tasks}
+        manifest = store.manifest
+        known = {task.situation for task in card.tasks}
         seen = [task.id for task in manifest.tasks if task.situation in known]
         graded = {
             task.id: [attempt for attempt, outcome in store.outcomes(task.id).items() if outcome != "error"]
@@ -76,19 +79,21 @@ async def rerank(
             raise BadInput(f"{run}: no task has {n} graded attempts; the most is {max(map(len, graded.values()))}")
         from forkyard.models.pretrained import load_codec
 
-        picks, shares = list[Pick](), []
+        picks = []
+        shares = []
         async with Models(manifest.plan.retries) as models:
-            codec, scorer = load_codec(model), open_scorer(model, models)
+            codec = load_codec(model)
+            scorer = open_scorer(model, models)
             for id in enough:
                 episodes = [store.get(id, attempt) for attempt in graded[id]]
-                records = list(dict.fromkeys(map(record_of, episodes)))
-                scored = await scorer([answer for record in records for answer in card.answers(codec, record)])
-                odds = {r: yes - no for r, (yes,), (no,) in zip(records, scored[::2], scored[1::2], strict=True)}
-                pairs = [(odds[record_of(episode)], episode.outcome == "pass") for episode in episodes]
-                top = max(range(len(pairs)), key=lambda place: pairs[place][0])
-                scores = {e.attempt: (1 + math.tanh(odd / 2)) / 2 for e, (odd, _) in zip(episodes, pairs, strict=True)}
-                picks.append(Pick(id=id, attempt=episodes[top].attempt, passed=pairs[top][1], scores=scores))
-                shares.append((best_of(n, pairs), best_of(1, pairs), best_of(n, [(p, p) for _, p in pairs])))
+                odds = await _log_odds(episodes, card, codec, scorer)
+                passes = [episode.outcome == "pass" for episode in episodes]
+                top = odds.index(max(odds))
+                scores = {e.attempt: (1 + math.tanh(odd / 2)) / 2 for e, odd in zip(episodes, odds, strict=True)}
+                picks.append(Pick(id=id, attempt=episodes[top].attempt, passed=passes[top], scores=scores))
+                scored = list(zip(odds, passes, strict=True))
+                perfectly_scored = [(float(passed), passed) for passed in passes]
+                shares.append((best_of(n, scored), best_of(1, scored), best_of(n, perfectly_scored)))
                 progress("rerank", len(picks), len(enough), "")
     picked, random, best = map(fmean, zip(*shares, strict=True))
     return Reranking(
@@ -102,3 +107,11 @@ async def rerank(
         trained_on=tuple(seen),
         too_few=tuple(id for id in graded if id not in enough),
     )
+
+
+async def _log_odds(episodes: Sequence[Episode], card: ValueModelCard, codec: Codec, scorer: Scorer) -> list[float]:
+    """That each episode passed, by the value model. Episodes that read the same are scored once."""
+    records = list(dict.fromkeys(map(record_of, episodes)))
+    scored = await scorer([answer for record in records for answer in card.answers(codec, record)])
+    odds = {record: yes - no for record, (yes,), (no,) in zip(records, scored[::2], scored[1::2], strict=True)}
+    return [odds[record_of(episode)] for episode in episodes]

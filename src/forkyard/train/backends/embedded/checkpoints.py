@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from forkyard.core.errors import BadInput, ForkyardError, StoreError
+from forkyard.core.records import require_format
 from forkyard.files.writing import replacing
 from forkyard.train.backends.embedded.learner import Learner
 from forkyard.train.journal import Entry, append_log, write_log
@@ -20,8 +21,11 @@ FILE = "checkpoint.pt"
 class StageJournal:
     """The log is part of the checkpoint, so a resumed stage has no line twice."""
 
-    def __init__(self, job: StageJob, learner: Learner, stack: ExitStack) -> None:
-        self.job, self.learner, self.path = job, learner, job.folder / FILE
+    def __init__(self, job: StageJob, identity: str, learner: Learner, stack: ExitStack) -> None:
+        self.job = job
+        self.identity = f"{identity} {job.folder.name} {learner.origin}"  # a checkpoint with another is refused
+        self.learner = learner
+        self.path = job.folder / FILE
         self.entries: list[Entry] = self._restore() if self.path.exists() else []
         write_log(job.folder, self.entries)
         self.trackers = None
@@ -48,7 +52,7 @@ class StageJournal:
     def checkpoint(self) -> None:
         state = {
             "format": FORMAT,
-            "identity": self.job.identity,
+            "identity": self.identity,
             "log": self.entries,
             "weights": {name: weight.detach() for name, weight in self.learner.trained.items()},
             "optimizer": self.learner.optimizer.state_dict(),
@@ -65,9 +69,8 @@ class StageJournal:
             version, identity, entries = state["format"], state["identity"], list(state["log"])
         except (OSError, RuntimeError, EOFError, LookupError, TypeError, pickle.UnpicklingError):
             raise BadInput(f"{self.path}: not a readable checkpoint; remove it to start this stage again") from None
-        if version > FORMAT:
-            raise BadInput(f"{self.path}: format version {version}, and this Forkyard reads up to {FORMAT}")
-        if identity != self.job.identity:
+        require_format(self.path, "checkpoint", version, FORMAT)
+        if identity != self.identity:
             raise BadInput(f"{self.path}: the checkpoint is from another recipe, or from other starting weights")
         self.learner.network.load_state_dict(state["weights"], strict=False)
         self.learner.optimizer.load_state_dict(state["optimizer"])
@@ -75,11 +78,11 @@ class StageJournal:
 
 
 @contextmanager
-def recording(job: StageJob, learner: Learner) -> Iterator[StageJournal]:
+def recording(job: StageJob, identity: str, learner: Learner) -> Iterator[StageJournal]:
     """When the block ends without an error, the model is saved and takes the checkpoint's place."""
     try:
         with ExitStack() as stack:
-            recorder = StageJournal(job._replace(identity=f"{job.identity} {learner.origin}"), learner, stack)
+            recorder = StageJournal(job, identity, learner, stack)
             yield recorder
         learner.save(job.target)
     except torch.OutOfMemoryError:

@@ -23,17 +23,19 @@ from forkyard.train.backends.embedded.objective import clipped_loss, distillatio
 from forkyard.train.backends.embedded.rounding import round_at_random
 from forkyard.train.data.packing import Pack, packs
 from forkyard.train.data.samples import TrainingSample
-from forkyard.train.recipes.methods import Grpo, Optimised
+from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
 
-_EYES = r"(.*\.)?(vision_\w+|visual)\..*"  # a vision encoder's layers, which stay frozen
+_VISION_LAYERS = r"(.*\.)?(vision_\w+|visual)\..*"  # they stay frozen
 
 
 class Learner:
     """Dropout stays off, so that the sampler and the trainer are one policy. What is trained is held in float32."""
 
-    def __init__(self, start: ModelSettings, recipe: Recipe, stage: Optimised) -> None:
-        self.name, self.recipe, self.stage = start.name, recipe, stage
+    def __init__(self, start: ModelSettings, recipe: Recipe, stage: StageSettings) -> None:
+        self.name = start.name
+        self.recipe = recipe
+        self.stage = stage
         capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
         bf16 = capable if recipe.bf16 is None else recipe.bf16
         self.network = network = load_network(start, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
@@ -41,7 +43,7 @@ class Learner:
         self.adapted: Any = None
         self.frozen: Any = None
         for name, weight in network.named_parameters():
-            weight.requires_grad_(weight.requires_grad and not re.fullmatch(_EYES, name))
+            weight.requires_grad_(weight.requires_grad and not re.fullmatch(_VISION_LAYERS, name))
         lora = recipe.lora
         if lora:
             if bf16:
@@ -51,13 +53,14 @@ class Learner:
                 r=lora.rank,
                 lora_alpha=lora.alpha,
                 target_modules="all-linear",
-                exclude_modules=network.vision and _EYES,
+                exclude_modules=network.vision and _VISION_LAYERS,
             )
             self.adapted = peft.get_peft_model(network, config).eval()  # it changes `network` in place
-        elif isinstance(stage, Grpo) and stage.kl:
+        elif stage.needs_reference:
             self.frozen = copy.deepcopy(network).requires_grad_(False)
-        for model in filter(None, [network, self.frozen]) if bf16 else ():
-            model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
+        if bf16:
+            for model in filter(None, [network, self.frozen]):
+                model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
         if recipe.recompute:
             network.activation_checkpointing_enable()
             network.disable_input_require_grads()
@@ -70,7 +73,8 @@ class Learner:
 
     def imitate(self, samples: Sequence[TrainingSample]) -> dict[str, float]:
         """Add the gradient of the mean negative log-likelihood of the targets."""
-        tokens, total = sum(len(sample.targets) for sample in samples), 0.0
+        tokens = sum(len(sample.targets) for sample in samples)
+        total = 0.0
         for pack in packs(samples, self.network):
             loss = -pack.logprobs(self.network).sum() / tokens
             loss.backward()
@@ -79,7 +83,8 @@ class Learner:
 
     def reinforce(self, samples: Sequence[TrainingSample], stage: Grpo) -> dict[str, float]:
         """Add the gradient of GRPO's loss, as a mean over all the targets."""
-        tokens, temperature = sum(len(sample.targets) for sample in samples), self.recipe.model.temperature or 1.0
+        tokens = sum(len(sample.targets) for sample in samples)
+        temperature = self.recipe.model.temperature or 1.0
         totals = defaultdict[str, float](float)
         for pack in packs(samples, self.network):
             reference = self._reference(pack, temperature) if stage.kl else None

@@ -21,31 +21,38 @@ from forkyard.train.rl.groups import RolloutBatch
 SUPPLIED = -1  # the attempt number of a solution that stands in a group
 
 
-async def harvest(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatch:
+async def play_batch(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatch:
     """It follows from the weights, the seed and the log, so a resumed stage plays what the first would have."""
-    drawn, errors, found = sum(entry["groups_drawn"] for entry in log), run.errors, RolloutBatch(stage)
+    batch = RolloutBatch(stage)
+    drawn = sum(entry["groups_drawn"] for entry in log)
+    earlier_errors = run.errors
     last = log[-1] if log else {"groups_drawn": 0, "groups_usable": 0}
-    while (missing := stage.groups - len(found.usable)) > 0 and len(found.groups) < stage.max_draws:
+    while len(batch.usable) < stage.groups and len(batch.groups) < stage.max_draws:
+        missing = stage.groups - len(batch.usable)
         # One wide round decodes faster than several narrow ones, so draw as many as the recent share calls for.
-        share = (last["groups_usable"] + len(found.usable) + 1) / (last["groups_drawn"] + len(found.groups) + 1)
-        count = min(math.ceil(missing / share), stage.max_draws - len(found.groups))
-        for group, pool in await _play(run, range(drawn, drawn := drawn + count), stage):
-            found.groups.append(group)
-            found.played += pool
-    found.errors = run.errors - errors
-    return found
+        share = (last["groups_usable"] + len(batch.usable) + 1) / (last["groups_drawn"] + len(batch.groups) + 1)
+        count = min(math.ceil(missing / share), stage.max_draws - len(batch.groups))
+        for group, pool in await _play(run, range(drawn, drawn + count), stage):
+            batch.groups.append(group)
+            batch.played += pool
+        drawn += count
+    batch.errors = run.errors - earlier_errors
+    return batch
 
 
 async def _play(run: Run, draws: range, stage: Grpo) -> list[tuple[list[Episode], list[Episode]]]:
     """Draws go through the tasks in a new order on each pass, and each pass has its own attempt numbers."""
-    tasks, room, played = len(run.tasks), asyncio.Semaphore(run.plan.concurrency), {}
+    tasks = len(run.tasks)
+    played = {}
+    room = asyncio.Semaphore(run.plan.concurrency)  # for the attempts and the supplied solutions together
     passes = range(draws[0] // tasks, draws[-1] // tasks + 1)
     orders = {n: random.Random(derive(run.plan.seed, n)).sample(run.tasks, tasks) for n in passes}
     run.store.grow(passes.stop * stage.pool_size)
 
     async def one(draw: int) -> None:
         lap, place = divmod(draw, tasks)
-        task, episodes = orders[lap][place], dict[int, Episode]()
+        task = orders[lap][place]
+        episodes: dict[int, Episode] = {}
 
         async def attempt(number: int) -> None:
             async with room:

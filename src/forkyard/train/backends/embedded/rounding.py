@@ -17,7 +17,8 @@ def round_at_random(network: Any, name: str) -> None:
     """
     if load(transformers.AutoConfig, name).dtype != torch.float32:
         return
-    exact, generator = load(type(network), name, dtype=torch.float32), torch.Generator(network.device).manual_seed(0)
+    exact = load(type(network), name, dtype=torch.float32)
+    generator = torch.Generator(network.device).manual_seed(0)
     for weight, original in zip(network.parameters(), exact.parameters(), strict=True):
         if weight.dtype == torch.bfloat16:  # the upper 16 bits of a float32
             bits = original.to(weight.device).view(torch.int32)

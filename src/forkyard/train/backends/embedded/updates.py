@@ -29,7 +29,10 @@ class Updater:
 
     async def update(self, groups: list[Group], check: bool = False) -> Entry:
         """Learn from groups that the present weights played. `check` is for the first step."""
-        stage, results, counts, scores = self.stage, list[Entry](), Counter[str](), list[float]()
+        stage = self.stage
+        results: list[Entry] = []
+        counts = Counter[str]()
+        scores: list[float] = []
         for part in (groups[n :: stage.updates] for n in range(stage.updates)):
             samples: list[TrainingSample] = []
             for group, judged in zip(part, await asyncio.gather(*map(self._scores, part)), strict=True):
@@ -45,14 +48,18 @@ class Updater:
                 agent = self.learner.recipe.agent
                 raise BadInput(f"the {agent} agent acts without its model's replies, so it cannot be trained")
             counts.update(tokens=sum(len(sample.targets) for sample in samples))
-            for sample, logprobs in zip(samples, await self.teacher(samples) if self.teacher else (), strict=False):
-                sample.teacher = logprobs
+            if self.teacher:
+                for sample, logprobs in zip(samples, await self.teacher(samples), strict=True):
+                    sample.teacher = logprobs
             figures = self.learner.reinforce(samples, stage)
             if check and not results and not figures["ratio_error"] <= MAX_RATIO_ERROR:
                 raise CheckFailed(wrong_ratio(figures["ratio_error"]))
             results.append(figures | self.learner.step())
         means = {name: fmean(figures[name] for figures in results) for name in results[0]}
-        return means | counts | ({"rubric": fmean(scores)} if scores else {})
+        entry: Entry = means | counts
+        if scores:
+            entry["rubric"] = fmean(scores)
+        return entry
 
     async def _scores(self, group: Group) -> list[float | None]:
         return await asyncio.gather(*map(self.judge.score, group)) if self.judge else [None] * len(group)

@@ -1,5 +1,6 @@
 """A recipe in verl's words. Nothing here imports verl, so a dry run needs none."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,26 +19,24 @@ class VerlCommand(NamedTuple):
     command: tuple[str, ...]
     overrides: tuple[str, ...]
 
-
-def for_stage(recipe: Recipe, job: StageJob, stage: Supervised | Grpo) -> VerlCommand:
-    return _sft(recipe, job, stage) if isinstance(stage, Supervised) else _grpo(recipe, job, stage)
+    @property
+    def words(self) -> list[str]:
+        return [*self.command, *self.overrides]
 
 
 def for_evaluation(recipe: Recipe, model: str, folder: Path) -> VerlCommand:
     """verl's validation alone: a row for each attempt, sampled as in training."""
-    size: dict[str, Any] = {"groups": recipe.cluster.gpus, "steps": 1}
-    command, overrides = _grpo(
-        recipe.model_copy(update={"lora": None}), StageJob(model, folder, folder, ""), Grpo(**size)
-    )
+    stage = Grpo(groups=recipe.cluster.gpus, steps=1)
+    command, overrides = for_grpo(recipe.model_copy(update={"lora": None}), StageJob(model, folder, folder), stage)
     alone = {"val_before_train": True, "val_only": True, "resume_mode": "disable", "logger": ["console"]}
     return VerlCommand(command, (*overrides, *_spell({"trainer": alone})))
 
 
-def _grpo(recipe: Recipe, job: StageJob, stage: Grpo) -> VerlCommand:
+def for_grpo(recipe: Recipe, job: StageJob, stage: Grpo) -> VerlCommand:
     cluster, model, folder = recipe.cluster, recipe.model, job.folder.resolve()
     sampling = {"temperature": 1.0 if model.temperature is None else model.temperature}
     sampling |= {"top_p": model.top_p or 1.0, "top_k": model.top_k or -1}
-    share = -(-recipe.max_sequence // cluster.sequence_parallel)
+    share = math.ceil(recipe.max_sequence / cluster.sequence_parallel)
     data = {"train_files": folder / ROWS, "val_files": folder / ROWS, "seed": recipe.seed}
     data |= {"train_batch_size": stage.groups, "gen_batch_size": 1, "filter_overlong_prompts": False}
     actor = {
@@ -91,14 +90,14 @@ def _grpo(recipe: Recipe, job: StageJob, stage: Grpo) -> VerlCommand:
     return VerlCommand(_PPO, (*_spell(settings | variables), *cluster.overrides))
 
 
-def _sft(recipe: Recipe, job: StageJob, stage: Supervised) -> VerlCommand:
+def for_sft(recipe: Recipe, job: StageJob, stage: Supervised) -> VerlCommand:
     cluster = recipe.cluster
     settings = {
         "data": {
             "train_files": job.folder.resolve() / ROWS,
             "train_batch_size": stage.batch,
             "max_length": recipe.max_sequence,
-            "max_token_len_per_gpu": -(-recipe.max_sequence // cluster.sequence_parallel),
+            "max_token_len_per_gpu": math.ceil(recipe.max_sequence / cluster.sequence_parallel),
             "custom_cls": {"path": "pkg://forkyard.train.backends.verl.dataset", "name": "Samples"},
         },
         "model": _model(recipe, job),
@@ -143,7 +142,9 @@ def _spell(settings: Mapping[str, Any], prefix: str = "") -> list[str]:
 def _value(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_value, value))}]"
-    return _quoted(str(value)) if isinstance(value, str | Path) else "null" if value is None else str(value)
+    if isinstance(value, str | Path):
+        return _quoted(str(value))
+    return "null" if value is None else str(value)
 
 
 def _quoted(text: str) -> str:

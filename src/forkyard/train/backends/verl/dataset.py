@@ -27,7 +27,8 @@ class Samples(torch.utils.data.Dataset[dict[str, Any]]):
         if self.vision:
             tensors = self.vision.tensors(row["ids"], row["images"]) if row["images"] else {}
             tensors.pop("mm_token_type_ids", None)
-            item |= {"multi_modal_inputs": tensors} if tensors else {}
+            if tensors:
+                item["multi_modal_inputs"] = tensors
             if "Qwen2VL" in type(self.vision.processor.image_processor).__name__:  # a position has four coordinates
                 from verl.models.transformers.qwen2_vl import get_rope_index
 

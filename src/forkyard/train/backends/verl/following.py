@@ -87,28 +87,30 @@ class GroupFollower(Follower):
     def finish(self, figures: Entry) -> Entry:
         if self.step == self.first and figures.get("ratio_error", 0) > MAX_RATIO_ERROR:
             raise CheckFailed(wrong_ratio(figures["ratio_error"]))
-        found = self._harvest()
+        batch = self._batch()
         scores = [one.score for pool in self.groups.pop(self.step, {}).values() for one in pool if one.taken]
         if self.stage.rubric:
             marks = [score for score in scores if score is not None]
-            figures |= {"rubric_failures": len(scores) - len(marks)} | ({"rubric": fmean(marks)} if marks else {})
-        breaks = sum(max(len(samples_of(e)) - 1, 0) for group in found.usable for e in group)
-        return found.figures() | figures | {"prefix_breaks": breaks}
+            figures["rubric_failures"] = len(scores) - len(marks)
+            if marks:
+                figures["rubric"] = fmean(marks)
+        breaks = sum(max(len(samples_of(e)) - 1, 0) for group in batch.usable for e in group)
+        return batch.figures() | figures | {"prefix_breaks": breaks}
 
     def may_go_on(self) -> bool:
         step = learnt_at(self.stage, read_log(self.job.folder))
         if step and step <= saved_step(self.job.folder):
             append_log(self.job.folder, learnt(self.stage))  # only a saved step can become the model
             return False
-        found = self._harvest()
-        if len(found.groups) < self.stage.max_draws or len(found.usable) >= self.stage.groups:
+        batch = self._batch()
+        if len(batch.groups) < self.stage.max_draws or len(batch.usable) >= self.stage.groups:
             return True
         saved = saved_step(self.job.folder)
-        last = found.give_up(self.step, trained=saved > 0)
+        last = batch.give_up(self.step, trained=saved > 0)
         append_log(self.job.folder, last | {"stopped": f"{last['stopped']}. The model is that of step {saved}"})
         return False
 
-    def _harvest(self) -> RolloutBatch:
+    def _batch(self) -> RolloutBatch:
         whole = [
             pool for pool in self.groups[self.step].values() if sum(p.taken for p in pool) == self.stage.group_size
         ]

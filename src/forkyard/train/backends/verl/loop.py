@@ -12,16 +12,15 @@ from typing import Any
 
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
-from forkyard.agents.registry import load_agent
 from forkyard.core.episodes import Episode, Role
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import Model, World
 from forkyard.core.tasks import Task
 from forkyard.core.text import redact
+from forkyard.experiment.opening import open_experiment
 from forkyard.files.writing import write_text
 from forkyard.models.codec import Codec, Sample
 from forkyard.models.pretrained import load_codec
-from forkyard.models.registry import Models
 from forkyard.models.token_model import Request, TokenModel
 from forkyard.models.vision import picture
 from forkyard.rollout.config import RolloutConfig, open_config
@@ -31,7 +30,6 @@ from forkyard.train.data.samples import TrainingSample, samples_of
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.rl.balance import play_group
 from forkyard.train.rl.rubric import ProcessJudge, reward
-from forkyard.worlds.registry import open_world
 
 
 @dataclass
@@ -53,15 +51,15 @@ opened = AsyncExitStack()
 
 async def _open(folder: Path) -> _Shared:
     order = RolloutOrder.model_validate_json((folder / ORDER).read_bytes())
-    plan, own = order.plan, order.plan.models["agent"]
-    world = await opened.enter_async_context(open_world(plan.world, plan.options))
-    models = await opened.enter_async_context(Models(plan.retries))
+    experiment = await opened.enter_async_context(open_experiment(order.plan, folder, one_run=True))
+    plan, models = experiment.plan, experiment.models
     others: dict[Role, Model] = {role: models.open(s) for role, s in plan.models.items() if role != "agent"}
-    agent, _ = load_agent(plan.agent, world.tasks)
-    config = await opened.enter_async_context(open_config(plan, agent, others))
-    marker = order.stage.rubric.model if order.stage and order.stage.rubric else None
-    judge = ProcessJudge(models.open(marker), order.rubric, world.tasks, plan.concurrency) if marker else None
-    return _Shared(order, world, {task.id: task for task in world.tasks}, config, load_codec(own), judge)
+    config = await opened.enter_async_context(open_config(plan, experiment.prepared.agent, others))
+    judge = None
+    if order.stage and order.stage.rubric and order.stage.rubric.model:
+        judge = ProcessJudge(models.open(order.stage.rubric.model), order.rubric, experiment.tasks, plan.concurrency)
+    tasks = {task.id: task for task in experiment.tasks}
+    return _Shared(order, experiment.world, tasks, config, load_codec(plan.models["agent"]), judge)
 
 
 class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
@@ -75,12 +73,16 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         if self.folder not in _shared:
             _shared[self.folder] = asyncio.create_task(_open(self.folder))
         try:
-            shared, info, step = await _shared[self.folder], row["extra_info"], int(row.get("global_steps", 0))
+            shared = await _shared[self.folder]
         except Exception as error:  # verl would draw other tasks without end
             (self.folder / SPOOL).mkdir(exist_ok=True)
             write_text(self.folder / FAULT, redact(str(error), os.environ))
             raise
-        stage, group, place = shared.order.stage, str(row.get("uid", info["task"])), int(row.get("session_id", 0))
+        stage = shared.order.stage
+        info = row["extra_info"]
+        step = int(row.get("global_steps", 0))
+        group = str(row.get("uid", info["task"]))
+        place = int(row.get("session_id", 0))  # in the group
         attempt = partial(self._attempt, shared, shared.tasks[info["task"]], sampling_params, step, group)
         if stage and stage.balance:  # verl runs a group's loops in one worker, so the first plays for all
             if group not in shared.groups:
@@ -154,7 +156,8 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         return {"mm_processor_kwargs": _shared[self.folder].result().order.plan.models["agent"].vision or {}}
 
     def _output(self, sample: TrainingSample, episode: Episode, reward: float) -> Any:
-        start, logprobs = min(sample.targets, default=1), dict(zip(sample.targets, sample.logprobs, strict=True))
+        start = min(sample.targets, default=1)
+        logprobs = dict(zip(sample.targets, sample.logprobs, strict=True))
         response = range(start, len(sample.ids))
         shown = {"multi_modal_data": {"images": list(map(picture, sample.images))}, **self._processing()}
         return AgentLoopOutput(
