@@ -1,4 +1,4 @@
-"""A kind of layer: its settings and what it does. One object serves every episode, so state lives in `Inner`."""
+"""A kind of layer: its settings and what it does. One object serves every episode, so state lives in its context."""
 
 import random
 from collections.abc import Sequence
@@ -21,20 +21,25 @@ class LayerContext:
     """What a layer holds in one episode: the environment below, and plain data that a fork copies."""
 
     def __init__(self, env: Env, state: dict[str, Any]) -> None:
-        self.env, self.state, self.step = env, state, env.step
+        self.env = env
+        self.state = state
+        self.step = env.step
 
     @property
     def calls(self) -> int:
-        """Those that have reached this layer, the present one included."""
+        """How many calls have reached this layer, the present one included."""
         return int(self.state.get("calls", 0))
 
     def random(self) -> random.Random:
-        """Fixed by the run's seed, the task, the attempt and the step."""
+        """A generator that is fixed by the run's seed, the task, the attempt and the step."""
         return random.Random(f"{self.state['seed']} {self.calls}")
 
 
 class Layer(Record):
-    """By itself it changes nothing. Replies always pass, so no layer can speak for the agent."""
+    """Changes what an agent sees and may do. A subclass's fields are its settings, and it overrides the hooks it needs.
+
+    Replies always pass, so no layer can speak for the agent.
+    """
 
     tasks: tuple[str, ...] = ()  # it applies only to these, if there are any
 
@@ -47,9 +52,11 @@ class Layer(Record):
         """Once in an episode, before the agent is briefed."""
 
     def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
+        """The briefing as the agent gets it. It is asked for many times, so it must change no state."""
         return briefing
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
+        """Pass a call on, or change or refuse it, and give what the agent sees of it."""
         return await context.step(call)
 
     def __call__(self, env: Env, state: dict[str, Any]) -> "Layered":
@@ -65,13 +72,17 @@ class OnTools(Layer):
         require_tools(self.tools, context)
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
-        return await (self.act(call, context) if call.name in self.tools or not self.tools else context.step(call))
+        if self.tools and call.name not in self.tools:
+            return await context.step(call)
+        return await self.act(call, context)
 
     async def act(self, call: ToolCall, context: LayerContext) -> Observation:
         raise NotImplementedError
 
 
 class Layered:
+    """The Env that a layer makes of the one below it, for one episode."""
+
     def __init__(self, kind: Layer, context: LayerContext) -> None:
         self.kind, self.context = kind, context
 
@@ -90,7 +101,9 @@ class Layered:
 
 
 def require_tools(names: Sequence[str], context: LayerContext) -> None:
-    known = [tool.name for tool in context.env.briefing.tools] if names else []
+    if not names:
+        return
+    known = [tool.name for tool in context.env.briefing.tools]
     unknown = [name for name in names if name not in known]
     if unknown:
         raise LayerError(f"a layer names the unknown tool {unknown[0]!r}{suggest(unknown[0], known)}")

@@ -30,7 +30,8 @@ def build(spec: object) -> tuple[str, Layer]:
     spec = {spec: None} if isinstance(spec, str) else spec
     if not isinstance(spec, dict) or len(spec) != 1:
         raise BadInput("a layer is one name with its settings indented below it, as in `- faults: {rate: 0.2}`")
-    [(name, settings)], names = spec.items(), sorted(kinds().names)
+    [(name, settings)] = spec.items()
+    names = sorted(kinds().names)
     if name not in names:
         raise BadInput(f"no layer is called {name!r}{suggest(name, names)}; there are {', '.join(names)}")
     kind: type[Layer] = kinds()[name].load()

@@ -12,7 +12,8 @@ from forkyard.layers.base import Chance, Layer, LayerContext, OnTools, instructe
 WAIT = ToolSpec(
     name="wait_for_results", description="Wait for pending results.", parameters={"type": "object", "properties": {}}
 )
-PENDING, NOT_YET = f"Pending. Call {WAIT.name}.", "No result yet."
+PENDING = f"Pending. Call {WAIT.name}."
+NOT_YET = "No result yet."
 _FAULTS = {
     "outage": "The service is unavailable. Try again.",
     "rate_limit": "Too many requests. Try again.",
@@ -35,8 +36,10 @@ class Faults(OnTools):
         if dice.random() >= self.rate:
             return await context.step(call)
         kind = dice.choice(self.kinds)
-        if kind == "timeout" and (observation := await context.step(call)).over:
-            return observation
+        if kind == "timeout":
+            observation = await context.step(call)
+            if observation.over:
+                return observation
         return refusal(_FAULTS[kind])
 
 
@@ -103,7 +106,8 @@ class CallBudget(Layer):
     shorthand: ClassVar[str] = "calls"
 
     def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
-        return instructed(briefing, f"You may make at most {self.calls} tool call{'s' * (self.calls != 1)}.")
+        noun = "call" if self.calls == 1 else "calls"
+        return instructed(briefing, f"You may make at most {self.calls} tool {noun}.")
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
         if context.calls <= self.calls:

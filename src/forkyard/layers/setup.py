@@ -63,10 +63,10 @@ class Broken(Layer):
         await _shell(context, f"mkdir -p {_SHIMS} && cd {_SHIMS} && {write}")
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
-        if call.name == "shell" and isinstance(command := call.arguments.get("command"), str) and command.strip():
-            call = call.model_copy(
-                update={"arguments": call.arguments | {"command": f"PATH={_SHIMS}:$PATH; {command}"}}
-            )
+        command = call.arguments.get("command")
+        if call.name == "shell" and isinstance(command, str) and command.strip():
+            arguments = call.arguments | {"command": f"PATH={_SHIMS}:$PATH; {command}"}
+            call = call.model_copy(update={"arguments": arguments})
         return await context.step(call)
 
 

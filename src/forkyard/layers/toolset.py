@@ -1,7 +1,7 @@
 """Layers that change which tools are offered."""
 
 import random
-from itertools import islice, product
+from itertools import product
 from typing import ClassVar
 
 from pydantic import Field
@@ -26,7 +26,8 @@ class Distractors(Layer):
     shorthand: ClassVar[str] = "count"
 
     def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
-        tools, dice = list(briefing.tools), random.Random(context.state["seed"])
+        tools = list(briefing.tools)
+        dice = random.Random(context.state["seed"])
         for decoy in self._decoys(briefing, context):
             tools.insert(dice.randrange(len(tools) + 1), decoy)
         return briefing.model_copy(update={"tools": tuple(tools)})
@@ -39,12 +40,16 @@ class Distractors(Layer):
     def _decoys(self, briefing: Briefing, context: LayerContext) -> list[ToolSpec]:
         real = random.Random(context.state["seed"]).sample(briefing.tools, len(briefing.tools))
         taken = {tool.name for tool in real}
-        decoys = (
-            tool.model_copy(update={"name": name, "description": f"{tool.description} {use}".strip()})
-            for (form, use), tool in product(_DECOYS.items(), real)
-            if (name := form.format(tool.name)) not in taken and len(name) <= 64
-        )
-        return list(islice(decoys, self.count))
+        decoys = []
+        for (form, use), tool in product(_DECOYS.items(), real):
+            name = form.format(tool.name)
+            if name not in taken and len(name) <= 64:
+                decoys.append(
+                    tool.model_copy(update={"name": name, "description": f"{tool.description} {use}".strip()})
+                )
+            if len(decoys) == self.count:
+                break
+        return decoys
 
 
 class Reorder(Layer):

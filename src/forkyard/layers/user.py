@@ -29,7 +29,11 @@ class SimulatedUser:
     """Hears what is said to the user, never tool calls or reasoning."""
 
     def __init__(self, env: Env, state: dict[str, Any], model: Model, task: Task, manners: Sequence[str] = ()) -> None:
-        self.env, self.state, self.model, self.task, self.manners = env, state, model, task, manners
+        self.env = env
+        self.state = state
+        self.model = model
+        self.task = task
+        self.manners = manners
         if "dialogue" not in state:
             state["dialogue"] = [["assistant", _GREETING]]
             for message in env.briefing.history:
@@ -80,7 +84,9 @@ class SimulatedUser:
     async def _answer(self) -> str:
         ending = prompts.source("user_ends" if self.task.user_can_end else "user_stays")
         ending = "\n".join([*(prompts.source(f"user_{manner}") for manner in self.manners), ending])
-        situation = f"Your request is: {self.task.query}\n" * bool(self.manners) + (self.task.user or "")
+        situation = self.task.user or ""
+        if self.manners:
+            situation = f"Your request is: {self.task.query}\n{situation}"
         system = prompts.render("user", situation=situation.strip(), ending=ending)
         messages = [Message(role="system", content=system)]
         for speaker, text in self.state["dialogue"]:

@@ -65,7 +65,8 @@ class Noise(OnTools):
     shorthand: ClassVar[str] = "lines"
 
     async def act(self, call: ToolCall, context: LayerContext) -> Observation:
-        observation, dice = await context.step(call), context.random()
+        observation = await context.step(call)
+        dice = context.random()
         if dice.random() >= self.rate:
             return observation
         notices = dice.choices(prompts.source("notices").splitlines(), k=self.lines)
@@ -86,7 +87,9 @@ class NoHints(Layer):
         if self.descriptions:
             bare = ({"description": "", "parameters": _undescribed(tool.parameters)} for tool in briefing.tools)
             update["tools"] = tuple(t.model_copy(update=u) for t, u in zip(briefing.tools, bare, strict=True))
-        return briefing.model_copy(update=update | ({"examples": ()} if self.examples else {}))
+        if self.examples:
+            update["examples"] = ()
+        return briefing.model_copy(update=update)
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
         observation = await context.step(call)
@@ -138,7 +141,8 @@ class Examples(Layer):
     shorthand: ClassVar[str] = "examples"
 
     def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
-        history, id = list(briefing.history), ""
+        history = list(briefing.history)
+        id = ""
         for message in (message for example in self.examples for message in example.messages(briefing.tools)):
             if message.tool_calls:
                 id = f"example_{len(history)}"
@@ -157,4 +161,6 @@ class Remind(OnTools):
 
     async def act(self, call: ToolCall, context: LayerContext) -> Observation:
         observation = await context.step(call)
-        return reworded(observation, f"{observation.text}\n{getattr(context.env.briefing, self.of)}".strip())
+        briefing = context.env.briefing
+        reminder = briefing.query if self.of == "query" else briefing.instructions
+        return reworded(observation, f"{observation.text}\n{reminder}".strip())

@@ -32,13 +32,15 @@ def serve_copies(target: object, channel: Channel) -> None:
         else:
             random.setstate(state)
             channel.close()
-            channel, copies = Channel(descriptors[0]), []
+            channel = Channel(descriptors[0])
+            copies = []
     for copy in copies:  # in a container, there may be nobody to reap an orphan
         os.waitpid(copy, 0)
 
 
 def _answer(target: object, channel: Channel, method: str, arguments: tuple[object, ...]) -> None:
-    answer, fault = None, None
+    answer = None
+    fault = None
     try:
         answer = os.getpid() if method == "pid" else getattr(target, method)(*arguments)
     except BadInput as error:

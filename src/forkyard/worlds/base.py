@@ -70,7 +70,8 @@ class BaseInstance(ABC):
         return copy.deepcopy(self, {id(record): record for record in (self.task, *self.history)})
 
     def _try(self, call: ToolCall) -> Exchange:
-        before, crash = self._copy(), None
+        before = self._copy()
+        crash = None
         try:
             return Exchange(action=call, observation=self._run(call))
         except AttemptError:

@@ -78,7 +78,8 @@ class Links:
     """It has two worlds within it, so it passes on their abilities itself."""
 
     def __init__(self, worlds: tuple[World, World], pairs: Sequence[tuple[str, str]]) -> None:
-        self.worlds, self.tasks = worlds, [_link(worlds, pair) for pair in dict.fromkeys(pairs)]
+        self.worlds = worlds
+        self.tasks = [_link(worlds, pair) for pair in dict.fromkeys(pairs)]
         self.hashes = {f"{n}: {key}": value for n, w in enumerate(worlds, 1) for key, value in w.hashes.items()}
         self.traits = Traits(quick_idle=all(world.traits.quick_idle for world in worlds))
         self.problems = [

@@ -19,7 +19,8 @@ from forkyard.wire.client import LEASE, Gone, ServiceClient
 async def open_served(address: str, options: Mapping[str, str]) -> AsyncIterator["RemoteWorld"]:
     """ADDRESS/worlds/NAME, or the address alone if the service has one world."""
     root, _, name = address.rstrip("/").partition("/worlds/")
-    client, episodes = ServiceClient(root), set[str]()
+    client = ServiceClient(root)
+    episodes = set[str]()
     if options:
         raise BadInput(f"{address}: a served world takes no option; give them to `forkyard serve`")
     async with client.renewing(lambda: episodes):
@@ -36,10 +37,15 @@ async def open_served(address: str, options: Mapping[str, str]) -> AsyncIterator
 
 class RemoteWorld:
     def __init__(self, client: ServiceClient, record: schemas.WorldRecord, episodes: set[str]) -> None:
-        self.client, self.name, self.episodes = client, record.name, episodes
-        self.tasks, self.problems = record.tasks, record.problems
-        self.hashes, self.traits = record.hashes, record.traits
-        self.path, self.adopted = f"/worlds/{quote(self.name)}", set[str]()
+        self.client = client
+        self.name = record.name
+        self.episodes = episodes
+        self.tasks = record.tasks
+        self.problems = record.problems
+        self.hashes = record.hashes
+        self.traits = record.traits
+        self.path = f"/worlds/{quote(self.name)}"
+        self.adopted = set[str]()
         for task in self.tasks:
             task._solve = partial(self._solve, task.id)
 
@@ -76,8 +82,12 @@ class RemoteWorld:
 
 class RemoteInstance:
     def __init__(self, world: RemoteWorld, record: schemas.EpisodeRecord, position: int) -> None:
-        self._world, self._call, self._position = world, world.client.call, position
-        self.path, self.briefing, self.history = f"/episodes/{record.episode_id}", record.briefing, record.history
+        self._world = world
+        self._call = world.client.call
+        self._position = position
+        self.path = f"/episodes/{record.episode_id}"
+        self.briefing = record.briefing
+        self.history = record.history
 
     async def step(self, action: Action) -> Observation:
         body = schemas.NewStep(action=action, position=self._position)

@@ -14,7 +14,8 @@ from forkyard.core.text import shorten
 def difference(place: str, then: Observation, now: Observation) -> str | None:
     if now.same_as(then):
         return None
-    was, got = shorten(then.text, 120), shorten(now.text, 120)
+    was = shorten(then.text, 120)
+    got = shorten(now.text, 120)
     return f"the world does not replay the same way: {place} gave {was!r}, and now gives {got!r}"
 
 
@@ -33,7 +34,8 @@ async def divergences(
     """
     renamed: dict[Any, Any] = {}
     for number, then in enumerate(exchanges, first):
-        action, expected = then.action, then.observation
+        action = then.action
+        expected = then.observation
         if renamed and isinstance(action, ToolCall):
             action = action.model_copy(update={"arguments": _renamed_in_data(action.arguments, renamed)})
         observation = await env.step(action)

@@ -30,7 +30,8 @@ def project_files(file: Path, search: Sequence[str]) -> list[Path]:
             found += [script for script in _scripts(source) if script not in found]
             continue
         for node in syntax(source):
-            names, places = [], search
+            names = []
+            places = search
             if isinstance(node, ast.Import):
                 names = [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -81,4 +82,4 @@ def _modules(name: str, search: Sequence[str]) -> Iterator[Path]:
             if {"site-packages", "dist-packages"} & set(Path(spec.origin).parts):
                 return
             yield Path(spec.origin)
-        search = [str(folder) for place in search if (folder := Path(place, part)).is_dir()]
+        search = [str(Path(place, part)) for place in search if Path(place, part).is_dir()]

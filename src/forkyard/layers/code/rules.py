@@ -25,7 +25,9 @@ class _Result(Record):
     over: bool
 
 
-_CALL, _RESULT, _TEXT = TypeAdapter(SolutionCall), TypeAdapter(_Result), TypeAdapter(str)
+_CALL = TypeAdapter(SolutionCall)
+_RESULT = TypeAdapter(_Result)
+_TEXT = TypeAdapter(str)
 
 
 class Rules(Layer):

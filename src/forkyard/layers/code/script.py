@@ -52,17 +52,23 @@ class RuleProcess:
     """One process answers every episode in turn. It is started again only after it has failed."""
 
     def __init__(self, box: Sandbox, source: str, seconds: float) -> None:
-        self.box, self.source, self.seconds = box, source, seconds
+        self.box = box
+        self.source = source
+        self.seconds = seconds
         self.functions: Sequence[str] = ()
-        self.process, self._lock = AsyncExitStack(), asyncio.Lock()
+        self.process = AsyncExitStack()
+        self._lock = asyncio.Lock()
         self._idle: Terminal | None = None
 
     async def call(self, function: str, arguments: Sequence[Any], memory: Any, seed: int) -> tuple[Any, Any]:
         """The function's value, and `memory` as it left it."""
         request = {"function": function, "arguments": arguments, "memory": memory, "seed": seed}
         async with self._lock:
-            request |= {} if self._idle else {"source": self.source}
-            terminal, self._idle = self._idle or await self._start(), None
+            terminal = self._idle
+            self._idle = None  # until it has answered, so that a call that fails or is cancelled starts a new one
+            if terminal is None:
+                terminal = await self._start()
+                request["source"] = self.source
             try:
                 async with asyncio.timeout(self.seconds):
                     await terminal.write(json.dumps(request).encode() + b"\n")
@@ -95,7 +101,8 @@ class RuleProcess:
 async def _line(terminal: Terminal) -> bytes:
     line = bytearray()
     while not line.endswith(b"\n"):
-        line += (part := await terminal.read())
+        part = await terminal.read()
+        line += part
         if not part:
             raise ValueError(f"its process ended with status {terminal.exit_code}")
         if len(line) > _MAX_REPLY:

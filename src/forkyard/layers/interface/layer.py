@@ -75,7 +75,8 @@ class Interface(Layer):
         return instructed(briefing, self.stated)
 
     async def call(self, call: ToolCall, context: LayerContext) -> Observation:
-        seen, plain = await context.step(call), Call(tool=call.name, arguments=call.arguments)
+        seen = await context.step(call)
+        plain = Call(tool=call.name, arguments=call.arguments)
         if call.malformed:
             return seen
         return reworded(
@@ -95,7 +96,8 @@ class Interface(Layer):
 
     def _guide(self, query: str, call: Call, text: str, rejected: bool, state: dict[str, Any]) -> str:
         """`pending` is the rest of a repair that the agent is following."""
-        earlier, pending = state.setdefault("accepted", []), [Call(**one) for one in state.pop("pending", ())]
+        earlier = state.setdefault("accepted", [])
+        pending = [Call(**one) for one in state.pop("pending", ())]
         if rejected:
             rejection = Rejection(query, [(Call(**one), result) for one, result in earlier], call, text)
             rule = self.rule_for(rejection)
@@ -105,11 +107,13 @@ class Interface(Layer):
                 short = self.terse and rule.hint is None
                 text = _next(pending[0]) if short else _joined(text, rule.explain(values))
             else:
-                pending, text = [], _joined(text, self._explain_form(rejection))
+                pending = []
+                text = _joined(text, self._explain_form(rejection))
         else:
             state["accepted"] = [*earlier, (call.model_dump(), text[:RESULT])][-REMEMBERED:]
             pending = pending[1:] if pending[:1] == [call] else []
-            text += f"\n{_next(pending[0])}" if pending else ""
+            if pending:
+                text += f"\n{_next(pending[0])}"
         state["pending"] = [one.model_dump() for one in pending]
         return text
 

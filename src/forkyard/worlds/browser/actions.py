@@ -80,7 +80,9 @@ class Drag(Act):
     steps: int = Field(default=10, ge=1, le=100)
 
     async def do(self, window: Controls) -> None:
-        mouse, start, end = window.page.mouse, window.inside(self.start_point_2d), window.inside(self.end_point_2d)
+        mouse = window.page.mouse
+        start = window.inside(self.start_point_2d)
+        end = window.inside(self.end_point_2d)
         await mouse.move(*start)
         await mouse.down()
         await mouse.move(*end, steps=self.steps)

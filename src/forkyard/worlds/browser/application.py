@@ -94,7 +94,8 @@ async def _start(copy: Copy) -> str:
     """Its host and port, once it listens. It ends with the copy."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    host, (command, variables) = copy.host, await copy.launch(PORT=str(port))
+    host = copy.host
+    (command, variables) = await copy.launch(PORT=str(port))
     log = copy.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
         process = await asyncio.create_subprocess_exec(

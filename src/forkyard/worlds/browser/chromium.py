@@ -29,7 +29,8 @@ class Chromium(AsyncExitStack):
 
     def __init__(self, options: BrowserOptions) -> None:
         super().__init__()
-        self.options, self._starting = options, asyncio.Lock()
+        self.options = options
+        self._starting = asyncio.Lock()
         self._opening = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of pages would all load too slowly
         self._driver: Playwright | None = None
         self._browser: Browser | None = None
@@ -74,7 +75,8 @@ class Chromium(AsyncExitStack):
 
     async def prepare(self, hosts: Sequence[str]) -> None:
         if tuple(hosts) not in self._spare:
-            stale, self._spare = self._spare, {tuple(hosts): asyncio.create_task(self._new(hosts))}
+            stale = self._spare
+            self._spare = {tuple(hosts): asyncio.create_task(self._new(hosts))}
             for spare in stale.values():
                 with suppress(Error):
                     await (await spare).context.close()

@@ -35,7 +35,8 @@ def hosts_of(url: str) -> tuple[str, ...]:
 
 def allows(hosts: Sequence[str], url: str) -> bool:
     parts = urlsplit(url)
-    name, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    name = parts.hostname or ""
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     return any(fnmatchcase(f"{name}:{port}" if ":" in host else name, host) for host in hosts)
 
 

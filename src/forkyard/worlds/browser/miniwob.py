@@ -49,7 +49,9 @@ class Miniwob:
     problems: Sequence[Problem] = ()
 
     def __init__(self, folder: Path, names: Sequence[str], options: MiniwobOptions, chromium: Chromium) -> None:
-        self.folder, self.options, self.chromium = folder / "miniwob", options, chromium
+        self.folder = folder / "miniwob"
+        self.options = options
+        self.chromium = chromium
         known = sorted(page.stem for page in self.folder.glob("*.html"))
         if not known:
             raise BadInput(f"{folder}: no MiniWoB++ page is in its `miniwob` folder")
@@ -60,10 +62,12 @@ class Miniwob:
         self.tasks = [self._task(page, seed) for page in pages for seed in range(options.seeds)]
         self.hashes = HASHES | {"pages": digest([(self.folder / f"{page}.html").read_bytes() for page in pages])}
         notes = {name: value for name, value in options.notes.items() if name not in ("seeds", "pages")}
-        self.traits, self._solutions = Traits(notes=notes, quick_idle=False), dict[str, Solution]()
+        self.traits = Traits(notes=notes, quick_idle=False)
+        self._solutions = dict[str, Solution]()
 
     def _task(self, page: str, seed: int) -> PageTask:
-        id, split = f"{page}.{seed}", "test" if seed % 5 == 4 else "train"
+        id = f"{page}.{seed}"
+        split = "test" if seed % 5 == 4 else "train"
         task = PageTask.model_validate(
             {"id": id, "query": f"MiniWoB++ {id}", "page": page, "seed": seed, "split": split, "tags": [page]}
         )

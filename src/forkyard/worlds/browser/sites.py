@@ -54,23 +54,27 @@ class SiteTask(Task):
 class Sites:
     def __init__(self, path: Path, options: SiteOptions, chromium: Chromium) -> None:
         self.options, self.chromium = options, chromium
-        self.tasks, self.problems, seen = list[SiteTask](), list[Problem](), set[str]()
+        self.tasks = list[SiteTask]()
+        self.problems = list[Problem]()
+        seen = set[str]()
         for place, record in json_records(path):
             try:
                 line = _Line.model_validate(record)
                 hosts = (*hosts_of(line.web), *check_hosts(line.allow))
             except ValueError as error:
                 raise BadInput(f"{place}: {explain(error) if isinstance(error, ValidationError) else error}") from None
-            own = {"split": line.split or options.split, "tags": (line.web_name,) if line.web_name else ()}
-            self.tasks.append(
-                SiteTask.model_validate(
-                    own
-                    | {"id": line.id, "query": line.ques, "start": line.web, "hosts": hosts, "solution": line.solution}
-                )
-            )
-            self.problems += [Problem(task=line.id, message="duplicate id: another task has the same one")] * (
-                line.id in seen
-            )
+            fields = {
+                "id": line.id,
+                "query": line.ques,
+                "start": line.web,
+                "hosts": hosts,
+                "solution": line.solution,
+                "split": line.split or options.split,
+                "tags": (line.web_name,) if line.web_name else (),
+            }
+            self.tasks.append(SiteTask.model_validate(fields))
+            if line.id in seen:
+                self.problems.append(Problem(task=line.id, message="duplicate id: another task has the same one"))
             seen.add(line.id)
         if not self.tasks:
             raise BadInput(f"{path}: there are no tasks")

@@ -34,7 +34,8 @@ class Site(NamedTuple):
 
     def resolve(self, typed: str, current: str) -> str:
         """The address that the agent means. A path is on the current page's site, and a bare word is a host."""
-        start, (real, shown) = urlsplit(self.start), map(urlsplit, self.alias)
+        start = urlsplit(self.start)
+        (real, shown) = map(urlsplit, self.alias)
         if typed.startswith(("/", "./", "../", "?", "#")):
             on_site = current.startswith("http") and hosts.allows(self.hosts, current)
             typed = urljoin(current if on_site else self.start, typed)
@@ -65,8 +66,13 @@ def _orphaned(request: Request) -> bool:
 
 class Window:
     def __init__(self, page: Page, site: Site, options: BrowserOptions) -> None:
-        self.page, self.context, self.site, self.options = page, page.context, site, options
-        self._notes, self._requests, self._busy = list[str](), set[Request](), 0.0
+        self.page = page
+        self.context = page.context
+        self.site = site
+        self.options = options
+        self._notes = list[str]()
+        self._requests = set[Request]()
+        self._busy = 0.0
         self._trouble: str | None = None  # a page did not load since the last look
         self.context.on("page", self._opened)
         self.context.on("dialog", self._dialog)
@@ -166,10 +172,12 @@ class Window:
             if not tab.url:  # opened for a download: it never gets a document to show
                 await tab.close()
         if self._trouble and self.site.hosts:  # whose fault it is shows on the first page
-            current, probe = self.page, await self.context.new_page()
+            current = self.page
+            probe = await self.context.new_page()
             await self.expect_up(probe)
             await probe.close()
-            self.page, self._trouble = current, None
+            self.page = current
+            self._trouble = None
         if self.page.is_closed():
             self.page = self.tabs[-1] if self.tabs else await self.context.new_page()
 
@@ -180,7 +188,8 @@ class Window:
         self._requests.clear()
 
     async def _shown(self, feedback: str) -> Observation:
-        page, lines = self.page, [feedback, *self._notes[:5]]
+        page = self.page
+        lines = [feedback, *self._notes[:5]]
         lines.append(f"Window: {self.options.width} by {self.options.height}.")
         tabs = self.tabs
         titles, shots = await asyncio.gather(asyncio.gather(*(tab.title() for tab in tabs)), self._screenshots(page))
@@ -203,7 +212,8 @@ class Window:
         return text.replace(*self.site.alias)
 
     def _opened(self, page: Page) -> None:
-        self.page, self._busy = page, time.monotonic()
+        self.page = page
+        self._busy = time.monotonic()
 
     async def _dialog(self, dialog: Dialog) -> None:
         self._notes.append(f"A dialog was accepted: {shorten(dialog.message)}")

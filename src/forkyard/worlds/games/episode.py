@@ -20,21 +20,22 @@ from forkyard.worlds.replay import difference, replay
 class GameInstance:
     briefing: Briefing
     process: CopyableWorker
-    moment: GameState
+    state: GameState
     reopen: Callable[[], AbstractAsyncContextManager["GameInstance"]] | None  # set if the process cannot be copied
     history: list[Exchange] = field(default_factory=list)
 
     async def step(self, action: Action) -> Observation:
         crash = None
+        fault = _fault(action) if isinstance(action, ToolCall) else None
         if isinstance(action, Reply):
             observation = Observation(ended_by="agent")
-        elif self.moment.over:
+        elif self.state.over:
             observation = Observation(text="The game is over.", rejected=True, ended_by="world")
-        elif fault := _fault(action):
+        elif fault:
             observation = Observation(text=f"Error: {fault}", rejected=True)
         else:
             command = encodable(action.arguments["command"])
-            now = self.moment = await self.process.call("act", command, doing=f"playing {shorten(command)!r}")
+            now = self.state = await self.process.call("act", command, doing=f"playing {shorten(command)!r}")
             text = redact(now.text, os.environ) if now.crash else encodable(now.text)
             observation = Observation(text=text, rejected=now.rejected, ended_by="world" if now.over else None)
             crash = now.crash and redact(now.crash, os.environ)
@@ -43,7 +44,7 @@ class GameInstance:
 
     async def admissible(self) -> Sequence[ToolCall]:
         """The actions that the game lists now."""
-        commands = [] if self.moment.over else await self.process.call("admissible", doing="listing its commands")
+        commands = [] if self.state.over else await self.process.call("admissible", doing="listing its commands")
         return [ToolCall(name=ACT.name, arguments={"command": command}) for command in commands]
 
     @asynccontextmanager
@@ -52,7 +53,8 @@ class GameInstance:
             async with self.process.fork() as process:
                 yield replace(self, process=process, history=list(self.history))
             return
-        history, moment = list(self.history), self.moment
+        history = list(self.history)
+        state = self.state
         async with self.reopen() as child:
             start = difference(
                 "the start", Observation(text=self.briefing.query), Observation(text=child.briefing.query)
@@ -60,12 +62,12 @@ class GameInstance:
             if start:
                 raise Diverged(start)
             await replay(child, history)
-            if (moment.score, moment.over) != (child.moment.score, child.moment.over):
-                raise Diverged(f"the game does not replay the same way: its score is now {child.moment.score!r}")
+            if (state.score, state.over) != (child.state.score, child.state.over):
+                raise Diverged(f"the game does not replay the same way: its score is now {child.state.score!r}")
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
-        won = Check(kind="game", subject="the game is won", passed=self.moment.won, reason=self.moment.score)
+        won = Check(kind="game", subject="the game is won", passed=self.state.won, reason=self.state.score)
         return Verdict(checks=(won,))
 
 

@@ -42,7 +42,8 @@ def read_tests(text: str, path: Path) -> list[Test]:
 
 
 def _python(text: str, path: Path) -> Iterator[Test]:
-    lines, defaults = text.split("\n"), dict[str, Any]()
+    lines = text.split("\n")
+    defaults = dict[str, Any]()
     shared: Code = []
     found: list[tuple[ast.FunctionDef, CaseHeader, Code]] = []
     end = 0
@@ -52,11 +53,13 @@ def _python(text: str, path: Path) -> Iterator[Test]:
             raise BadInput(f"{path}, line {start}: two top-level statements share a line")
         end = node.end_lineno or start
         fields = _fields(node, path, strict=False)
+        own = _fields(node.body[0], path) if isinstance(node, ast.FunctionDef) else None
         if fields is not None:
             defaults = _over(defaults, fields)
-        elif isinstance(node, ast.FunctionDef) and (fields := _fields(node.body[0], path)) is not None:
-            case = validate(CaseHeader, _over(defaults, fields), f"{path}, line {node.lineno}, {node.name}")
-            head, rest = node.body[0], node.body[0].end_lineno or end
+        elif isinstance(node, ast.FunctionDef) and own is not None:
+            case = validate(CaseHeader, _over(defaults, own), f"{path}, line {node.lineno}, {node.name}")
+            head = node.body[0]
+            rest = node.body[0].end_lineno or end
             opening = lines[head.lineno - 1].encode()[: head.col_offset].decode() + "pass"
             opening += lines[rest - 1].encode()[head.end_col_offset :].decode()
             pieces = [(start, [*lines[start - 1 : head.lineno - 1], opening]), (rest + 1, lines[rest:end])]
@@ -83,7 +86,8 @@ def _fields(node: ast.stmt, path: Path, strict: bool = True) -> dict[str, Any] |
             return None
     if not isinstance(fields, dict):
         raise BadInput(f"{path}, line {node.lineno}: expected keys and values after the `!`")
-    if strict and (unknown := [key for key in fields if key not in CaseHeader.model_fields]):
+    unknown = [key for key in fields if key not in CaseHeader.model_fields]
+    if strict and unknown:
         raise BadInput(
             f"{path}, line {node.lineno}: unknown key {unknown[0]!r}{suggest(unknown[0], CaseHeader.model_fields)}"
         )
@@ -119,7 +123,8 @@ def _listed(value: object) -> list[Any]:
 
 def golden_calls(configs: dict[str, Any]) -> list[dict[str, Any]] | None:
     """The calls from which the bench's servers work out the right end state."""
-    cases = [case for config in configs.values() if isinstance(case := (config or {}).get("golden_test_case"), dict)]
+    given = [config.get("golden_test_case") for config in configs.values() if config]
+    cases = [case for case in given if isinstance(case, dict)]
     calls = [call for case in cases for call in _listed(case.get("tool_interactions")) if isinstance(call, dict)]
     golden = [{"tool": call["tool"], "arguments": call.get("parameters")} for call in calls if call.get("tool")]
     return golden if cases else None

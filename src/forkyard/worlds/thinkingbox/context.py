@@ -17,16 +17,20 @@ def context(
     pairs: list[dict[str, Any]] = []
     together: list[dict[str, Any]] = []
     for number, exchange in enumerate(history):
-        action, observation = exchange.action, exchange.observation
+        action = exchange.action
+        observation = exchange.observation
         if isinstance(action, Reply):
             done = {"is_done": True} if action.text.strip().endswith("<DONE>") else {}
-            messages += [_text("assistant", action.text, tag="text", **done)] if action.text else []
+            if action.text:
+                messages.append(_text("assistant", action.text, tag="text", **done))
             answer = next(answers, "")
-            messages += [_text("user", answer, is_user_llm=True)] if answer else []
+            if answer:
+                messages.append(_text("user", answer, is_user_llm=True))
             continue
         if action.position == 0 or not together:
             together = []
-            messages += [_text("assistant", action.aside, tag="text")] if action.aside else []
+            if action.aside:
+                messages.append(_text("assistant", action.aside, tag="text"))
             messages.append({"T": "ParallelToolCall", "tool_calls": together})
         call: dict[str, Any] = {"T": "ToolCall", "name": action.name, "arguments": action.arguments, "id": action.id}
         together.append(call)
@@ -39,7 +43,8 @@ def context(
             continue
         call["metadata"] = {"error": observation.text} if action.malformed else {}
         messages.append(response)
-        messages += [_text("assistant", observation.direct, tag="direct")] if observation.direct else []
+        if observation.direct:
+            messages.append(_text("assistant", observation.direct, tag="direct"))
     said = [(m["metadata"].get("tag", "text"), m["content"]) for m in messages if m.get("role") == "assistant"]
     return {
         "messages": messages,

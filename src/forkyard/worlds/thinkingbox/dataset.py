@@ -115,7 +115,8 @@ class Dataset:
         return path
 
     def _tasks(self) -> Iterator[ThinkingBoxTask]:
-        shape, top = TypeAdapter(list[Test]), self.folder / "test_case"
+        shape = TypeAdapter(list[Test])
+        top = self.folder / "test_case"
         for file in sorted([*top.rglob("*.py"), *top.rglob("*.yaml")]):
             if file.name == "conftest.yaml" or file.name.endswith(".meta.yaml") or file.name.startswith("."):
                 continue
@@ -127,22 +128,27 @@ class Dataset:
             try:
                 tests = parsed(file, shape, read_tests)
             except BadInput as error:  # it may be a helper or data, which ThinkingBox would never open
-                self._unread[file.name], tests = error, []
+                self._unread[file.name] = error
+                tests = []
             for test in tests:
                 if "skip" not in map(str.lower, test.case.tags):
                     yield self._task(file, test, fixtures)
 
     def _task(self, file: Path, test: Test, fixtures: Fixtures) -> ThinkingBoxTask:
         """A test that refers to something missing is a problem of that task alone."""
-        uid, case = f"{file.name}:{test.name}", test.case
-        scenario, content, history = Scenario(world_state={}, tools=[]), "", []
+        uid = f"{file.name}:{test.name}"
+        case = test.case
+        scenario = Scenario(world_state={}, tools=[])
+        content = ""
+        history = []
         try:
             scenario, content = self._scenario(case.scenario)
             history = read_history(file, case.history) if case.history else []
         except BadInput as error:
             self.problems.append(Problem(task=uid, message=str(error)))
         script = TaskScript(file, test, scenario, history, fixtures | scenario.fixtures)
-        self.problems += [Problem(task=uid, message=fault) for name in script.servers if (fault := self._fault(name))]
+        faults = filter(None, map(self._fault, script.servers))
+        self.problems += [Problem(task=uid, message=fault) for fault in faults]
         inherited = golden_calls(scenario.world_state)
         fields = {
             "id": uid,

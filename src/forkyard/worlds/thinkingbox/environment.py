@@ -56,13 +56,15 @@ def content_hash(*folders: Path) -> str:
             left_out = ("tests", "__pycache__", "build", "node_modules")
             children[:] = sorted(c for c in children if c not in left_out and c[0] != "." and c[-9:] != ".egg-info")
             for name in sorted(names):
-                if name[0] != "." and (file := Path(folder, name)).is_file():
+                file = Path(folder, name)
+                if name[0] != "." and file.is_file():
                     content.update(os.fsencode(f"{folder[len(str(top)) :]}/{name}\0") + file.read_bytes())
     return content.hexdigest()[:16]
 
 
 def _requirements(projects: Sequence[Path]) -> list[str]:
-    declared, local = set(_ALWAYS), set()
+    declared = set(_ALWAYS)
+    local = set()
     for file in projects:
         try:
             project = tomllib.loads(read_text(file)).get("project", {})
@@ -75,7 +77,8 @@ def _requirements(projects: Sequence[Path]) -> list[str]:
 
 def _built(requirements: Sequence[str]) -> Path:
     folder = cache_folder() / f"env-{digest([requirements, sys.version, sys.base_prefix])}"
-    python, ready = folder / "bin" / "python", folder / "ready"
+    python = folder / "bin" / "python"
+    ready = folder / "ready"
     if ready.exists() and python.exists():
         return python
     before_download("the packages of the world's servers, which its first use installs")

@@ -128,7 +128,7 @@ class Servers(Lenient):
 def load_yaml(text: str, path: Path, first_line: int = 1) -> Any:
     """YAML 1.1 as the JSON data that a server would be sent."""
     try:
-        return to_jsonable_python(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        return to_jsonable_python(yaml.load(text, yaml.CSafeLoader))
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise BadInput(f"{path}, line {line}: not valid YAML: {error.problem}") from None

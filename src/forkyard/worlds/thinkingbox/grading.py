@@ -39,11 +39,13 @@ class Questions:
                 check = check.model_copy(update={"passed": False, "reason": check.reason.removeprefix(_ACCEPTED_NO)})
             self.checks[subject] = check
         check = self.checks[subject]
-        return self.guesses.setdefault(subject, True) if check.passed is None else check.passed, check.reason
+        answer = self.guesses.setdefault(subject, True) if check.passed is None else check.passed
+        return answer, check.reason
 
     async def complete(self, messages: list[dict[str, Any]]) -> str:
         prompt = [Message(role=message["role"], content=encodable(message["content"])) for message in messages]
-        if self.judge and (reply := await self.judge.complete(prompt)) is not None:
+        reply = await self.judge.complete(prompt) if self.judge else None
+        if reply is not None:
             return reply
         subject = f"{shorten(prompt[-1].content, 120)} (prompt {digest(messages)[:8]})"
         self.checks[subject] = Check(kind="rubric", subject=subject, passed=None)
@@ -95,7 +97,9 @@ class ThinkingBoxGrader:
                 break
             if runs == _MAX_RUNS:
                 outcome = "undecided"
-            elif (other := await self._run(job, session, questions))[0] == "pass":
+                break
+            other = await self._run(job, session, questions)
+            if other[0] == "pass":
                 outcome, subject, reason = other
         reason = redact(reason, os.environ)
         if outcome == "error":
@@ -107,7 +111,8 @@ class ThinkingBoxGrader:
 
     async def _run(self, job: object, session: ServerSession, questions: Questions) -> tuple[str, str, str]:
         """The time limit is on the test's own work, not on the judge's."""
-        left, message = self.timeout, job
+        left = self.timeout
+        message = job
         async with self.template.fork() as link:
             while True:
                 started = time.monotonic()

@@ -44,7 +44,9 @@ def read_history(test_file: Path, wanted: HistoryRange | str) -> list[Past]:
 
 
 def calls_in(message: Past) -> Sequence[PastCall]:
-    return message.tool_calls if isinstance(message, PastCalls) else [message] if isinstance(message, PastCall) else []
+    if isinstance(message, PastCalls):
+        return message.tool_calls
+    return [message] if isinstance(message, PastCall) else []
 
 
 def as_messages(history: Sequence[Past]) -> Iterator[Message]:

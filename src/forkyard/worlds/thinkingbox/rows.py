@@ -23,12 +23,15 @@ def differences(effects_text: str) -> Iterator[Difference]:
             return
     graded: dict[str, set[str]] = defaultdict(set)
     for item in diff:
-        if isinstance(item, dict) and (path := _PATH.match(str(item.get("path")))):
+        path = _PATH.match(str(item.get("path"))) if isinstance(item, dict) else None
+        if path:
             graded[path[1]].update([path[2]] if path[2] else [])
     for table, columns in graded.items():
         before, actual, expected = (_by_key(state.get(table)) for state in (initial, result, golden))
         for key in expected | actual:
-            was, got, wanted = before.get(key), actual.get(key), expected.get(key)
+            was = before.get(key)
+            got = actual.get(key)
+            wanted = expected.get(key)
             wrong = sorted(c for c in columns if got and wanted and _sorted(got.get(c)) != _sorted(wanted.get(c)))
             if wrong or got is None or wanted is None:
                 kind: Literal["missing", "extra", "wrong"] = (

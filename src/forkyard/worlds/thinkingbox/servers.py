@@ -49,7 +49,8 @@ class ServerLauncher:
         now: float | None,
     ) -> None:
         self.name, self.options = name, options
-        self.folder, self.variables = environment.root / (server.cwd or ""), environment.variables | server.env
+        self.folder = environment.root / (server.cwd or "")
+        self.variables = environment.variables | server.env
         try:
             self.command = [part.format(python=environment.python, env=os.environ) for part in server.command]
         except (KeyError, IndexError, ValueError, AttributeError) as error:
@@ -70,7 +71,8 @@ class ServerLauncher:
     @asynccontextmanager
     async def start(self, seed: int) -> AsyncIterator[Running]:
         timeout = self.options.timeout
-        if self.template and (listing := await self.template.loaded()) is not None:
+        listing = await self.template.loaded() if self.template else None
+        if self.template and listing is not None:
             self._tools = self._tools or {tool["name"]: ToolSpec(**tool) for tool in listing}
             async with self.template.fork() as link:
 

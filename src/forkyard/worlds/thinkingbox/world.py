@@ -38,8 +38,11 @@ class ThinkingBoxWorld:
     """No process starts until a run needs it, and `stack` ends them all."""
 
     def __init__(self, dataset: Dataset, options: ThinkingBoxOptions, stack: AsyncExitStack) -> None:
-        self.dataset, self.options, self._stack = dataset, options, stack
-        self.tasks, self.problems = dataset.tasks, dataset.problems
+        self.dataset = dataset
+        self.options = options
+        self._stack = stack
+        self.tasks = dataset.tasks
+        self.problems = dataset.problems
         self.embedded = not uses_typesense(options)
         clock = {"real": "real", "story": "pinned to the story's date"}.get(options.clock, f"pinned to {options.clock}")
         notes = {"search": "embedded BM25, not Typesense" if self.embedded else "Typesense", "clock": clock}
@@ -81,7 +84,8 @@ class ThinkingBoxWorld:
         faults = [problem.message for problem in self.problems if problem.task == task.id]
         if faults:
             raise PermanentError(faults[0])
-        script, agent = task.script, self.dataset.agent
+        script = task.script
+        agent = self.dataset.agent
         launchers = {name: self._launcher(name, script) for name in script.servers}
         configs = merge(script.scenario.world_state, json.loads(script.test.init))
         async with open_session(launchers, configs, seed) as session:

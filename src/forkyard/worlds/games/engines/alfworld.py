@@ -47,7 +47,8 @@ class Alfworld:
         return Catalogue(list(tasks.values()), f"{version('alfworld')} {version('textworld')}")
 
     def start(self, game: str) -> GameState:
-        self.game, self.env = game, AlfredDemangler(PddlEnv(textworld.EnvInfos(won=True, admissible_commands=True)))
+        self.game = game
+        self.env = AlfredDemangler(PddlEnv(textworld.EnvInfos(won=True, admissible_commands=True)))
         self.env.load(game)
         self.state = self.env.reset()
         self.refusal: str | None = None
@@ -67,7 +68,8 @@ class Alfworld:
     def solve(self) -> list[str]:
         """The hand-coded expert searches the room as a player would. Where it gives up, these commands lose."""
         random.seed(0)
-        expert, commands = AlfredExpert(self.env), list[str]()
+        expert = AlfredExpert(self.env)
+        commands = list[str]()
         expert.load(self.game)
         state = expert.reset()
         while not state["won"]:
@@ -81,7 +83,8 @@ class Alfworld:
 
 def _task(file: Path) -> dict[str, Any] | None:
     """None for the games that ALFWorld's own loader leaves out."""
-    name, trial = file.parent.parent.name, file.parent.name
+    name = file.parent.parent.name
+    trial = file.parent.name
     if "movable" in name or "Sliced" in name:
         return None
     try:
@@ -99,13 +102,15 @@ def _task(file: Path) -> dict[str, Any] | None:
 
 def _take_shortcuts() -> None:
     """TextWorld spends nearly all its time parsing the same few strings again, and copying what never changes."""
-    parse, translate = cache(textgen._parse_and_convert), cache(fast_downward.pddl2sas)
+    parse = cache(textgen._parse_and_convert)
+    translate = cache(fast_downward.pddl2sas)
     textgen._parse_and_convert = lambda *text, **options: copy.deepcopy(parse(*text, **options))
     textgen.copy_context = lambda old: old | {"variables": dict(old["variables"]), "mapping": dict(old["mapping"])}
     Rule.parse_conjunctive_query = cache(Rule.parse_conjunctive_query)
     # A game is translated for its load and again for its reset, each time also for a planner that is not used here.
     fast_downward.pddl2sas = lambda domain, problem, **_: translate(domain, problem)
-    derive, ways = textgen.ContextSensitiveGrammar.derive, dict[object, str]()
+    derive = textgen.ContextSensitiveGrammar.derive
+    ways = dict[object, str]()
 
     def derive_ways_once(grammar: object, text: str, context: dict[str, Any]) -> Any:
         """Each step words a command for every receptacle in the room, and receptacles never move."""

@@ -26,7 +26,10 @@ class Gym:
     def __init__(
         self, id: str, tasks: int, threshold: float | None, rejected: str | None, arguments: dict[str, Any]
     ) -> None:
-        self.id, self.tasks, self.rejected, self.arguments = id, tasks, rejected, arguments
+        self.id = id
+        self.tasks = tasks
+        self.rejected = rejected
+        self.arguments = arguments
         module, _, name = id.rpartition(":")
         sys.path.insert(0, str(Path.cwd()))
         try:
@@ -61,9 +64,10 @@ class Gym:
     def start(self, game: str) -> GameState:
         random.seed(int(game))  # many environments draw from these in place of their own generator
         numpy.random.seed(int(game))
-        self.env, self.score = self._make(), 0.0
+        self.env = self._make()
+        self.score = 0.0
         observation, self.info = self.env.reset(seed=int(game))
-        return self._moment(_text(observation))
+        return self._state(_text(observation))
 
     def act(self, command: str) -> GameState:
         try:
@@ -71,13 +75,13 @@ class Gym:
         except (OSError, MemoryError):
             raise
         except Exception as error:  # the command may have caused it, so the attempt is still graded
-            return self._moment(f"{type(error).__name__}: {error}", rejected=True, crash=traceback.format_exc())
+            return self._state(f"{type(error).__name__}: {error}", rejected=True, crash=traceback.format_exc())
         self.score += float(reward)
         text = _text(observation)
         rejected = self.info.get("rejected") or (self.rejected and re.search(self.rejected, text))
-        return self._moment(text, over=bool(terminated or truncated), rejected=bool(rejected))
+        return self._state(text, over=bool(terminated or truncated), rejected=bool(rejected))
 
-    def _moment(self, text: str, **rest: Any) -> GameState:
+    def _state(self, text: str, **rest: Any) -> GameState:
         won = round(self.score, 9) >= self.threshold  # ten rewards of 0.1 make 1
         return GameState(text, won, score=f"the return is {self.score:g}, and {self.threshold:g} wins", **rest)
 

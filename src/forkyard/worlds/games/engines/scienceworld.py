@@ -19,7 +19,9 @@ _REFUSALS = ("No known action matches that input", "Unknown action.")
 
 class ScienceWorld:
     def __init__(self, names: list[str], simplifications: list[str], variations: int | None) -> None:
-        self.names, self.simplifications, self.variations = names, simplifications, variations
+        self.names = names
+        self.simplifications = simplifications
+        self.variations = variations
         os.environ["JAVA_TOOL_OPTIONS"] = _JAVA
 
     @cached_property
@@ -58,14 +60,16 @@ class ScienceWorld:
     def act(self, command: str) -> GameState:
         """The package's own `step` would also list every valid action, which costs more than the step."""
         try:
-            text, crash = self.env.server.step(command), None
+            text = self.env.server.step(command)
+            crash = None
         except Py4JJavaError as error:
             crash = str(error)
             if "OutOfMemoryError" in crash:
                 raise
             text = f"Error: {error.java_exception.toString()}"
         score = round(100 * self.env.server.getScore())
-        over, rejected = score < 0 or self.env.server.getCompleted(), bool(crash) or text.startswith(_REFUSALS)
+        over = score < 0 or self.env.server.getCompleted()
+        rejected = bool(crash) or text.startswith(_REFUSALS)
         return GameState(text, score >= 100, over, rejected, f"the score is {score}, and 100 wins", crash)
 
     def admissible(self) -> list[str]:

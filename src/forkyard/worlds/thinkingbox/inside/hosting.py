@@ -37,7 +37,8 @@ class Output:
 def intercept(channel: Channel) -> None:
     """`run` of both FastMCPs, the package's and the SDK's, ends in `anyio.run`."""
     anyio: Any = import_module("anyio")
-    run, output = anyio.run, Output()
+    run = anyio.run
+    output = Output()
 
     def hold(*arguments: Any, **options: Any) -> Any:
         server = sys._getframe(1).f_locals.get("self")
@@ -66,21 +67,25 @@ def _has_lifespan(server: Any) -> bool:
 
 class ServerHost:
     def __init__(self, server: Any) -> None:
-        self.server, self.numbers = server, count()
-        self.types, self.envelope = import_module("mcp.types"), import_module("mcp.shared.message").SessionMessage
+        self.server = server
+        self.numbers = count()
+        self.types = import_module("mcp.types")
+        self.envelope = import_module("mcp.shared.message").SessionMessage
         # Unlike epoll and kqueue, poll keeps nothing in the kernel that the forks would share.
         self.loop: Any = asyncio.SelectorEventLoop(selectors.PollSelector())
         asyncio.set_event_loop(self.loop)
 
     async def open(self) -> list[dict[str, Any]]:
         streams = import_module("anyio").create_memory_object_stream
-        (self.requests, incoming), (outgoing, self.replies) = streams(16), streams(16)
+        (self.requests, incoming) = streams(16)
+        (outgoing, self.replies) = streams(16)
         self.session = asyncio.create_task(self._run(incoming, outgoing))
         client = {"name": "forkyard", "version": "1"}
         version = self.types.LATEST_PROTOCOL_VERSION
         await self._request("initialize", {"protocolVersion": version, "capabilities": {}, "clientInfo": client})
         await self._send(self.types.JSONRPCNotification, method="notifications/initialized")
-        tools, page = [], {"nextCursor": None}
+        tools = []
+        page = {"nextCursor": None}
         while True:
             cursor = page["nextCursor"]
             page = (await self._request("tools/list", {"cursor": cursor} if cursor else {})).result
@@ -117,7 +122,8 @@ class ServerHost:
         """In a fork: answer one attempt's calls."""
         self.loop._close_self_pipe()  # threads wake the loop through it, so each fork needs its own
         self.loop._make_self_pipe()
-        output, seeded = Output(), False
+        output = Output()
+        seeded = False
         while True:
             name, arguments, seed = channel.receive()
             if seed is not None and not seeded:

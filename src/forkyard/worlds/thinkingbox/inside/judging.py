@@ -39,7 +39,8 @@ class Judge:
         return {"answer": answer, "motivation": motivation}
 
     def drain_decisions(self) -> list[dict[str, Any]]:
-        drained, self._decisions = self._decisions, []
+        drained = self._decisions
+        self._decisions = []
         return drained
 
     def compare_yesno(self, first: str, second: str, question: str) -> bool:

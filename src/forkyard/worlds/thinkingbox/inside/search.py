@@ -60,7 +60,8 @@ class Collections:
 
 class SearchClient:
     def __init__(self, config: object) -> None:
-        self.collections, self.multi_search = Collections(), SimpleNamespace(perform=self._perform)
+        self.collections = Collections()
+        self.multi_search = SimpleNamespace(perform=self._perform)
 
     def _perform(self, body: Mapping[str, Any], common: Mapping[str, Any] | None = None) -> dict[str, Any]:
         searches = [{**(common or {}), **own} for own in body["searches"]]
@@ -75,7 +76,8 @@ def _documents(name: str) -> list[Document]:
 
 def search(documents: list[Document], parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A query on `embedding` ranks every document, as a vector search does, with a distance that follows BM25."""
-    query, fields = parameters["q"], [field.strip() for field in parameters.get("query_by", "text").split(",")]
+    query = parameters["q"]
+    fields = [field.strip() for field in parameters.get("query_by", "text").split(",")]
     condition = parameters.get("filter_by")
     if condition:
         if "&&" in condition or not all(":=" in part for part in condition.split("||")):
@@ -115,7 +117,8 @@ def _scores(texts: list[str], query: str) -> dict[int, float]:
 
 def stand_in_for_typesense() -> None:
     errors = (TypesenseClientError, ObjectNotFound, ObjectAlreadyExists, ServiceUnavailable)
-    package, exceptions = ModuleType("typesense"), ModuleType("typesense.exceptions")
+    package = ModuleType("typesense")
+    exceptions = ModuleType("typesense.exceptions")
     vars(exceptions).update({error.__name__: error for error in errors})
     vars(package).update(SearchClient=SearchClient, exceptions=exceptions)
     sys.modules.update({module.__name__: module for module in (package, exceptions)})

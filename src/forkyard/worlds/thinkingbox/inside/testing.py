@@ -79,7 +79,9 @@ def run_test(channel: Channel) -> None:
 
 class Fixtures:
     def __init__(self, configs: Mapping[str, Mapping[str, Any]], ready: dict[str, Any], stack: ExitStack) -> None:
-        self.configs, self.ready, self.stack = configs, ready, stack
+        self.configs = configs
+        self.ready = ready
+        self.stack = stack
 
     def get(self, name: str, path: tuple[str, ...] = ()) -> Any:
         if name not in self.ready:
