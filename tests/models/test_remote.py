@@ -42,8 +42,8 @@ def clock():
 @pytest.fixture
 async def connect(endpoint, clock):
     async with Models(0) as models:
-        gate = RateLimiter(lambda: clock.now, clock.sleep)
-        models.gates.default_factory = lambda: gate
+        limiter = RateLimiter(lambda: clock.now, clock.sleep)
+        models.limiters.default_factory = lambda: limiter
 
         def connect(provider="openai", retries=2, **settings):
             models.retries = retries
@@ -102,7 +102,7 @@ async def test_a_rate_limit_is_waited_out_by_everyone_without_using_retries(endp
     endpoint.respond = lambda _: times.append(clock.now) or ("Hi." if clock.now >= 60 else error(429, retry_after=10))
     first, second = connect(retries=1), connect(retries=1, name="openai/other")
     waiting = asyncio.create_task(first.complete(HELLO))
-    while not first.endpoint.gate.opens:
+    while not first.endpoint.limiter.opens:
         await asyncio.sleep(0)
     replies = await asyncio.gather(waiting, *(second.complete(HELLO) for _ in range(4)))
     assert {reply.message.content for reply in replies} == {"Hi."}

@@ -88,7 +88,7 @@ class RayRunner(Runner):
     def _start_worker(self) -> _Worker:
         names = {"FORKYARD_API_KEY", "FORKYARD_RUNTIME", *self.plan.options.get("env", "").replace(",", " ").split()}
         for model in self.plan.models.values():
-            names |= {model.key_env or f"{model.provider.upper()}_API_KEY", f"{model.provider.upper()}_BASE_URL"}
+            names |= {*model.key_variables, model.address_variable}
         node = self._emptiest_node()
         options: dict[str, Any] = {
             "num_cpus": 0,

@@ -83,14 +83,16 @@ class Batcher:
 
     def _decode(self, active: dict[Branch, _Job]) -> None:
         """One more token for each branch that a pass makes ready. Those that have finished are removed."""
-        ready, alike = self.reader.next_logits(list(active)), defaultdict[object, list[Branch]](list)
+        ready = self.reader.next_logits(list(active))
+        alike = defaultdict[object, list[Branch]](list)
         for branch in ready:
             request = active[branch].request
             alike[request.temperature, request.top_k, request.top_p].append(branch)
         rows = _CPU_ROWS if self.model.device.type == "cpu" else MAX_BATCH
         parts = [group[start : start + rows] for group in alike.values() for start in range(0, len(group), rows)]
         for branches in parts:
-            jobs, logits = [active[branch] for branch in branches], torch.stack([ready[branch] for branch in branches])
+            jobs = [active[branch] for branch in branches]
+            logits = torch.stack([ready[branch] for branch in branches])
             drawn = _draw(logits, jobs[0].request, [job.generator for job in jobs])
             for branch, job, (token, logprob) in zip(branches, jobs, drawn, strict=True):
                 if _advance(job, branch, token, logprob):

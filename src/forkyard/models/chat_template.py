@@ -23,7 +23,9 @@ class ChatTemplate:
     def __init__(
         self, tokenizer: Any, thinking: Thinking | None, variables: Mapping[str, Any], in_parts: bool = False
     ) -> None:
-        self.tokenizer, self.name, self._in_parts = tokenizer, tokenizer.name_or_path, in_parts
+        self.tokenizer = tokenizer
+        self.name = tokenizer.name_or_path
+        self._in_parts = in_parts
         if not tokenizer.chat_template:
             raise BadInput(f"{self.name} has no chat template; use an instruction-tuned model")
         self._source: str = tokenizer.get_chat_template(tools=[{}])
@@ -45,7 +47,8 @@ class ChatTemplate:
         self.thinking_off = "off" in switches and greeting == self.attempt([HELLO], **switches["off"])
         can_think = switches or re.search(r"(?i)think>|\[THINK\]|<\|channel|◁think▷|_THINKING", self._source)
         self.thinks = bool(can_think) and not self.thinking_off
-        system, reply = {"role": "system", "content": MARK}, {"role": "assistant", "content": "Welcome."}
+        system = {"role": "system", "content": MARK}
+        reply = {"role": "assistant", "content": "Welcome."}
         self.takes_system = MARK in self.attempt([system, HELLO, reply])
         self.takes_late_system = MARK in self.attempt([HELLO, reply, system, HELLO]).partition("Welcome.")[2]
 

@@ -59,7 +59,8 @@ class Codec:
         self.thinks_first = bool(left_open(self.template.render([HELLO])))
 
         # The family says how a reply is laid out and ended, even if calls are asked for in another format.
-        listing, example = self.template.attempt([HELLO], [_PROBE.to_chat()]), self._example_call()
+        listing = self.template.attempt([HELLO], [_PROBE.to_chat()])
+        example = self._example_call()
         self.family = _family(listing, example) if _PROBE.name in listing else FORMATS["compact"]
         self.format = FORMATS[call_format] if call_format else self.family
         if self.format is not FORMATS["compact"] and _PROBE.name not in listing:
@@ -98,7 +99,8 @@ class Codec:
         if type(self.format) is Compact and tools:
             listing = prompts.render("compact", tools="\n".join(map(self.format.describe, tools)))
             shown = [turn for message in messages for turn in (message, *message.examples)]
-            messages, listed = [Message(role="system", content=listing), *shown], ()
+            messages = [Message(role="system", content=listing), *shown]
+            listed = ()
         text = self.template.render(self._history.turns(messages, tools), self._history.tools(listed))
         return Prompt(self._encode(text, messages), 0, self._images(messages))
 
@@ -143,7 +145,8 @@ class Codec:
         """A reply's ids as the format writes it, without the template's spacing and empty reasoning."""
         reasoning, words, calls = self._history.parts(message, tools)
         if self.format is not self.family:
-            words, calls = "\n".join(filter(None, [words, calls])), ""
+            words = "\n".join(filter(None, [words, calls]))
+            calls = ""
         text = self.family.join(reasoning, words, calls, bool(self._opened(prompt)))
         return self._encode(text) + self._ending(message)
 
@@ -163,8 +166,9 @@ class Codec:
         bridge = self._bridge(reply, messages[last + 1 :])
         if not bridge or (self.family.ends_differ and earlier[-1] in self.stops and earlier[-1] != bridge[0]):
             return None
-        closed = earlier[-1] in self.stops and bridge[0] in self.stops
-        return Prompt([*earlier, *bridge[closed:]], len(earlier), self._images(messages))
+        if earlier[-1] in self.stops and bridge[0] in self.stops:  # the reply has its closing token already
+            bridge = bridge[1:]
+        return Prompt([*earlier, *bridge], len(earlier), self._images(messages))
 
     def _read(self, ids: Sequence[int], tools: Sequence[ToolSpec], opened: str) -> Message:
         ids = ids[:-1] if ids and ids[-1] in self.stops else ids

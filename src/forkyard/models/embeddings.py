@@ -37,7 +37,8 @@ class Embedder(AsyncExitStack):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.settings, self.known = ModelSettings(name=name), dict[str, Vector]()
+        self.settings = ModelSettings(name=name)
+        self.known = dict[str, Vector]()
         if self.settings.provider == "hf":
             extra = lacking("local")
             if extra:
@@ -54,7 +55,8 @@ class Embedder(AsyncExitStack):
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
         new = [text for text in dict.fromkeys(texts) if text not in self.known]
         for batch in (new[start : start + _BATCH] for start in range(0, len(new), _BATCH)):
-            cut, local = [text[:_CHARACTERS] for text in batch], self.settings.provider == "hf"
+            cut = [text[:_CHARACTERS] for text in batch]
+            local = self.settings.provider == "hf"
             vectors = await (asyncio.to_thread(_encode, self.settings.name, cut) if local else self._ask(cut))
             self.known.update(zip(batch, vectors, strict=True))
         return [self.known[text] for text in texts]

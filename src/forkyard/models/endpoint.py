@@ -46,10 +46,10 @@ class RateLimiter:
 
 
 class Endpoint:
-    """One model's way through a gate."""
+    """One model's address and key, and the loop that sends a request again."""
 
-    def __init__(self, settings: ModelSettings, gate: RateLimiter, retries: int) -> None:
-        self.settings, self.gate, self.retries = settings, gate, retries
+    def __init__(self, settings: ModelSettings, limiter: RateLimiter, retries: int) -> None:
+        self.settings, self.limiter, self.retries = settings, limiter, retries
         self.key = _key_of(settings)
         address = urlsplit(settings.address or "")
         self.query = dict(parse_qsl(address.query))
@@ -71,9 +71,10 @@ class Endpoint:
 
     async def call(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
         """Waiting for the endpoint is no failure of this request, so it does not use up a retry."""
-        gate, tries = self.gate, _Tries(self.gate, self.retries)
+        limiter = self.limiter
+        tries = _Tries(self.limiter, self.retries)
         while True:
-            await gate.enter()
+            await limiter.enter()
             try:
                 answer = await send()
             except (ContextOverflow, PermanentError) as error:
@@ -81,7 +82,8 @@ class Endpoint:
             except Exception as error:  # a malformed body raises anything, from anywhere in the SDK
                 failure = error
             else:
-                gate.answers, gate.given_up = gate.answers + 1, False
+                limiter.answers += 1
+                limiter.given_up = False
                 return answer
             text = describe(failure)
             await tries.wait_after(failure, text, self._cause(text))
@@ -95,51 +97,53 @@ class Endpoint:
 class _Tries:
     """One request's failures so far."""
 
-    def __init__(self, gate: RateLimiter, retries: int) -> None:
-        self.gate, self.retries = gate, retries
+    def __init__(self, limiter: RateLimiter, retries: int) -> None:
+        self.limiter, self.retries = limiter, retries
         self.count = self.own = 0  # all, and those that an outage does not explain
         self.began: float | None = None
-        self.answers = gate.answers
+        self.answers = limiter.answers
 
     async def wait_after(self, error: Exception, text: str, cause: str) -> None:
         """Returns when the request may be sent again, or raises."""
-        gate, status = self.gate, getattr(error, "status_code", None)
+        limiter = self.limiter
+        status = getattr(error, "status_code", None)
         if status and is_overflow(status, text):
             raise ContextOverflow(cause)
         if status and is_permanent(status, text):
             raise PermanentError(cause)
-        self.began = gate.clock() if self.began is None else self.began
+        self.began = limiter.clock() if self.began is None else self.began
         self.count += 1
-        waited, asked = gate.clock() - self.began, retry_after(error)
+        waited = limiter.clock() - self.began
+        asked = retry_after(error)
         if asked and waited + asked > MAX_WAIT:
             raise PermanentError(f"{cause} (Retry-After asks for more than {MAX_WAIT} seconds in all)")
         if not self._in_an_outage(error, status):
             self.own += 1
             if self.own > self.retries:
-                unknown_address = _is_unreachable(error) and not gate.answers
+                unknown_address = _is_unreachable(error) and not limiter.answers
                 raise PermanentError(cause) if unknown_address or status == 413 else AttemptError(cause)
         elif waited > MAX_OUTAGE and not (asked and status == 429):
-            gate.given_up = True
+            limiter.given_up = True
             raise PermanentError(f"{cause} (still so after {waited:.0f} seconds)")
-        elif waited > 10 and not gate.warned:
-            gate.warned = True
+        elif waited > 10 and not limiter.warned:
+            limiter.warned = True
             log.warning("waiting for %s", cause)
-        self.answers, backoff = gate.answers, min(0.25 * 2**self.count, 15)
+        self.answers, backoff = limiter.answers, min(0.25 * 2**self.count, 15)
         if asked or status == 429:
-            gate.hold(asked or 2 * backoff)
+            limiter.hold(asked or 2 * backoff)
         else:
-            await gate.sleep(random.uniform(backoff / 2, backoff))
+            await limiter.sleep(random.uniform(backoff / 2, backoff))
 
     def _in_an_outage(self, error: Exception, status: int | None) -> bool:
-        if not self.retries or self.gate.given_up:
+        if not self.retries or self.limiter.given_up:
             return False
         if status in _BUSY:
             return True
         # An address that never answered is more likely wrong, and an error that others do not get is this request's.
-        if not self.gate.answers:
+        if not self.limiter.answers:
             return False
         if status == 500 or _is_unreachable(error):
-            return self.gate.answers == self.answers
+            return self.limiter.answers == self.answers
         return (status or 0) >= 502
 
 
@@ -150,7 +154,7 @@ def _is_unreachable(error: Exception) -> bool:
 
 
 def _key_of(settings: ModelSettings) -> str:
-    variables = [settings.key_env] if settings.key_env else settings.key_variables
+    variables = settings.key_variables
     variable = next((name for name in variables if os.environ.get(name, "").strip()), variables[0])
     key = os.environ.get(variable, "").strip()
     keyless = settings.provider in ("ollama", "bedrock") or (settings.address and settings.provider != "azure")

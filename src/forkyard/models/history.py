@@ -64,7 +64,8 @@ class TemplateHistory:
         if calls and self.writes_calls and (readable or self.format.strict):
             turn["tool_calls"] = [self._call(place, call) for place, call in enumerate(message.tool_calls)]
             if self.format.strict:
-                reasoning, turn["content"] = "\n".join(filter(None, [reasoning, words])), ""
+                reasoning = "\n".join(filter(None, [reasoning, words]))
+                turn["content"] = ""
         else:  # some templates refuse an empty reply
             turn["content"] = self.format.separator.join(filter(None, [words, calls])) or CUT
         if reasoning:  # templates differ in what they call it

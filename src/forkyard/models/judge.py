@@ -72,7 +72,10 @@ def read_answer(reply: str, judged: str = "") -> Ruling | None:
             fields += own
             at_an_edge |= any(edges)
     answers = {_ANSWERS.get(str(value).strip(" .").casefold()) for key, value in fields if key == "answer"}
-    if not at_an_edge or len(answers) != 1 or (passed := answers.pop()) is None:
+    if not at_an_edge or len(answers) != 1:
+        return None
+    passed = answers.pop()
+    if passed is None:
         return None
     reason = next((value for key, value in fields if key == "reason" and isinstance(value, str)), "")
     return Ruling(passed, shorten(encodable(reason).strip(), 500))

@@ -16,7 +16,8 @@ from forkyard.models.token_model import TokenModel
 
 def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> Any:
     """Its `vision` turns images into its arguments, and is None if it sees none."""
-    gpu, vision = torch.cuda.is_available(), load_vision(settings)
+    gpu = torch.cuda.is_available()
+    vision = load_vision(settings)
     kind = transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
     network = load(kind, settings.name, dtype=dtype or ("auto" if gpu else torch.float32))
     network.vision = vision

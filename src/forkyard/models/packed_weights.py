@@ -38,7 +38,8 @@ def pack_weights(model: Any) -> None:
         if type(layer) in (torch.nn.Linear, PackedLinear) and _gains(layer.weight):
             total += layer.weight.nbytes
             layer.__class__ = PackedLinear
-            layer.copies, layer.packed = total <= PACKED_BYTES, None
+            layer.copies = total <= PACKED_BYTES
+            layer.packed = None
 
 
 def _gains(weight: torch.Tensor) -> bool:

@@ -19,12 +19,16 @@ class PaddedBatch:
         self.rows: list[Branch] = []
 
     def next_logits(self, branches: Sequence[Branch]) -> dict[Branch, torch.Tensor]:
-        inputs, more, sees = [row.ids[-1:] for row in self.rows], {}, getattr(self.model, "vision", None)
+        inputs = [row.ids[-1:] for row in self.rows]
+        more = {}
+        sees = getattr(self.model, "vision", None)
         if not any(row in branches for row in self.rows):
             self.rows, self.cache = list(branches[: 1 if sees else MAX_ROWS]), DynamicCache(config=self.model.config)
-            self.mask, inputs = torch.zeros(len(self.rows), 0, dtype=torch.bool), [row.ids for row in self.rows]
+            self.mask = torch.zeros(len(self.rows), 0, dtype=torch.bool)
+            inputs = [row.ids for row in self.rows]
             more = image_inputs(self.model, self.rows[0])
-        width, device = max(map(len, inputs)), self.model.device
+        width = max(map(len, inputs))
+        device = self.model.device
         padding = torch.tensor([[width - len(ids)] for ids in inputs])
         self.mask = torch.cat([self.mask, torch.arange(width) >= padding], dim=1)
         if not sees:  # which has no padding, and may number the positions in an image its own way

@@ -51,7 +51,8 @@ def load_vision(settings: ModelSettings) -> Vision | None:
 
 def load_codec(settings: ModelSettings) -> Codec:
     _refuse_unread(settings)
-    name, vision = settings.name, load_vision(settings)
+    name = settings.name
+    vision = load_vision(settings)
     tokenizer = load(transformers.AutoTokenizer, name)
     if vision:
         tokenizer.chat_template = vision.processor.chat_template or tokenizer.chat_template

@@ -35,20 +35,26 @@ def lacking(extra: str) -> str | None:
     return None if found else f"the `{extra}` extra. In Forkyard's folder: pip install '.[{extra}]'"
 
 
+def _require_extra(extra: str, settings: ModelSettings) -> None:
+    missing = lacking(extra)
+    if missing:
+        raise BadInput(f"{settings.name} needs {missing}")
+
+
 class Models(AsyncExitStack):
-    """Models at one address share a gate, and local models with one name share their weights."""
+    """Models at one address share a rate limiter, and local models with one name share their weights."""
 
     def __init__(self, retries: int) -> None:
         super().__init__()
         self.retries = retries
         self.tried: set[tuple[str, bool]] = set()  # by a preflight
-        self.gates: dict[tuple[str, str | None], RateLimiter] = defaultdict(RateLimiter)
+        self.limiters: dict[tuple[str, str | None], RateLimiter] = defaultdict(RateLimiter)
         self.weights: dict[str, Weights] = {}
         self.revisions: dict[str, str] = {}  # what the models opened so far are, beyond their settings
 
     def open(self, settings: ModelSettings) -> Model:
-        if settings.by_tokens and (extra := lacking("local")):
-            raise BadInput(f"{settings.name} needs {extra}")
+        if settings.by_tokens:
+            _require_extra("local", settings)
         if settings.provider == "hf":
             from forkyard.models.local import load_network
 
@@ -59,8 +65,8 @@ class Models(AsyncExitStack):
         if settings.by_tokens:
             return self._noting_format(self._served_model(settings))
         refuse_unread_by_hosted(settings)
-        if settings.provider == "bedrock" and (extra := lacking("bedrock")):
-            raise BadInput(f"{settings.name} needs {extra}")
+        if settings.provider == "bedrock":
+            _require_extra("bedrock", settings)
         from forkyard.models.hosted.model import HostedModel
 
         return HostedModel(self._endpoint(settings), self)
@@ -90,7 +96,7 @@ class Models(AsyncExitStack):
         return weights
 
     def _endpoint(self, settings: ModelSettings) -> Endpoint:
-        return Endpoint(settings, self.gates[settings.vendor, settings.address], self.retries)
+        return Endpoint(settings, self.limiters[settings.vendor, settings.address], self.retries)
 
     def token_server(self, settings: ModelSettings) -> "TokenServer":
         from forkyard.models.token_servers import TokenServer
@@ -107,7 +113,8 @@ class Models(AsyncExitStack):
         from forkyard.models.pretrained import context_of, load, load_codec
         from forkyard.models.token_model import TokenModel
 
-        server, context = self.token_server(settings), context_of(load(AutoConfig, settings.name))
+        server = self.token_server(settings)
+        context = context_of(load(AutoConfig, settings.name))
         return TokenModel(load_codec(settings), server.sample, settings, context, server.context)
 
 

@@ -81,8 +81,11 @@ class ModelSettings(Record):
 
     @property
     def address(self) -> str | None:
-        variable = "AZURE_OPENAI_ENDPOINT" if self.provider == "azure" else f"{self.vendor.upper()}_BASE_URL"
-        return self.base_url or os.environ.get(variable) or None
+        return self.base_url or os.environ.get(self.address_variable) or None
+
+    @property
+    def address_variable(self) -> str:
+        return "AZURE_OPENAI_ENDPOINT" if self.provider == "azure" else f"{self.vendor.upper()}_BASE_URL"
 
     @property
     def vendor(self) -> str:
@@ -91,6 +94,8 @@ class ModelSettings(Record):
 
     @property
     def key_variables(self) -> list[str]:
+        if self.key_env:
+            return [self.key_env]
         return _KEY_VARIABLES.get(self.provider, [f"{self.vendor.upper()}_API_KEY"])
 
     @property

@@ -39,7 +39,8 @@ class TokenModel:
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
-        settings, prompt = self.settings, self.codec.prompt(messages, tools)
+        settings = self.settings
+        prompt = self.codec.prompt(messages, tools)
         if not (self.codec.vision or self.warned) and any(message.images for message in messages):
             self.warned = True
             log.warning("%s sees no images, so they are left out; see `vision` in docs/open-models.md", settings.name)

@@ -48,7 +48,8 @@ def _ask_vllm(request: Request) -> dict[str, Any]:
 
 
 def _read_vllm(body: Any) -> ServerReply:
-    choice, usage = body["choices"][0], body["usage"]
+    choice = body["choices"][0]
+    usage = body["usage"]
     if choice["finish_reason"] not in ("stop", "length"):
         raise ValueError(f"the reply was cut off: {choice['finish_reason']}")
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
@@ -107,11 +108,13 @@ DIALECTS = {
 
 class TokenServer:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.dialect = endpoint, DIALECTS[endpoint.settings.provider]
+        self.endpoint = endpoint
+        self.dialect = DIALECTS[endpoint.settings.provider]
         root = (endpoint.url or "").rstrip("/").removesuffix("/v1")
         options: dict[str, Any] = endpoint.client_options() | {"base_url": root}
         self.client = AsyncOpenAI(**options)
-        self._asking, self._asked = asyncio.Lock(), False
+        self._asking = asyncio.Lock()
+        self._asked = False
         self._context: int | None = None
 
     async def context(self) -> int | None:
@@ -137,7 +140,8 @@ class TokenServer:
         return None
 
     async def sample(self, request: Request) -> Sample:
-        settings, body = self.endpoint.settings, self.dialect.ask(request)
+        settings = self.endpoint.settings
+        body = self.dialect.ask(request)
         for key, value in settings.extra_body.items():
             if key != TEMPLATE_VARIABLES:
                 body[key] = body[key] | value if isinstance(body.get(key), dict) and isinstance(value, dict) else value

@@ -67,7 +67,8 @@ def tree_inputs(model: Any, tips: Sequence[tuple[Branch, int]], visible: Sequenc
     ids: list[int] = []
     positions: list[int] = []
     for branch, count in tips:
-        depth, columns = len(branch.path), slots.searchsorted(branch.path)
+        depth = len(branch.path)
+        columns = slots.searchsorted(branch.path)
         allowed[len(ids) : len(ids) + count, columns] = np.tri(count, depth, depth - count, dtype=bool)
         ids += branch.ids[depth - count : depth]
         positions += range(depth - count, depth)
@@ -82,7 +83,8 @@ def tree_inputs(model: Any, tips: Sequence[tuple[Branch, int]], visible: Sequenc
 class TokenTree:
     def __init__(self, model: Any) -> None:
         model.set_attn_implementation(IMPLEMENTATION)
-        self.model, self.tuning = model, CPU if model.device.type == "cpu" else GPU
+        self.model = model
+        self.tuning = CPU if model.device.type == "cpu" else GPU
         self.stored = KeyValues()
         self.slots: dict[tuple[int, int], int] = {}  # by the parent's slot and the token
         self.room: dict[int, int] = {}  # how many slots after this one are kept free for its branch to grow into
@@ -148,8 +150,10 @@ class TokenTree:
             if unread:
                 tokens, slots = self._grow(branch, _GUESSED // len(branches) - 1)
             elif branch.path[-1] not in rows:  # a known token is read again for its logits
-                tokens, slots = branch.ids[-1:], past[-1][-1:]
-                past, depth = [*past[:-1], past[-1][:-1]], depth - 1
+                tokens = branch.ids[-1:]
+                slots = past[-1][-1:]
+                past = [*past[:-1], past[-1][:-1]]
+                depth = depth - 1
             else:
                 continue
             tips.append(Tip(range(len(rows), len(rows) + len(slots)), slots, past))
@@ -157,7 +161,8 @@ class TokenTree:
             ids += tokens
             positions += range(depth, depth + len(slots))
         ends = {branch.path[-1] for branch in branches if len(branch.path) == len(branch.ids)}
-        wanted, device = [slot for slot in rows if slot in ends or slot in self.guesses], self.model.device
+        wanted = [slot for slot in rows if slot in ends or slot in self.guesses]
+        device = self.model.device
         output = self.model(
             input_ids=torch.tensor([ids], device=device),
             position_ids=torch.tensor([positions], device=device),
@@ -170,7 +175,8 @@ class TokenTree:
     def _grow(self, branch: Branch, guesses: int) -> tuple[list[int], range]:
         """Add the branch's next tokens to the tree, and up to so many guesses after its last."""
         tokens = branch.ids[len(branch.path) :][: self.tuning.chunk]
-        known, parent = len(tokens), branch.path[-1] if branch.path else -1
+        known = len(tokens)
+        parent = branch.path[-1] if branch.path else -1
         if len(branch.path) + known == len(branch.ids):
             tokens += guess(branch.ids, min(guesses, branch.longest - len(branch.ids)))
         slots = self._slots_after(branch, len(tokens))
@@ -186,7 +192,8 @@ class TokenTree:
         """Straight after the branch's last, if there is room. A branch that outgrows its room gets a larger one."""
         last = branch.path[-1] if branch.path else -1
         own = len(branch.runs[-1]) if last in self.room else 0
-        start, room = last + 1, self.room.pop(last, 0)
+        start = last + 1
+        room = self.room.pop(last, 0)
         if room < count:
             if start + room != self.stored.size:
                 start = self.stored.size
@@ -216,12 +223,14 @@ class TokenTree:
 
     def _compact(self, live: Sequence[Branch], finished_slots: int) -> None:
         """Keep the live branches, and the latest finished ones that fit. Each one's own slots are put side by side."""
-        places, size = np.full(self.stored.size, -1), 0
+        places = np.full(self.stored.size, -1)
+        size = 0
         kept: list[Branch] = []
         self.room, self.guesses = {}, {}
         for branch in dict.fromkeys([*live, *reversed(self.recent)]):
             path = np.array(branch.path, dtype=np.int64)
-            own, alive = path[places[path] < 0], len(kept) < len(live)
+            own = path[places[path] < 0]
+            alive = len(kept) < len(live)
             if not alive:
                 if finished_slots <= 0:
                     break
@@ -231,9 +240,11 @@ class TokenTree:
             if alive and len(own):
                 self.room[size - 1] = _spare(len(own))
                 size += _spare(len(own))
-            branch.path, branch.runs = places[path].tolist(), _runs(places[path])
+            branch.path = places[path].tolist()
+            branch.runs = _runs(places[path])
             kept.append(branch)
-        old, device = np.flatnonzero(places >= 0), self.model.device
+        old = np.flatnonzero(places >= 0)
+        device = self.model.device
         self.stored.move(torch.from_numpy(old).to(device), torch.from_numpy(places[old]).to(device), size)
         new = {-1: -1} | dict(zip(old.tolist(), places[old].tolist(), strict=True))
         self.slots = {(new[parent], token): new[slot] for (parent, token), slot in self.slots.items() if slot in new}

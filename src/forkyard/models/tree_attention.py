@@ -109,8 +109,11 @@ class TreePass:
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> torch.Tensor:
         """For the next layer. The arguments are [1, head, row, width], and the result is [1, row, head, width]."""
-        count, width, heads = query.shape[2], value.shape[3], key.shape[1]
-        scale, repeats = scale or query.shape[3] ** -0.5, query.shape[1] // heads
+        count = query.shape[2]
+        width = value.shape[3]
+        heads = key.shape[1]
+        scale = scale or query.shape[3] ** -0.5
+        repeats = query.shape[1] // heads
         query, key, value = _alike(query, key, value)
         keys, values = self.stored.write(self.layer, self.written, [key, value])
         self.layer += 1
@@ -136,7 +139,8 @@ _attention_and_weight = torch._scaled_dot_product_flash_attention_for_cpu
 
 def _alike(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> list[torch.Tensor]:
     """The kernel wants one type and one width. Autocast mixes types, and latent attention has narrower values."""
-    width, states = max(key.shape[3], value.shape[3]), [query.to(value.dtype), key.to(value.dtype), value]
+    width = max(key.shape[3], value.shape[3])
+    states = [query.to(value.dtype), key.to(value.dtype), value]
     return [one if one.shape[3] == width else pad(one, (0, width - one.shape[3])) for one in states]
 
 
@@ -181,7 +185,8 @@ def _readers(tips: Sequence[Tip]) -> dict[range, list[Tip]]:
     """The runs of slots that need no mask, cut wherever their readers change. A lone token's own slot is among them."""
     whole = {tip: joined(tip.past, tip.slots) if len(tip.rows) == 1 else tip.past for tip in tips}
     edges = sorted({edge for runs in whole.values() for run in runs for edge in (run.start, run.stop)})
-    pieces, place = [range(*ends) for ends in pairwise(edges)], {edge: number for number, edge in enumerate(edges)}
+    pieces = [range(*ends) for ends in pairwise(edges)]
+    place = {edge: number for number, edge in enumerate(edges)}
     readers = defaultdict(list)
     for tip, runs in whole.items():
         for run in runs:

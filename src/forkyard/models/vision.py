@@ -22,7 +22,8 @@ def picture(url: str) -> Any:
 
 class Vision:
     def __init__(self, processor: Any) -> None:
-        self.processor, self.mark = processor, str(processor.image_token)
+        self.processor = processor
+        self.mark = str(processor.image_token)
         self.id: int = processor.tokenizer.convert_tokens_to_ids(self.mark)
         self._ids: dict[str, list[int]] = {}
 
@@ -49,5 +50,6 @@ class Vision:
         return self._ids[key]
 
     def _process(self, images: Sequence[str]) -> Any:
-        shown, text = [[picture(image) for image in images]], [self.mark * len(images)]
+        shown = [[picture(image) for image in images]]
+        text = [self.mark * len(images)]
         return self.processor(text=text, images=shown, add_special_tokens=False, return_tensors="pt")

@@ -72,7 +72,9 @@ def serve_forks(control: Channel, work: Callable[[Channel], None]) -> NoReturn:
         if not descriptors:
             _kill_with_children(copies[number])
             dying = [pid for pid in (*dying, copies.pop(number)) if not os.waitpid(pid, os.WNOHANG)[0]]
-        elif pid := os.fork():
+            continue
+        pid = os.fork()
+        if pid:
             copies[number] = pid
             for descriptor in descriptors:
                 os.close(descriptor)

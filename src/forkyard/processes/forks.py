@@ -49,7 +49,8 @@ class ProcessLink:
                 (size,) = LENGTH.unpack(await _read(self.channel, LENGTH.size))
                 fault, answer = pickle.loads(await _read(self.channel, size))
         except TimeoutError:
-            fault, kind = f"gave no answer in {timeout:.3g} seconds", LimitReached
+            fault = f"gave no answer in {timeout:.3g} seconds"
+            kind = LimitReached
         except (EOFError, OSError):
             fault, kind = "died", LimitReached
         if fault:
@@ -76,7 +77,8 @@ class ForkServer:
         self, name: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float
     ) -> None:
         self.name, self.command, self.folder, self.variables, self.timeout = name, command, folder, variables, timeout
-        self._stack, self._numbers = ExitStack(), count()
+        self._stack = ExitStack()
+        self._numbers = count()
         self._loading: asyncio.Task[Any] | None = None
 
     def start(self) -> asyncio.Task[Any]:
@@ -128,7 +130,8 @@ class ForkServer:
                 link, theirs = self._link(stack)
             except OSError as error:
                 raise AttemptError(f"{self.name} could not be forked: {error}") from None
-            control, number = self._control, COPY_NUMBER.pack(next(self._numbers))
+            control = self._control
+            number = COPY_NUMBER.pack(next(self._numbers))
             try:
                 with theirs:
                     socket.send_fds(control, [number], [theirs.fileno(), link.log.fileno() if link.log else 2])

@@ -61,6 +61,10 @@ def unfinished(complete: bool) -> list[Block]:
     return [] if complete else ["It is incomplete; the same --out goes on."]
 
 
+def cost(value: float | None) -> list[Block]:
+    return [] if value is None else [f"Cost: {dollars(value)}"]
+
+
 def abridged(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         if isinstance(block, Table) and block.limit and len(block.rows) > block.limit:
@@ -103,4 +107,6 @@ def some(names: Sequence[str]) -> str:
 
 
 def dollars(value: float | None) -> str:
-    return "n/a" if value is None else f"${value:,.2f}" if value >= 1 else f"${value:.4f}"
+    if value is None:
+        return "n/a"
+    return f"${value:,.2f}" if value >= 1 else f"${value:.4f}"

@@ -14,6 +14,7 @@ from forkyard.reporting.blocks import (
     Block,
     Heading,
     Table,
+    cost,
     count,
     dollars,
     share,
@@ -47,8 +48,7 @@ def improvement(result: Improvement) -> list[Block]:
         )
     elif result.file and result.complete:
         blocks.append("The world has no test split, so the gains above, which chose the change, are optimistic.")
-    if result.cost is not None:
-        blocks.append(f"Cost: {dollars(result.cost)}")
+    blocks += cost(result.cost)
     if not result.complete:
         blocks.append("INCOMPLETE: the same --out goes on.")
     return blocks
@@ -112,7 +112,8 @@ def rounds(result: Rounds) -> list[Block]:
         blocks += _reshaping(one.reshaping)
         if one.reshaping.in_band:
             blocks += [f"`reshaped: {one.folder}` in a recipe's grpo stage trains on these."]
-        blocks += [f"The agent then became: {one.improved}"] if one.improved else []
+        if one.improved:
+            blocks.append(f"The agent then became: {one.improved}")
     if len(result.rounds) < result.planned and result.complete:
         blocks += ["The agent did not improve in this round, so no other follows."]
     return [*blocks, *unfinished(result.complete)]
@@ -123,7 +124,7 @@ def _reshaping(result: Reshaping) -> list[Block]:
     return [
         Heading(f"{len(result.in_band)} of {count(len(result.tasks), 'task')} pass in {band} of attempts"),
         *table(["Task", "Bare", "Confirmed", "Tried", "With"], [_task(task) for task in result.tasks]),
-        *([f"Cost: {dollars(result.cost)}"] if result.cost is not None else []),
+        *cost(result.cost),
     ]
 
 
@@ -147,7 +148,8 @@ def _task(task: Reshaped) -> list[str]:
 
 def skills(result: Study) -> list[Block]:
 
-    banks, kept = result.banks, [(b.origin, one) for b in result.banks for one in b.induced if one.fate == "kept"]
+    banks = result.banks
+    kept = [(b.origin, one) for b in result.banks for one in b.induced if one.fate == "kept"]
     blocks: list[Block] = [
         Heading(f"{count(len(kept), 'skill')} kept; {count(len(result.set_aside), 'task')} set aside")
     ]
@@ -161,7 +163,7 @@ def skills(result: Study) -> list[Block]:
     }
     if banks:
         blocks += [Table(["", *(b.origin for b in banks)], [[label, *map(str, row)] for label, row in counts.items()])]
-    rows = [[at, one.skill.text, str(g.tasks), shifted(g)] for at, one in kept if (g := one.gain)]
+    rows = [[origin, one.skill.text, str(one.gain.tasks), shifted(one.gain)] for origin, one in kept if one.gain]
     if rows:
         blocks += [Heading("Each alone, on set-aside tasks"), Table(["From", "Skill", "Tasks", "Change (95%)"], rows)]
     arms = {bank.origin: bank.test for bank in banks if bank.test}
@@ -172,8 +174,9 @@ def skills(result: Study) -> list[Block]:
         blocks += [Heading(f"On {count(first.tasks, 'test task')}"), table]
     blocks += [f"The {bank.origin} bank is the layer file {bank.file}." for bank in banks if bank.file]
     blocks += [f"No {bank.origin} bank was written: {bank.reason}." for bank in banks if bank.reason]
-    blocks += [f"Stopped: {result.stopped}."] if result.stopped else []
-    blocks += [f"Cost: {dollars(result.cost)}"] if result.cost is not None else []
+    if result.stopped:
+        blocks.append(f"Stopped: {result.stopped}.")
+    blocks += cost(result.cost)
     return [*blocks, *unfinished(result.complete)]
 
 
@@ -190,11 +193,12 @@ def synthesis(result: Synthesis) -> list[Block]:
     ]
     blocks: list[Block] = [
         Heading(f"Synthesized {count(len(result.kept), 'task')}"),
-        f"{count(len(rows), 'idea')}{f': {fates}' * bool(fates)}.",
+        f"{count(len(rows), 'idea')}: {fates}." if rows else "0 ideas.",
     ]
-    blocks += [Table(["Request", "Fate", "Trials passed", "Why"], rows)] if rows else []
-    blocks += [f"Cost: {dollars(result.cost)}"] if result.cost is not None else []
-    blocks += ["Stopped at the cost limit; the same --out goes on."] if not result.complete else []
-    return blocks + (
-        [f"Read them, then play them with: -o add_tasks={shlex.quote(result.file)}"] if result.file else []
-    )
+    blocks += table(["Request", "Fate", "Trials passed", "Why"], rows, None)
+    blocks += cost(result.cost)
+    if not result.complete:
+        blocks.append("Stopped at the cost limit; the same --out goes on.")
+    if result.file:
+        blocks.append(f"Read them, then play them with: -o add_tasks={shlex.quote(result.file)}")
+    return blocks

@@ -28,10 +28,12 @@ def blame(result: Blame) -> list[Block]:
             rows.append([one.task, str(one.attempt), "unclear", "", "", shorten(one.reason or "")])
     named = sum(one.step is not None for one in result.episodes)
     spent = count(result.rollouts, "new rollout") + (f" for {dollars(result.cost)}" if result.cost is not None else "")
+    if not result.complete:
+        spent += ". Some episodes are unfinished; the same command goes on"
     return [
         Heading(f"A step is named in {named} of {count(len(result.episodes), 'failed episode')}"),
         *table(["Task", "Attempt", "Step", "Chance of passing", "Drop in points (95%)", "Reply"], rows),
-        f"{spent}." + " Some episodes are unfinished; the same command goes on." * (not result.complete),
+        f"{spent}.",
     ]
 
 

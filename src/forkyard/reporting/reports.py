@@ -44,9 +44,11 @@ def _retries(retries: Sequence[Retry], run: str) -> list[Block]:
 
 
 def plan(manifest: Manifest, estimate: Estimate) -> list[Block]:
-    chosen, tasks = manifest.plan, len(manifest.tasks)
+    chosen = manifest.plan
+    tasks = len(manifest.tasks)
     rows = [["World", chosen.world], ["Agent", chosen.agent], ["Tasks", some([task.id for task in manifest.tasks])]]
-    rows += [["Layers", some([name for layer in chosen.layers for name in layer])]] if chosen.layers else []
+    if chosen.layers:
+        rows.append(["Layers", some([name for layer in chosen.layers for name in layer])])
     rows += [[f"Model ({role})", f"{s.name} {s.base_url or ''}"] for role, s in chosen.models.items()]
     if estimate.attempts < tasks * chosen.k:
         rows.append(["Left to play", count(estimate.attempts, "attempt")])
@@ -73,8 +75,9 @@ def report(result: Report) -> list[Block]:
         if result.pass_power_k:
             curves[kind_traits(result.world).power_label or "(c/n)^k"] = dict(result.pass_power_k)
         rows = [[name, *(share(curve[k]) for k in ks)] for name, curve in curves.items()]
-        for end, name in () if result.complete else enumerate(["pass^k at least", "pass^k at most"]):
-            rows.append([name, *(share(result.pass_hat_k_bounds[k][end]) for k in ks)])
+        if not result.complete:
+            for end, name in enumerate(["pass^k at least", "pass^k at most"]):
+                rows.append([name, *(share(result.pass_hat_k_bounds[k][end]) for k in ks)])
         blocks += section("Reliability", ["k", *map(str, ks)], rows)
     tags = [
         [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
@@ -226,8 +229,9 @@ def gain(pairing: Pairing, title: str) -> list[Block]:
         f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}. Always pass: {_always(pairing)}.",
     ]
     if not pairing.bounds:
-        for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)) if pairing.k > 1 else ():
-            blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
+        if pairing.k > 1:
+            for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)):
+                blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
         blocks += [f"pass@1 in {name}: {share(a)}, then {share(b)}." for name, (a, b) in pairing.by_agent.items()]
     if pairing.undecided:
         blocks.append(f"Undecided, for want of verdicts: {some(pairing.undecided)}.")

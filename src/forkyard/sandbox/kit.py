@@ -37,7 +37,9 @@ def build(folder: Path) -> None:
     (folder / "forkyard._pth").write_text("modules\n")
     binaries = [Path(sys.executable).resolve()]
     for name, source in _modules().items():
-        target = folder.joinpath("modules", *name.split("."), *["__init__"] * (source.name == "__init__.py"))
+        target = folder.joinpath("modules", *name.split("."))
+        if source.name == "__init__.py":
+            target /= "__init__"
         if source.suffix == ".py":
             py_compile.compile(str(source), f"{target}.pyc", name, doraise=True, optimize=2)
         else:

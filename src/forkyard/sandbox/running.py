@@ -40,7 +40,8 @@ def to_result(fields: Message) -> CommandResult:
 
 
 async def run(machine: Machine, request: Message, on_output: OnOutput | None) -> CommandResult:
-    started, timeout = time.monotonic(), request["timeout"]
+    started = time.monotonic()
+    timeout = request["timeout"]
     async with await machine.connect() as channel, within_disk(machine) as overflow:
         await channel.tell(do="run", stream=on_output is not None, **request)
         try:
@@ -85,7 +86,9 @@ async def within_disk(machine: Machine) -> AsyncIterator[Sequence[str]]:
     overflow: list[str] = []
 
     async def watch() -> None:
-        limit, last, pause = machine.info.spec.limits.disk_mb, None, 0.25
+        limit = machine.info.spec.limits.disk_mb
+        last = None
+        pause = 0.25
         while True:
             await asyncio.sleep(pause)
             started = time.monotonic()
@@ -95,10 +98,10 @@ async def within_disk(machine: Machine) -> AsyncIterator[Sequence[str]]:
             if last is not None and used > max(last, limit << 20):
                 overflow.append(f"killed: the sandbox's files are past its disk limit of {limit} MB")
                 return await kill_all(machine)
-            last, pause = (
-                used,
-                max(0.25 if used > limit << 19 else min(pause * 2, 4), 20 * (time.monotonic() - started)),
-            )
+            last = used
+            half_full = used > (limit << 20) / 2
+            pause = 0.25 if half_full else min(pause * 2, 4)
+            pause = max(pause, 20 * (time.monotonic() - started))  # measuring takes at most a twentieth of the time
 
     watching = asyncio.create_task(watch())
     try:

@@ -16,7 +16,8 @@ NAMES = ("bubblewrap", "docker", "podman", "kubernetes")
 @asynccontextmanager
 async def open_runtime(name: str | None = None) -> AsyncIterator[Runtime]:
     """By default the one that FORKYARD_RUNTIME names, or else the first local one that works."""
-    name, causes = name or os.environ.get(VARIABLE), []
+    name = name or os.environ.get(VARIABLE)
+    causes = []
     if name and name not in NAMES:
         raise BadInput(f"{name!r} is not a runtime{suggest(name, NAMES)}; there are {', '.join(NAMES)}")
     async with AsyncExitStack() as stack:

@@ -125,14 +125,14 @@ class Sandbox(Snapshot):
 
     async def download(self, path: str, target: str | Path) -> Sequence[str]:
         """A file or a folder. Links that would point outside `target` are left out, and returned."""
-        planter = trees.Planter(os.fspath(target), trusted=False)
+        writer = trees.TreeWriter(os.fspath(target), trusted=False)
         try:
             with _about(path):
                 async with aclosing(transfer.pull(self.machine, do="send_tree", path=path)) as frames:
                     async for frame in frames:
-                        planter.take(*frame)
+                        writer.take(*frame)
         finally:
-            left_out = planter.finish()
+            left_out = writer.finish()
         return left_out
 
     @asynccontextmanager
@@ -159,8 +159,10 @@ class Sandbox(Snapshot):
             raise BadInput(f"{name!r} cannot name a service: use letters, digits and _")
         async with await self.machine.connect() as channel:
             await channel.tell(do="listen", port=inner_port)
-            address, variable = f"127.0.0.1:{(await channel.hear())['port']}", f"{name.upper()}_ADDRESS"
-            self._services[variable], relaying = address, asyncio.create_task(relay(channel, host, port))
+            address = f"127.0.0.1:{(await channel.hear())['port']}"
+            variable = f"{name.upper()}_ADDRESS"
+            self._services[variable] = address
+            relaying = asyncio.create_task(relay(channel, host, port))
             try:
                 yield address
             finally:

@@ -36,7 +36,8 @@ async def serve(settings: ServiceSettings, listening: Callable[[str], None] = la
     """Until SIGINT or SIGTERM. Local sandboxes and all episodes end with it."""
     app = _build(settings)
     async with AsyncExitStack() as stack:
-        listener, state = stack.enter_context(_listen(settings)), app.state
+        listener = stack.enter_context(_listen(settings))
+        state = app.state
         try:
             state.manager = SandboxManager(await stack.enter_async_context(open_runtime(settings.runtime)), settings)
             state.jobs = Jobs(state.manager)

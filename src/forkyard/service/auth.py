@@ -21,7 +21,8 @@ _TOO_LARGE = HTTPException(413, f"the body is larger than {MAX_BODY >> 20} MiB")
 
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
-        self.app, self.keys = app, [key.encode() for key in keys]
+        self.app = app
+        self.keys = [key.encode() for key in keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -49,7 +50,8 @@ class AuthMiddleware:
         return await JSONResponse({"detail": refusal.detail}, refusal.status_code)(scope, receive, marking)
 
     def _refusal(self, scope: Scope) -> HTTPException | None:
-        headers, scope["owner"] = Headers(scope=scope), ""
+        headers = Headers(scope=scope)
+        scope["owner"] = ""
         if not self.keys:
             # A web page can make a browser call loopback, by its address or by a name that it controls.
             host = re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")

@@ -51,10 +51,8 @@ class Upload(BaseModel):
 @router.post("/sandboxes/{id}/exec")
 async def execute(body: CommandRequest, machine: Ready, jobs: TheJobs) -> CommandJob:
     """A list is joined with spaces and not quoted, as Orchard's callers expect."""
-    line, timeout = (
-        body.command if isinstance(body.command, str) else " ".join(body.command),
-        body.timeout_seconds or 300,
-    )
+    line = body.command if isinstance(body.command, str) else " ".join(body.command)
+    timeout = body.timeout_seconds or 300
     settings = {"cwd": body.cwd, "env": body.env or {}, "login": bool(body.login_shell), "max_output": body.max_output}
     command = line.encode(errors="replace").decode() or ":"
     job = await jobs.submit(machine, CommandSpec.model_validate({"command": command, "timeout": timeout, **settings}))

@@ -16,14 +16,19 @@ from forkyard.service.settings import ServiceSettings
 from forkyard.wire.schemas import Graded, Question, Stepped
 
 
-class Hosted:
+class ServedEpisode:
     """An Env, and a Judge that passes each question to the caller."""
 
     instance: Instance
 
     def __init__(self, id: str, owner: str, lease: float, steps: Sequence[Step]) -> None:
-        self.id, self.owner, self.lease, self.steps = id, owner, lease, list(steps)
-        self.token, self.renewed, self.lock = secrets.token_urlsafe(24), time.monotonic(), asyncio.Lock()
+        self.id = id
+        self.owner = owner
+        self.lease = lease
+        self.steps = list(steps)
+        self.token = secrets.token_urlsafe(24)
+        self.renewed = time.monotonic()
+        self.lock = asyncio.Lock()
         self.closing = asyncio.Event()
         self.fault: Exception | None = None  # kept, since a caller over MCP may never hear of it
         self.grading: asyncio.Task[Verdict] | None = None
@@ -70,7 +75,8 @@ class Hosted:
         async with self.turn():
             if self.grading:
                 self.grading.cancel()
-            self.questions, graded = asyncio.Queue(), self.steps if steps is None else steps
+            self.questions = asyncio.Queue()
+            graded = self.steps if steps is None else steps
             self.grading = asyncio.create_task(self.instance.grade(graded, self if judged else None))
             return await self._next(self.grading)
 
@@ -110,8 +116,8 @@ class Hosted:
 class Episodes:
     def __init__(self, settings: ServiceSettings, suffix: str) -> None:
         self.settings, self.suffix = settings, suffix
-        self.open: dict[str, Hosted] = {}
-        self.holders: dict[Hosted, asyncio.Task[None]] = {}
+        self.open: dict[str, ServedEpisode] = {}
+        self.holders: dict[ServedEpisode, asyncio.Task[None]] = {}
 
     async def add(
         self,
@@ -119,47 +125,49 @@ class Episodes:
         owner: str,
         lease: float | None,
         steps: Sequence[Step] = (),
-    ) -> Hosted:
-        if sum(hosted.owner == owner for hosted in self.holders) >= (most := self.settings.max_episodes):
-            raise HTTPException(429, f"this key has its {most} open episodes; close some")
+    ) -> ServedEpisode:
+        if sum(episode.owner == owner for episode in self.holders) >= self.settings.max_episodes:
+            raise HTTPException(429, f"this key has its {self.settings.max_episodes} open episodes; close some")
         lease = min(lease or self.settings.lease, self.settings.lease)
-        hosted, begun = Hosted(secrets.token_hex(12) + self.suffix, owner, lease, steps), asyncio.Event()
+        episode = ServedEpisode(secrets.token_hex(12) + self.suffix, owner, lease, steps)
+        begun = asyncio.Event()
 
         async def hold() -> None:
             """A world may need the task that opened an instance to close it."""
             try:
-                async with opening as hosted.instance:
-                    self.open[hosted.id], hosted.renewed = hosted, time.monotonic()
+                async with opening as episode.instance:
+                    self.open[episode.id] = episode
+                    episode.renewed = time.monotonic()
                     begun.set()
-                    await hosted.closing.wait()
-                    if hosted.grading:
-                        hosted.grading.cancel()
-                        await asyncio.wait([hosted.grading])
+                    await episode.closing.wait()
+                    if episode.grading:
+                        episode.grading.cancel()
+                        await asyncio.wait([episode.grading])
             except Exception as error:
-                hosted.fault = error
+                episode.fault = error
             finally:
-                del self.holders[hosted]
+                del self.holders[episode]
                 begun.set()
 
-        self.holders[hosted] = asyncio.create_task(hold())
+        self.holders[episode] = asyncio.create_task(hold())
         await begun.wait()
-        if hosted.id not in self.open:
-            raise hosted.fault or HTTPException(503, "the service is stopping")
-        return hosted
+        if episode.id not in self.open:
+            raise episode.fault or HTTPException(503, "the service is stopping")
+        return episode
 
-    def find(self, id: str, owner: str) -> Hosted:
-        hosted = self.open.get(id)
-        if hosted is None or hosted.owner != owner:
+    def find(self, id: str, owner: str) -> ServedEpisode:
+        episode = self.open.get(id)
+        if episode is None or episode.owner != owner:
             raise HTTPException(404, "there is no such episode: it was closed, its lease ran out or its replica ended")
-        hosted.renewed = time.monotonic()
-        return hosted
+        episode.renewed = time.monotonic()
+        return episode
 
-    async def close(self, episodes: Sequence[Hosted]) -> None:
-        for hosted in episodes:
-            if self.open.pop(hosted.id, None) is None and not hosted.closing.is_set() and hosted in self.holders:
-                self.holders[hosted].cancel()  # it is still opening, which may take a whole build
-            hosted.closing.set()
-        holders = [self.holders[hosted] for hosted in episodes if hosted in self.holders]
+    async def close(self, episodes: Sequence[ServedEpisode]) -> None:
+        for episode in episodes:
+            if self.open.pop(episode.id, None) is None and not episode.closing.is_set() and episode in self.holders:
+                self.holders[episode].cancel()  # it is still opening, which may take a whole build
+            episode.closing.set()
+        holders = [self.holders[episode] for episode in episodes if episode in self.holders]
         if holders:
             await asyncio.wait(holders)
 

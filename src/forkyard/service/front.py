@@ -32,7 +32,8 @@ async def front(interface: Interface, command: Sequence[str]) -> int:
             raise BadInput(f"the server {command[0]} could not be started: {error.strerror}") from None
         stack.callback(lambda: server.kill() if server.returncode is None else None)
         assert server.stdin and server.stdout
-        session, loop = _Session(interface), asyncio.get_running_loop()
+        session = _Session(interface)
+        loop = asyncio.get_running_loop()
         threading.Thread(target=_forward, args=(session, server.stdin, loop), daemon=True).start()
         async for line in server.stdout:
             sys.stdout.buffer.write(await session.answer(line))
@@ -50,7 +51,9 @@ def _forward(session: "_Session", server: asyncio.StreamWriter, loop: asyncio.Ab
 
 class _Session:
     def __init__(self, interface: Interface) -> None:
-        self.interface, self.state, self.asked = interface, dict[str, Any](), dict[str, Any]()
+        self.interface = interface
+        self.state = dict[str, Any]()
+        self.asked = dict[str, Any]()
 
     def note(self, line: bytes) -> None:
         with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -67,7 +70,8 @@ class _Session:
                 if request["method"] != "tools/call":
                     result = response["result"]
                     result["instructions"] = f"{result.get('instructions') or ''}\n\n{self.interface.stated}".strip()
-                elif error := response.get("error"):
+                elif response.get("error"):
+                    error = response["error"]
                     error["message"] = await self._reword(request["params"], error["message"], True)
                 else:
                     await self._explain(request["params"], response["result"])
@@ -76,7 +80,8 @@ class _Session:
 
     async def _explain(self, given: dict[str, Any], result: dict[str, Any]) -> None:
         """The interface reads the whole result, as it did in the world. Only the result's text items change."""
-        answer, items = read_result(result), result.get("content") or []
+        answer = read_result(result)
+        items = result.get("content") or []
         new = await self._reword(given, answer.text, answer.is_error)
         if new == answer.text:
             return

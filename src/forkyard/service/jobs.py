@@ -43,7 +43,7 @@ class Jobs:
         self.ended: dict[tuple[str, str], CommandJob] = {}
 
     async def submit(self, machine: Machine, command: running.CommandSpec, stdin: bytes = b"") -> CommandJob:
-        id = str(uuid.UUID(_mark(machine) + uuid.uuid4().hex[12:]))
+        id = str(uuid.UUID(_id_prefix(machine) + uuid.uuid4().hex[12:]))
         record = {"job_id": id, "sandbox_id": machine.info.id, "command": command.command}
         channel = await machine.connect()
         try:
@@ -60,7 +60,7 @@ class Jobs:
         if job:
             return job
         for machine in await self.manager.runtime.machines(owner):
-            if id.replace("-", "").startswith(_mark(machine)):
+            if id.replace("-", "").startswith(_id_prefix(machine)):
                 await self.manager.renew(machine)
                 async with await machine.connect() as channel:
                     await channel.tell(do="find_job", job=id, cancel=cancel)
@@ -95,16 +95,22 @@ class Jobs:
                     job = _job(record | {"lost": overflow[0] if overflow else True})
         except (ForkyardError, OSError) as error:
             job = _job(record | {"lost": str(error)})
-        del self.following[key := (machine.info.owner, job.job_id)]
-        self.ended[key], self.size = job, self.size + _size(job)
-        while (
-            self.size > _KEPT_BYTES or (next(iter(self.ended.values())).completed_at or 0) < time.time() - _KEPT_SECONDS
-        ):
-            self.size -= _size(self.ended.pop(next(iter(self.ended))))
+        key = (machine.info.owner, job.job_id)
+        del self.following[key]
+        self.ended[key] = job
+        self.size += _size(job)
+        self._forget_old()
         return job
 
+    def _forget_old(self) -> None:
+        while self.ended:
+            key, oldest = next(iter(self.ended.items()))
+            if self.size <= _KEPT_BYTES and (oldest.completed_at or 0) >= time.time() - _KEPT_SECONDS:
+                return
+            self.size -= _size(self.ended.pop(key))
 
-def _mark(machine: Machine) -> str:
+
+def _id_prefix(machine: Machine) -> str:
     """A job's id starts with this, which leads any replica to its sandbox."""
     return digest(machine.info.id)[:12]
 

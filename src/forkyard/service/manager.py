@@ -34,7 +34,7 @@ class SandboxManager:
             self.making[key] = asyncio.create_task(self._add(info, make))
             self.making[key].add_done_callback(lambda _: self.making.pop(key))
         machine = await asyncio.shield(self.making[key])
-        if _essence(machine.info) != _essence(info):
+        if _must_match(machine.info) != _must_match(info):
             raise HTTPException(
                 409, f"{info.id} is the id of a {machine.info.kind} with another image, network or source"
             )
@@ -48,7 +48,8 @@ class SandboxManager:
         if failed:
             await failed.destroy()
         queue = [id for owner, id in self.making if owner == info.owner]
-        if len(known.keys() | queue[: queue.index(info.id)]) >= (most := self.settings.max_sandboxes):
+        most = self.settings.max_sandboxes
+        if len(known.keys() | queue[: queue.index(info.id)]) >= most:
             raise HTTPException(429, f"this key has its {most} sandboxes and snapshots; delete some")
         return await make(
             info.model_copy(update={"lease": min(info.lease or self.settings.lease, self.settings.lease)})
@@ -84,7 +85,7 @@ class SandboxManager:
             keeping.cancel()
 
 
-def _essence(info: SandboxInfo) -> object:
+def _must_match(info: SandboxInfo) -> object:
     return info.kind, info.spec.image, info.spec.network, info.notes.get("source")
 
 
@@ -113,7 +114,9 @@ async def _machine(connection: HTTPConnection, id: str) -> Machine:
 
 
 async def _ready(connection: HTTPConnection, id: str) -> AsyncIterator[Machine]:
-    async with (await _manager(connection)).holding(machine := await _machine(connection, id)):
+    manager = await _manager(connection)
+    machine = await _machine(connection, id)
+    async with manager.holding(machine):
         try:
             await asyncio.wait_for(machine.ready(), 15)
         except TimeoutError:

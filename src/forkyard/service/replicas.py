@@ -26,7 +26,9 @@ def _signed(name: str, keys: Sequence[str]) -> str:
 
 class Forwarding:
     def __init__(self, app: ASGIApp, address: str, keys: Sequence[str]) -> None:
-        self.app, self.own, self.keys = app, suffix(address, keys), keys
+        self.app = app
+        self.own = suffix(address, keys)
+        self.keys = keys
         limits = httpx2.Limits(max_connections=None)
         self.http = httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=2), limits=limits, trust_env=False)
 

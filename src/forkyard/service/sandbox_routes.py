@@ -23,7 +23,8 @@ async def create(body: NewSandbox, manager: Manager, owner: Owner) -> SandboxRec
         spec = body.spec(manager.image(body.image))
     except ValueError as error:
         raise HTTPException(422, explain(error) if isinstance(error, ValidationError) else str(error)) from None
-    notes = {name: str(value) for name in ("image", "cpu", "memory", "timeout") if (value := getattr(body, name))}
+    given = body.model_dump(include={"image", "cpu", "memory", "timeout"})
+    notes = {name: str(value) for name, value in given.items() if value}
     info = _info(body, owner=owner, spec=spec, notes=notes)
     return _record(manager, await manager.add(info, manager.runtime.create))
 
@@ -42,7 +43,8 @@ async def snapshot(machine: Ready, manager: Manager, body: NewCopy | None = None
 @router.get("/sandboxes")
 @router.get("/snapshots")
 async def listing(request: Request, manager: Manager, owner: Owner) -> dict[str, list[SandboxRecord]]:
-    name, kind = request.scope["path"].strip("/"), kind_of(request)
+    name = request.scope["path"].strip("/")
+    kind = kind_of(request)
     machines = [machine for machine in await manager.runtime.machines(owner) if machine.info.kind == kind]
     return {name: [_record(manager, machine, await machine.status()) for machine in machines]}
 
@@ -98,10 +100,8 @@ async def resources(manager: Manager, owner: Owner) -> dict[str, Any]:
 async def _copy(
     manager: SandboxManager, source: Machine, body: NewCopy, kind: Literal["sandbox", "snapshot"]
 ) -> SandboxRecord:
-    spec, known = (
-        source.info.spec,
-        {"owner": source.info.owner, "notes": source.info.notes | {"source": source.info.id}},
-    )
+    spec = source.info.spec
+    known = {"owner": source.info.owner, "notes": source.info.notes | {"source": source.info.id}}
     if body.sandbox_id == source.info.id:
         raise BadInput("a copy needs an id of its own")
     spec = spec if body.block_network is None else spec.model_copy(update={"network": not body.block_network})
@@ -109,9 +109,9 @@ async def _copy(
 
 
 def _info(body: NewCopy, **fields: Any) -> SandboxInfo:
-    return SandboxInfo.model_validate(
-        {"lease": body.lease_seconds, **fields} | ({"id": body.sandbox_id} if body.sandbox_id else {})
-    )
+    if body.sandbox_id:
+        fields["id"] = body.sandbox_id
+    return SandboxInfo(lease=body.lease_seconds, **fields)
 
 
 def _record(manager: SandboxManager, machine: Machine, status: Status = ("pending", "")) -> SandboxRecord:

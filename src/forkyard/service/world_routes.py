@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task
-from forkyard.service.episodes import Hosted
+from forkyard.service.episodes import ServedEpisode
 from forkyard.service.manager import Owner
 from forkyard.wire import schemas
 from forkyard.worlds.added import adopt
@@ -27,13 +27,13 @@ async def _world(request: Request, name: str) -> World:
     return world
 
 
-async def _episode(request: Request, id: str, owner: Owner) -> Hosted:
-    hosted: Hosted = request.app.state.episodes.find(id, owner)
-    return hosted
+async def _episode(request: Request, id: str, owner: Owner) -> ServedEpisode:
+    episode: ServedEpisode = request.app.state.episodes.find(id, owner)
+    return episode
 
 
 TheWorld = Annotated[World, Depends(_world)]
-Episode = Annotated[Hosted, Depends(_episode)]
+Episode = Annotated[ServedEpisode, Depends(_episode)]
 
 
 @router.get("/worlds")
@@ -104,7 +104,9 @@ async def heartbeat(episode: Episode) -> dict[str, str]:
 @router.delete("/episodes/{id}")
 async def close(request: Request, id: str, owner: Owner) -> dict[str, str]:
     episodes = request.app.state.episodes
-    await episodes.close([hosted for hosted in [episodes.open.get(id)] if hosted and hosted.owner == owner])
+    episode = episodes.open.get(id)
+    if episode and episode.owner == owner:
+        await episodes.close([episode])
     return {"status": "deleted", "episode_id": id}
 
 
@@ -113,11 +115,11 @@ class Tools:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        hosted = request.app.state.episodes.open.get(request.path_params["id"])
+        episode = request.app.state.episodes.open.get(request.path_params["id"])
         given = request.headers.get("authorization", "").partition(" ")[2].encode()
-        if hosted is None or not hmac.compare_digest(given, hosted.token.encode()):
+        if episode is None or not hmac.compare_digest(given, episode.token.encode()):
             raise HTTPException(401, "give this episode's mcp_token as a bearer token")
-        scope["episode"] = request.app.state.episodes.find(hosted.id, hosted.owner)
+        scope["episode"] = request.app.state.episodes.find(episode.id, episode.owner)
         await request.app.state.tools.handle_request(scope, receive, send)
 
 
@@ -129,16 +131,17 @@ def _task(world: World, id: str) -> Task:
 
 
 def _described(name: str, world: World, tasks: Sequence[Task], problems: Sequence[Problem]) -> Response:
-    served, hashes = list(map(schemas.ServedTask.of, tasks)), dict(world.hashes)
+    served = list(map(schemas.ServedTask.of, tasks))
+    hashes = dict(world.hashes)
     return _sent(
         schemas.WorldRecord(name=name, tasks=served, hashes=hashes, problems=list(problems), traits=world.traits)
     )
 
 
-def _record(request: Request, hosted: Hosted) -> Response:
-    access: dict[str, Any] = {"mcp_url": f"{request.base_url}episodes/{hosted.id}/mcp", "mcp_token": hosted.token}
-    history = list(hosted.instance.history)
-    return _sent(schemas.EpisodeRecord(episode_id=hosted.id, briefing=hosted.briefing, history=history, **access))
+def _record(request: Request, episode: ServedEpisode) -> Response:
+    access: dict[str, Any] = {"mcp_url": f"{request.base_url}episodes/{episode.id}/mcp", "mcp_token": episode.token}
+    history = list(episode.instance.history)
+    return _sent(schemas.EpisodeRecord(episode_id=episode.id, briefing=episode.briefing, history=history, **access))
 
 
 def _sent(record: BaseModel) -> Response:

@@ -98,7 +98,8 @@ def application(folders: Folders) -> FastAPI:
     def episode(request: Request, run: str, task: str, attempt: Attempt, beside: Attempt | None = None) -> Response:
         def build() -> Page:
             with folders.read(run) as store:
-                briefs, wanted = store.briefs(task), [attempt] if beside in (None, attempt) else [attempt, beside or 0]
+                briefs = store.briefs(task)
+                wanted = [attempt] if beside in (None, attempt) else [attempt, beside or 0]
                 lacking = set(wanted) - {brief.attempt for brief in briefs}
                 if lacking:
                     raise Missing(f"{run}: there is no attempt {min(lacking)} at the task {task}")

@@ -68,7 +68,8 @@ def chart(
     every = [point for line in lines.values() for point in line]
     if not every:
         return None
-    first, last = min(point.x for point in every), max(point.x for point in every)
+    first = min(point.x for point in every)
+    last = max(point.x for point in every)
     xs = [x for x in _ticks(first, last, least=1) if first <= x <= last] or [first]
     ys = [0, 0.25, 0.5, 0.75, 1] if shares else _ticks(min(p.y for p in every), max(p.y for p in every))
 

@@ -35,7 +35,8 @@ class Folders:
     """Every path that a page reads goes through `inside`."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
-        self.roots, self._home = list(dict.fromkeys(root.resolve() for root in roots)), Path.cwd().resolve()
+        self.roots = list(dict.fromkeys(root.resolve() for root in roots))
+        self._home = Path.cwd().resolve()
 
     def inside(self, path: str | Path) -> Path:
         """With its links followed. It need not exist yet."""
@@ -86,7 +87,8 @@ class Folders:
     def _states(self, folder: Path, depth: int) -> Iterator[tuple[str, int, int]]:
         with suppress(OSError):
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-                if entry.name in _WATCHED and (state := entry.stat()).st_size:
-                    yield entry.path, state.st_mtime_ns, state.st_size
-        for child in self.children(folder) if depth else ():
-            yield from self._states(child, depth - 1)
+                if entry.name in _WATCHED and entry.stat().st_size:
+                    yield entry.path, entry.stat().st_mtime_ns, entry.stat().st_size
+        if depth:
+            for child in self.children(folder):
+                yield from self._states(child, depth - 1)

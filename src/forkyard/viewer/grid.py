@@ -1,5 +1,6 @@
 """A run as tasks by attempts. It reads counts and no episode, so a large run opens as a small one does."""
 
+import math
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
@@ -46,7 +47,9 @@ class Grid(NamedTuple):
 
 def results(store: Store, manifest: Manifest, harness: str = "") -> tuple[list[TaskResult], list[str]]:
     """For each task, and the agents of a mixture that have played."""
-    own, played, harnesses = defaultdict[str, dict[str, int]](dict), defaultdict[str, int](int), set[str]()
+    own = defaultdict[str, dict[str, int]](dict)
+    played = defaultdict[str, int](int)
+    harnesses = set[str]()
     for task, agent, outcome, number in store.counts():
         played[task] += number
         if agent:
@@ -75,8 +78,9 @@ def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
     tasks = [task for task in tasks if filters.tag in ("", *task.tags)]
     shown = sorted((task for task in tasks if _has(task, filters.outcome)), key=_interest)
     size = max(len(shown), 1) if whole else PAGE
-    pages = max(-(-len(shown) // size), 1)
-    page, (any_of, all_of) = min(filters.page, pages), curves(tasks)
+    pages = max(math.ceil(len(shown) / size), 1)
+    page = min(filters.page, pages)
+    (any_of, all_of) = curves(tasks)
     lines = {"pass@k: any of k attempts": by_k(any_of, "@"), "pass^k: all of k": by_k(all_of, "^")}
     totals = {key: sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors", "pending")}
     across = None if whole or len(shown) == 1 else ACROSS
@@ -97,14 +101,18 @@ def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
 def _has(task: TaskResult, outcome: str) -> bool:
     if outcome == "flaky":
         return bool(task.passed and task.failed)
-    return not outcome or bool(getattr(task, {"pass": "passed", "fail": "failed", "error": "errors"}[outcome]))
+    return not outcome or {"pass": task.passed, "fail": task.failed, "error": task.errors}[outcome] > 0
 
 
 def _interest(task: TaskResult) -> tuple[int, float]:
     """Flaky tasks, the most even first; then those that fail, err, pass and wait."""
     if task.passed and task.failed:
         return 0, abs(task.passed - task.failed) / (task.passed + task.failed)
-    return 1 if task.failed else 2 if task.errors else 3 if task.passed else 4, 0
+    if task.failed:
+        return 1, 0
+    if task.errors:
+        return 2, 0
+    return (3, 0) if task.passed else (4, 0)
 
 
 def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -> GridRow:
@@ -113,6 +121,6 @@ def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -
     worst = first.get("error") if filters.outcome == "error" else first.get("fail") or first.get("error")
     pair = (first["pass"].attempt, first["fail"].attempt) if "pass" in first and "fail" in first else None
     cells: list[Brief | None] = [brief for brief in briefs if filters.outcome in ("", "flaky", brief.outcome)]
-    more = len(cells) - len(cells := cells[:across])
-    waiting = 0 if filters.outcome else min(task.pending, ACROSS - len(cells))
-    return GridRow(task, cells + [None] * waiting, more, worst.cause if worst else "", pair)
+    shown = cells[:across]
+    waiting = 0 if filters.outcome else min(task.pending, ACROSS - len(shown))
+    return GridRow(task, shown + [None] * waiting, len(cells) - len(shown), worst.cause if worst else "", pair)

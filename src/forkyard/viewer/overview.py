@@ -54,22 +54,29 @@ def _entry(folders: Folders, folder: Path, kind: Kind) -> FolderEntry:
     try:
         with folders.read(folder) as store:
             manifest = store.manifest
-            tasks, plan = results(store, manifest)[0], manifest.plan
+            tasks = results(store, manifest)[0]
+            plan = manifest.plan
             entry = entry._replace(date=datetime.fromtimestamp(store.begun))
     except ForkyardError as error:
         return entry._replace(about=str(error))
-    errors, planned = sum(task.errors for task in tasks), len(tasks) * plan.k
+    errors = sum(task.errors for task in tasks)
+    planned = len(tasks) * plan.k
     played = f"{planned - sum(task.pending for task in tasks):,} of {planned:,}"
-    played += f", {errors:,} in error" if errors else ""
+    if errors:
+        played += f", {errors:,} in error"
     return entry._replace(about=headline(plan), figures=group(tasks), played=played)
 
 
 def index(folders: Folders, folder: Path | None) -> Page:
     """Without `folder`, what the viewer was started on."""
-    listed = folders.children(folder) if folder else []
-    for root in () if folder else folders.roots:
-        listed += folders.children(root) if folders.kind(root) == "folder" else [root]
-    return {"entries": [_entry(folders, one, kind) for one in dict.fromkeys(listed) if (kind := folders.kind(one))]}
+    if folder:
+        listed = folders.children(folder)
+    else:
+        listed = []
+        for root in folders.roots:
+            listed += folders.children(root) if folders.kind(root) == "folder" else [root]
+    kinds = {one: folders.kind(one) for one in listed}
+    return {"entries": [_entry(folders, one, kind) for one, kind in kinds.items() if kind]}
 
 
 def _change(label: RunLink, shift: Measured) -> Figure:
@@ -77,11 +84,13 @@ def _change(label: RunLink, shift: Measured) -> Figure:
 
 
 def comparison(folders: Folders, runs: Sequence[str]) -> Page:
-    names, warning = [folders.name(folders.run(run)) for run in runs], None
+    names = [folders.name(folders.run(run)) for run in runs]
+    warning = None
     try:
         result = comparing.compare(*names)
     except comparing.Unlike as error:
-        result, warning = comparing.compare(*names, force=True), error.cause
+        result = comparing.compare(*names, force=True)
+        warning = error.cause
     changes = [
         _change(RunLink(f"{pairing.run}: {label}", pairing.run), shift)
         for pairing in result.comparisons
@@ -108,7 +117,8 @@ def stress(folders: Folders, folder: Path) -> Page:
     file = folders.file(folder, stressing.FILE)
     if not file:
         raise Missing(f"{folders.name(folder)}: no stress test has ended here")
-    result, out = read_record(file, stressing.Stress, "stress table"), Path(folders.name(folder))
+    result = read_record(file, stressing.Stress, "stress table")
+    out = Path(folders.name(folder))
     rows = [_change(probing.named(row, out), row) for row in result.rows]
     return {"blocks": probing.stress(result, out), "bars": bars(rows)}
 
@@ -130,7 +140,8 @@ def _evidence(rule: Rule, experiment: RuleTest) -> Evidence:
 
 
 def interface(folders: Folders, folder: Path) -> Page:
-    file, result = folders.file(folder, records.FILE), folders.file(folder, records.RESULT)
+    file = folders.file(folder, records.FILE)
+    result = folders.file(folder, records.RESULT)
     if not (file or result):
         raise Missing(f"{folders.name(folder)}: there is no interface here")
     layer = records.read_interface(file) if file else None

@@ -34,7 +34,7 @@ class Beat(NamedTuple):
         return next((step.turn for step in (self.said, *(call.step for call in self.calls)) if step), None)
 
     @property
-    def deeds(self) -> object:
+    def actions(self) -> object:
         """Without its words, which differ in nearly every attempt."""
         return [(call.name, call.arguments, call.malformed) for call, _, _ in self.calls]
 
@@ -62,7 +62,7 @@ def story(store: Store, episode: Episode) -> Story:
 def parting(first: Story, second: Story) -> int | None:
     """The first beat at which they act differently or, if they never do, speak differently."""
     pairs = list(enumerate(zip_longest(first.beats, second.beats)))
-    acts = (n for n, (one, other) in pairs if not (one and other) or one.deeds != other.deeds)
+    acts = (n for n, (one, other) in pairs if not (one and other) or one.actions != other.actions)
     words = (n for n, (one, other) in pairs if one.reply and other.reply and one.reply.content != other.reply.content)
     found = next(acts, None)
     return next(words, None) if found is None else found
@@ -73,7 +73,9 @@ def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) 
     starts = [number for number, message in enumerate(messages) if message.role == "assistant"]
     yield Beat(None, [], list(messages[: starts[0] if starts else None]))
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
-        reply, after, calls = messages[start], list(messages[start + 1 : end]), []
+        reply = messages[start]
+        after = list(messages[start + 1 : end])
+        calls = []
         for call in reply.tool_calls:
             answers = (
                 n for n, message in enumerate(after) if message.role == "tool" and message.tool_call_id == call.id
@@ -102,7 +104,8 @@ def _values(store: Store, episode: Episode, blamed: Blamed | None) -> Chart | No
     turns += [turn + 1 for turn in turns[-1:]]
     line = []
     for replies, (passed, failed) in sorted(store.values(episode.task, episode.attempt).items()):
-        rate, note = passed / (passed + failed), f"Before step {turns[replies]}: {passed} of {passed + failed} pass"
+        rate = passed / (passed + failed)
+        note = f"Before step {turns[replies]}: {passed} of {passed + failed} pass"
         line.append(Point(turns[replies], rate, note, wilson(rate, passed + failed)))
     if line and line[-1].x < turns[-1] and episode.outcome == "fail":
         line.append(Point(turns[-1], 0, "At the end: failed"))

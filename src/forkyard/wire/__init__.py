@@ -1,1 +1,1 @@
-"""Protocols that several floors speak, and the processes that speak them."""
+"""MCP in both directions, the recording proxy, and the service's schemas and client."""

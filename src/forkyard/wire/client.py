@@ -34,11 +34,13 @@ class Gone(AttemptError):
 
 class ServiceClient:
     def __init__(self, address: str) -> None:
-        self.address, self.reached = check_address(address), False
+        self.address = check_address(address)
+        self.reached = False
         key = next(iter(keys()), "")
         if not (key.isascii() and key.isprintable()):
             raise BadInput(f"{KEY_VARIABLE} must be printable ASCII")
-        self.headers, self.direct = {"X-API-Key": key} if key else {}, is_loopback(urlsplit(address).hostname or "")
+        self.headers = {"X-API-Key": key} if key else {}
+        self.direct = is_loopback(urlsplit(address).hostname or "")
         self.pending: dict[asyncio.Timeout, str] = {}
         self.http = httpx2.AsyncClient(
             headers=self.headers,
@@ -52,7 +54,8 @@ class ServiceClient:
         """Every route that it is used for may be called twice."""
         # Pydantic's own JSON would refuse a lone surrogate, which a model can write.
         content = json.dumps(body.model_dump(), default=str) if body else None
-        deadline, pause = time.monotonic() + patience * self.reached, 0.05
+        deadline = time.monotonic() + (patience if self.reached else 0)  # one that never answered gets one try
+        pause = 0.05
         while True:
             try:
                 headers = {"Content-Type": "application/json"}

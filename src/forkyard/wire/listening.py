@@ -21,7 +21,8 @@ async def listening(app: ASGIApp, port: int = 0) -> AsyncIterator[int]:
     quiet = {"log_config": None, "access_log": False, "proxy_headers": False}
     config = uvicorn.Config(app, lifespan="off", ws="none", interface="asgi3", timeout_keep_alive=3600, **quiet)  # type: ignore[arg-type]
     config.load()
-    (server := uvicorn.Server(config)).lifespan = config.lifespan_class(config)
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
     with listener:
         await server.startup([listener])  # `serve` would take over the process's signals
         try:

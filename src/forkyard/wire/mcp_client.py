@@ -110,16 +110,17 @@ class McpConnection:
         return answer._replace(crash=redact(logged, {**os.environ, **self._environment}))
 
     async def _watch(self, work: Callable[[], Awaitable[Value]], timeout: float, doing: str) -> Value:
-        job, broken = asyncio.ensure_future(work()), asyncio.create_task(self._broken.wait())
+        job = asyncio.ensure_future(work())
+        broken = asyncio.create_task(self._broken.wait())
         try:
             await asyncio.wait([job, broken], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if not job.done():
                 self._fail(f"gave no answer in {timeout:g} seconds")
-            elif (error := job.exception()) is None and not self._fault.startswith("printed"):
+            elif job.exception() is None and not self._fault.startswith("printed"):
                 return job.result()
             else:
                 await asyncio.wait([broken], timeout=1)  # if it died, that says more than the closed connection does
-                self._fail(f"failed with {error!r}")
+                self._fail(f"failed with {job.exception()!r}")
         finally:
             job.cancel()
             broken.cancel()

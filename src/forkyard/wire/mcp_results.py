@@ -26,13 +26,16 @@ class McpResult(NamedTuple):
 
 def read_result(result: dict[str, Any]) -> McpResult:
     """`result` is as the server sent it."""
-    items, structured = result.get("content") or [], result.get("structuredContent")
+    items = result.get("content") or []
+    structured = result.get("structuredContent")
     shown = [_shown(item) for item in items]
-    lines, parts = [line for line, _ in shown], [_text_alone(item) for item in items]
+    lines = [line for line, _ in shown]
+    parts = [_text_alone(item) for item in items]
     texts = [item["text"] for item in items if item["type"] == "text"]
     if structured is not None and not _is_said(structured, texts):
         lines.append(json.dumps(structured, ensure_ascii=False))
-    text, failed = encodable("\n".join(lines)), bool(result.get("isError"))
+    text = encodable("\n".join(lines))
+    failed = bool(result.get("isError"))
     return McpResult(
         text=text,
         parts=[encodable(part) for part in parts or lines],
@@ -79,7 +82,8 @@ def _shown(item: dict[str, Any]) -> tuple[str, str | None]:
     if _TEXT_TYPE.fullmatch(kind):
         return f"[{label}]\n{data.decode(errors='replace')}", None
     form = next((form for form, start in _IMAGE_STARTS.items() if re.match(start, data, re.DOTALL)), None)
-    if form and len(encoded := base64.b64encode(data).decode()) <= _MAX_IMAGE:
+    encoded = base64.b64encode(data).decode()
+    if form and len(encoded) <= _MAX_IMAGE:
         return f"[{label}]", f"data:image/{form};base64,{encoded}"
     return f"[{label} left out: {len(data):,} bytes of {kind} cannot be shown]", None
 

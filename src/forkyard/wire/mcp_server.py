@@ -26,9 +26,13 @@ def serve_tools(env_of: Callable[[Any], Env], max_body: int) -> StreamableHTTPSe
     async def call_tool(context: Any, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             seen = await env_of(context.request).step(ToolCall(name=call.name, arguments=call.arguments or {}))
-            text, failed, images = seen.text, seen.rejected, seen.images
+            text = seen.text
+            failed = seen.rejected
+            images = seen.images
         except ForkyardError:  # its cause may speak of the solution
-            text, failed, images = "The episode cannot go on.", True, ()
+            text = "The episode cannot go on."
+            failed = True
+            images = ()
         parts = (image.removeprefix("data:").partition(";base64,") for image in images)
         shown = [types.ImageContent(mime_type=kind, data=data) for kind, _, data in parts]
         return types.CallToolResult(content=[types.TextContent(text=encodable(text)), *shown], is_error=failed)

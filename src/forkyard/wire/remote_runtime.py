@@ -31,7 +31,9 @@ async def open_remote(address: str) -> AsyncIterator["RemoteRuntime"]:
 
 class RemoteRuntime:
     def __init__(self, client: ServiceClient) -> None:
-        self.client, self.name, self.own = client, "", set[RemoteMachine]()
+        self.client = client
+        self.name = ""
+        self.own = set[RemoteMachine]()
 
     async def create(self, info: SandboxInfo) -> "RemoteMachine":
         spec = info.spec.model_dump(exclude={"network", "env", "mounts"})  # each request carries the variables
@@ -63,7 +65,9 @@ class RemoteRuntime:
 
 class RemoteMachine:
     def __init__(self, runtime: RemoteRuntime, info: SandboxInfo) -> None:
-        self.runtime, self.client, self.info = runtime, runtime.client, info
+        self.runtime = runtime
+        self.client = runtime.client
+        self.info = info
         self.path = f"/{'sandboxes' if info.kind == 'sandbox' else 'snapshots'}/{info.id}"
 
     async def ready(self) -> None:
@@ -76,7 +80,8 @@ class RemoteMachine:
         return record["status"], record["status_message"] or ""
 
     async def connect(self) -> SandboxChannel:
-        address, headers = f"ws{self.client.address[4:]}{self.path}/supervisor", self.client.headers
+        address = f"ws{self.client.address[4:]}{self.path}/supervisor"
+        headers = self.client.headers
         options: dict[str, Any] = {"max_size": MAX_FRAME, "compression": None, "ping_timeout": 2 * LEASE}
         options |= {"open_timeout": 120, "close_timeout": 1, "proxy": None if self.client.direct else True}
         try:

@@ -53,8 +53,11 @@ class NewSandbox(NewCopy):
     hidden: tuple[Text, ...] = Field(default=(), max_length=64)
 
     def spec(self, image: str) -> Spec:
-        limits = self.limits.model_dump() | ({"cpus": quantity(self.cpu)} if self.cpu else {})
-        limits |= {"memory_mb": int(quantity(self.memory)) >> 20} if self.memory else {}
+        limits = self.limits.model_dump()
+        if self.cpu:
+            limits["cpus"] = quantity(self.cpu)
+        if self.memory:
+            limits["memory_mb"] = int(quantity(self.memory)) >> 20
         own = self.model_dump(include={"workdir", "env", "hidden"})
         return Spec.model_validate(own | {"image": image, "network": self.block_network is False, "limits": limits})
 

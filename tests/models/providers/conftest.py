@@ -71,7 +71,7 @@ class Clock:
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    """The time of every gate that a `Models` makes."""
+    """The time of every rate limiter that a `Models` makes."""
     clock = Clock()
     monkeypatch.setattr(registry, "RateLimiter", lambda: RateLimiter(lambda: clock.now, clock.sleep))
     return clock

@@ -43,7 +43,8 @@ class HarnessAgent(Harness):
                 place = await host.workplace(program.mounts)
                 own = place is None
                 if place is None:
-                    sandboxes, tools = await stack.enter_async_context(open_sandboxes()), env.briefing.tools
+                    sandboxes = await stack.enter_async_context(open_sandboxes())
+                    tools = env.briefing.tools
                     place = Workplace(await sandboxes.create(os.environ.get(IMAGE) or HOST, mounts=program.mounts))
             except BadInput as error:
                 raise PermanentError(f"{self.name} needs a sandbox: {error}") from None
@@ -60,21 +61,20 @@ class HarnessAgent(Harness):
     async def _converse(
         self, env: Env, process: HarnessProcess, prefix: Sequence[Message], listed: Sequence[ToolSpec]
     ) -> None:
-        dialogue, deadline = (
-            _folded(prefix, env.briefing.opening),
-            time.monotonic() + min(self.definition.timeout, process.place.seconds),
-        )
-        arguments, message = process.setup.start, _opening(dialogue, listed)
+        dialogue = _with_opening_calls(prefix, env.briefing.opening)
+        deadline = time.monotonic() + min(self.definition.timeout, process.place.seconds)
+        arguments = process.setup.start
+        message = _first_message(dialogue, listed)
         while (reply := await process.run(arguments or (), message, deadline - time.monotonic())) is not None:
             answer = await env.step(Reply(text=reply))
             if answer.over:
                 return
             dialogue += [Message(role="assistant", content=reply), Message(role="user", content=answer.text)]
             arguments = process.setup.resume or process.setup.start
-            message = answer.text if process.setup.resume else _opening(dialogue, listed)
+            message = answer.text if process.setup.resume else _first_message(dialogue, listed)
 
 
-def _folded(prefix: Sequence[Message], opening: Sequence[Message]) -> list[Message]:
+def _with_opening_calls(prefix: Sequence[Message], opening: Sequence[Message]) -> list[Message]:
     """A harness takes one message, so calls that were made for it are told in the query."""
     *earlier, query = prefix[: len(prefix) - len(opening)]
     lines = [json.dumps(m.tool_calls[0].to_chat()["function"]) if m.tool_calls else m.content for m in opening]
@@ -82,7 +82,7 @@ def _folded(prefix: Sequence[Message], opening: Sequence[Message]) -> list[Messa
     return [*earlier, query.model_copy(update={"content": "\n\n".join([query.content, *made])})]
 
 
-def _opening(dialogue: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
+def _first_message(dialogue: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
     """A harness has its own system prompt, so the world's instructions open the user's message."""
     parts = [message.content for message in dialogue[:-1] if message.role == "system"]
     if tools:

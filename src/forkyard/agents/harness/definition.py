@@ -62,7 +62,12 @@ class Definition(Profile):
 
     def setup(self, small: bool, tools: bool) -> HarnessSetup:
         setup: HarnessSetup = self
-        for part in (self.mcp if tools else None, *([self.small, self.small.mcp if tools else None] if small else ())):
+        parts = [self.mcp] if tools else []
+        if small:
+            parts.append(self.small)
+        if small and tools:
+            parts.append(self.small.mcp)
+        for part in parts:
             setup = setup.under(part and HarnessSetup(**part.model_dump(exclude_unset=True, exclude={"mcp"})))
         return setup
 
@@ -110,7 +115,7 @@ def file_text(name: str, content: Any) -> str:
 
 
 def _extended(base: Any, over: Any) -> Any:
-    """As in `Setup.under`, options add up, and so do those of each profile."""
+    """As in `HarnessSetup.under`, options add up, and so do those of each profile."""
     if not (isinstance(base, dict) and isinstance(over, dict)):
         return over
     fields = _merged(base, over) | {key: _extended(base.get(key), over[key]) for key in over.keys() & {"mcp", "small"}}

@@ -54,7 +54,8 @@ class _Watched:
 async def open_gateway(env: Env, recorder: RecordingProxy) -> AsyncIterator[int]:
     """Gives its port. The tools' routes have the token in their path, as not every harness can send a header."""
     watched = _Watched(env, recorder.ended)
-    tools, started = serve_tools(lambda _: watched, MAX_BODY), asyncio.Event()
+    tools = serve_tools(lambda _: watched, MAX_BODY)
+    started = asyncio.Event()
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(asyncio.CancelledError):  # at the end; uvicorn would log it

@@ -30,7 +30,8 @@ class HarnessProcess:
     began: float = field(default_factory=time.monotonic)
 
     def filled(self, value: Any, message: str = "") -> Any:
-        root, key = f"http://{self.address}", self.recorder.token
+        root = f"http://{self.address}"
+        key = self.recorder.token
         places = {"root": root, "url": f"{root}/v1", "key": key, "mcp": f"{root}/mcp/{key}", "message": message}
         return fill(
             value, places | {"home": HOME, "workdir": self.place.workdir, "port": root.rpartition(":")[2]}, self.tools
@@ -43,14 +44,14 @@ class HarnessProcess:
 
     async def run(self, arguments: Sequence[str], message: str, seconds: float) -> str | None:
         """Run the program on a message. Gives its model's last words, or None if the episode ended meanwhile."""
-        recorder, calls, words = self.recorder, self.recorder.calls, [*arguments, *self.setup.options]
+        recorder = self.recorder
+        calls = self.recorder.calls
+        words = [*arguments, *self.setup.options]
         as_argument = any("<<message>>" in word for word in words)
         filled = self.filled(words, message.replace("\0", ""))
         command = ["sh", "-c", f'PATH=$PATH:{HOME}/bin; exec "$@"', "sh", *self.program.argv, *filled]
-        env, stdin = (
-            {**self.place.env, "HOME": HOME} | self.filled(self.setup.env),
-            b"" if as_argument else message.encode(),
-        )
+        env = {**self.place.env, "HOME": HOME} | self.filled(self.setup.env)
+        stdin = b"" if as_argument else message.encode()
         started = time.monotonic()
         running = asyncio.create_task(
             self.place.box.exec(command, cwd=self.place.workdir, env=env, stdin=stdin, timeout=max(seconds, 0.01))

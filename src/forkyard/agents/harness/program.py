@@ -29,9 +29,8 @@ def find_program(definition: Definition) -> Program:
     files = [script]
     with script.open("rb") as file:
         first = file.readline(500)
-    if first.startswith(b"#!") and (
-        words := [w for w in os.fsdecode(first[2:]).split() if not re.search(r"/env$|^-", w)]
-    ):
+    words = [word for word in os.fsdecode(first[2:]).split() if not re.search(r"/env$|^-", word)]
+    if first.startswith(b"#!") and words:
         interpreter = shutil.which(words[0])
         if not interpreter:
             raise BadInput(f"{name} needs {words[0]}, which is not on PATH")

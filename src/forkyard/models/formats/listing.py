@@ -18,7 +18,8 @@ def unfolded(root: schemas.Schema) -> dict[str, Any]:
         if not isinstance(schema, dict):
             return {}
         options = _alternatives(schema, root)
-        followed += '"$ref"' in to_json(schema)
+        if '"$ref"' in to_json(schema):
+            followed += 1
         kept = [dict(option) for option in options if option.get("type") != "null"] or [{}]
         for option in kept:
             if depth >= _DEEPEST or (depth and followed > _MOST_REFERENCES):

@@ -52,7 +52,8 @@ class QwenXml(Format):
         if function:
             arguments, position = {}, function.end()
             while parameter := self._PARAMETER.match(text, position):
-                arguments[parameter[1]], position = parameter[2], parameter.end()
+                arguments[parameter[1]] = parameter[2]
+                position = parameter.end()
             close = self._CLOSE.match(text, position)
             if close:
                 return _typed(name, arguments, tools), text[close.end() :]
@@ -93,7 +94,8 @@ class Glm(Format):
         assert name
         arguments, position = {}, name.end()
         while argument := self._ARGUMENT.match(text, position):
-            arguments[argument[1].strip()], position = argument[2], argument.end()
+            arguments[argument[1].strip()] = argument[2]
+            position = argument.end()
         close = self._CLOSE.match(text, position)
         # A value that holds the start of another argument was never closed.
         if close and name[1] and not any("</arg_key>" in value for value in arguments.values()):

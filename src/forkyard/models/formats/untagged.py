@@ -63,7 +63,8 @@ class Mistral(Format):
         return self.sign + (call.malformed.text if call.malformed else f"{call.name}[ARGS]{to_json(call.arguments)}")
 
     def read(self, text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]]:
-        words, calls = [text.partition(self.sign)[0]], []
+        words = [text.partition(self.sign)[0]]
+        calls = []
         for block in self._BLOCK.findall(text):
             head = self._HEAD.match(block)
             assert head
@@ -97,7 +98,9 @@ class Granite(Format):
         return f"{self.sign}[{', '.join(bodies)}]"
 
     def read(self, text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]]:
-        text, words, calls = self._ANSWER_TAGS.sub("", text), [], []
+        text = self._ANSWER_TAGS.sub("", text)
+        words = []
+        calls = []
         while start := re.search(r"<\|tool_call\|>|<tool_call>", text):
             words.append(text[: start.start()])
             body, text = take_json(text[start.end() :])

@@ -46,7 +46,8 @@ class CompatibleModel(OpenAIChatModel):
                 self.repairs += [repair for repair in asked if repair not in self.repairs]
 
     def _map_model_response(self, message: ModelResponse) -> Any:
-        mapped, details = super()._map_model_response(message), message.provider_details or {}
+        mapped = super()._map_model_response(message)
+        details = message.provider_details or {}
         if mapped is None:
             return None
         sent = {**mapped, **{name: details[name] for name in _ECHOED if name in details}}
@@ -81,7 +82,8 @@ class CompatibleModel(OpenAIChatModel):
     def _map_usage(self, response: Any) -> RequestUsage:
         """The library reads usage by the server's address, which says nothing here."""
         usage = response.usage.to_dict(warnings=False) if response.usage else {}
-        prompt, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
+        prompt = usage.get("prompt_tokens") or 0
+        details = usage.get("prompt_tokens_details") or {}
         return RequestUsage(
             input_tokens=prompt,
             # Gemini and xAI count thinking only in the total.

@@ -54,7 +54,8 @@ class ProviderHistory:
                 parts.append(SystemPromptPart(message.content))
             elif message.role == "tool":
                 parts.append(self._result(message, self.unanswered.pop(0)))
-                held += () if self.connection.rich_results else message.images
+                if not self.connection.rich_results:
+                    held += message.images
             else:
                 content = _content(message.content, (*held, *message.images))
                 parts.append(UserPromptPart(content if isinstance(content, list) or content.strip() else NO_TEXT))
@@ -87,7 +88,8 @@ class ProviderHistory:
                 parts.append(ThinkingPart(part.text or "", signature=part.signature, **kept))
             elif part.kind == "text":
                 text = message.content if part.text is None else part.text
-                parts += [TextPart(text, **kept)] if text.strip() or part.details else []
+                if text.strip() or part.details:
+                    parts.append(TextPart(text, **kept))
         self.unanswered = [part for part in parts if isinstance(part, ToolCallPart)]
         if not self.unanswered and not any(isinstance(part, TextPart) and part.content.strip() for part in parts):
             parts.append(TextPart(NO_TEXT))
@@ -107,7 +109,8 @@ class ProviderHistory:
         return None
 
     def _rebuilt(self, message: Message) -> ProviderReply:
-        provider, thoughts = self.connection.model.system, []
+        provider = self.connection.model.system
+        thoughts = []
         if message.provider_reply and message.provider_reply.provider == provider:
             thoughts = [part for part in message.provider_reply.parts if part.kind == "thinking"]
         elif provider == "anthropic":

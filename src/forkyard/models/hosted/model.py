@@ -47,9 +47,11 @@ warnings.filterwarnings("ignore", category=DeprecatedModelWarning)  # `connect` 
 
 class HostedModel:
     def __init__(self, endpoint: Endpoint, stack: AsyncExitStack) -> None:
-        self.endpoint, self.connection = endpoint, connect(endpoint, stack)
+        self.endpoint = endpoint
+        self.connection = connect(endpoint, stack)
         self.offered = OfferedTools(())  # the latest, as most requests have the same
-        self.sees_images, self.warned_of_cuts = True, False
+        self.sees_images = True
+        self.warned_of_cuts = False
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
@@ -112,7 +114,8 @@ class HostedModel:
     def _unless_cut(
         self, completion: Completion, response: ModelResponse, messages: Sequence[Message], tools: Sequence[ToolSpec]
     ) -> Completion:
-        settings, reply = self.endpoint.settings, completion.message.provider_reply
+        settings = self.endpoint.settings
+        reply = completion.message.provider_reply
         size = cuts.size_of(messages, tools, response.usage.input_tokens)
         is_ollama = settings.provider == "ollama" or "ollama" in (response.provider_details or {})
         if cuts.was_cut(size, messages, is_ollama):
@@ -129,7 +132,8 @@ class HostedModel:
 
 def _explained(error: Exception, position: int) -> Completion:
     """The reply that an error stands for, if the model caused it. Otherwise raises."""
-    text, body = describe(error), getattr(error, "body", None)
+    text = describe(error)
+    body = getattr(error, "body", None)
     fields = body.get("error", body) if isinstance(body, dict) else None
     fields = fields if isinstance(fields, dict) else {}
     if _BAD_CALL.search(text):

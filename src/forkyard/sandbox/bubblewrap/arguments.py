@@ -23,7 +23,9 @@ _OWN_SETTINGS = {
 
 def sandbox(bwrap: str, spec: Spec, lowers: Sequence[Path], upper: Path, work: Path) -> list[str]:
     """`lowers` are the base, the image and the frozen layers."""
-    isolation = ["--unshare-all", "--unshare-user", "--disable-userns", *["--share-net"] * spec.network]
+    isolation = ["--unshare-all", "--unshare-user", "--disable-userns"]
+    if spec.network:
+        isolation.append("--share-net")
     identity = ["--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--hostname", "sandbox"]
     life = ["--as-pid-1", "--die-with-parent", "--new-session", "--info-fd", "3", "--chdir", "/"]
     root = [
@@ -35,12 +37,14 @@ def sandbox(bwrap: str, spec: Spec, lowers: Sequence[Path], upper: Path, work: P
     ]
     shared = ["--size", str(min(spec.limits.memory_mb, 1024) << 20), "--perms", "1777", "--tmpfs", "/dev/shm"]
     mounts = ["--proc", "/proc", "--dev", "/dev", *shared, "--remount-ro", "/dev"]
-    mounts += ["--remount-ro", "/proc"] * (os.getuid() == 0)  # root owns its files, and the host shares their modes
+    if os.getuid() == 0:  # root owns its files, and the host shares their modes
+        mounts += ["--remount-ro", "/proc"]
     if spec.image == HOST:
         mounts += [*_host_mounts(spec.hidden), "--ro-bind", str(lowers[1] / ".forkyard"), "/.forkyard"]
     mounts += [word for path in spec.mounts for word in ("--ro-bind", path, path)]
     mounts += _covers([*spec.hidden, str(HERE.parent)], map(Path, spec.mounts))  # the bundled worlds have solutions
-    mounts += ["--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"] * spec.network
+    if spec.network:
+        mounts += ["--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
     return [bwrap, *isolation, *identity, *life, *root, *mounts, "/bin/sh", "-c", _HOLDER]
 
 
@@ -94,6 +98,7 @@ def _covers(hidden: Sequence[str], shown: Iterable[Path]) -> list[str]:
     tops = set(shown)
     if not tops:
         return []
-    folders = {folder for name in hidden if (folder := Path(name).resolve()).is_dir() and tops & set(folder.parents)}
+    resolved = (Path(name).resolve() for name in hidden)
+    folders = {folder for folder in resolved if folder.is_dir() and tops & set(folder.parents)}
     outermost = sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))
     return [word for folder in outermost for word in ("--tmpfs", folder, "--remount-ro", folder)]

@@ -22,8 +22,9 @@ class Cgroups:
                 home = parent / name
                 home.mkdir(exist_ok=True)
                 try:
-                    for group in (parent, home) if self.unified else ():
-                        (group / "cgroup.subtree_control").write_text(f"+{controller}")
+                    if self.unified:
+                        for group in (parent, home):
+                            (group / "cgroup.subtree_control").write_text(f"+{controller}")
                     self.homes[controller] = home
                 finally:
                     if home not in self.homes.values():
@@ -41,14 +42,16 @@ class Cgroups:
 
     def confine(self, name: str, limits: Limits) -> dict[str, Any]:
         """Make a sandbox's groups, and say how the launcher is to confine its commands."""
-        quota, memory = round(limits.cpus * 100_000), limits.memory_mb << 20
+        quota = round(limits.cpus * 100_000)
+        memory = limits.memory_mb << 20
         files: dict[str, dict[str, object]] = {"pids": {"pids.max": limits.processes}}
         if self.unified:
             files |= {"cpu": {"cpu.max": quota}, "memory": {"memory.max": memory, "memory.swap.max": 0}}
         else:
             swap = {"memory.memsw.limit_in_bytes": memory}
             files |= {"cpu": {"cpu.cfs_quota_us": quota}, "memory": {"memory.limit_in_bytes": memory, **swap}}
-        cores, groups = sorted(os.sched_getaffinity(0)), set()
+        cores = sorted(os.sched_getaffinity(0))
+        groups = set()
         for controller, home in self.homes.items():
             if controller != "cpu" or limits.cpus < len(cores):
                 (home / name).mkdir(exist_ok=True)
@@ -56,8 +59,11 @@ class Cgroups:
                 for file, value in files[controller].items():
                     if (home / name / file).exists():
                         (home / name / file).write_text(str(value))
-        rlimits = {"RLIMIT_CORE": 0} | ({} if "memory" in self.homes else {"RLIMIT_DATA": memory})
-        rlimits |= {} if "pids" in self.homes else {"RLIMIT_NPROC": limits.processes}
+        rlimits = {"RLIMIT_CORE": 0}
+        if "memory" not in self.homes:
+            rlimits["RLIMIT_DATA"] = memory
+        if "pids" not in self.homes:
+            rlimits["RLIMIT_NPROC"] = limits.processes
         pinned = [] if "cpu" in self.homes else random.sample(cores, min(math.ceil(limits.cpus), len(cores)))
         return {"cgroups": sorted(groups), "rlimits": rlimits, "cores": pinned}
 

@@ -16,7 +16,8 @@ MAX_DEPTH = 16  # look-ups slow down with each layer, and a mount fails near 200
 class Layers:
     def __init__(self, folder: Path, as_owner: Sequence[str]) -> None:
         self.folder, self.as_owner = folder, as_owner
-        self.users, self.numbers = Counter[Path](), count()
+        self.users = Counter[Path]()
+        self.numbers = count()
         self.unused: list[Path] = []
         self.sweeping: asyncio.Task[None] | None = None
 
@@ -73,6 +74,7 @@ class Layers:
     async def _sweep(self) -> None:
         while self.unused:
             await asyncio.sleep(0.2)  # so that one program removes many
-            some, self.unused = self.unused[:1000], self.unused[1000:]
+            some = self.unused[:1000]
+            self.unused = self.unused[1000:]
             with suppress(SandboxError):
                 await run_program(*self.as_owner, "rm", "-rf", "--", *some)

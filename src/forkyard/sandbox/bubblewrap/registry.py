@@ -45,9 +45,12 @@ class Registry:
     """Plain HTTP is for loopback alone. Credentials are those that `docker login` wrote to its file."""
 
     def __init__(self, reference: Reference) -> None:
-        self.reference, self.authorization, host = reference, "", reference.host
+        self.reference = reference
+        self.authorization = ""
+        host = reference.host
         scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
-        self.base = f"{scheme}://{'registry-1.' * (host == _HUB)}{host}/v2/{reference.name}"
+        server = f"registry-1.{_HUB}" if host == _HUB else host
+        self.base = f"{scheme}://{server}/v2/{reference.name}"
 
     def pull(self, folder: Path) -> tuple[dict[str, Any], list[Path]]:
         label = "{}/{}:{}".format(*self.reference)
@@ -76,7 +79,8 @@ class Registry:
         return json.loads(body)
 
     def _blob(self, digest: str, folder: Path) -> Path:
-        path, content = folder / hashlib.sha256(digest.encode()).hexdigest(), hashlib.sha256()
+        path = folder / hashlib.sha256(digest.encode()).hexdigest()
+        content = hashlib.sha256()
         with self._get(f"blobs/{digest}") as reply, path.open("wb") as file:
             while data := reply.read(1 << 20):
                 content.update(data)
@@ -95,7 +99,8 @@ class Registry:
             return _open(f"{self.base}/{path}", self.authorization)
 
     def _authorize(self, challenge: str) -> str:
-        basic, fields = _login(self.reference.host), dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        basic = _login(self.reference.host)
+        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         if not challenge.lower().startswith("bearer") or not fields["realm"].startswith(("https:", self.base[:5])):
             return basic
         query = urlencode({"service": fields.get("service", ""), "scope": f"repository:{self.reference.name}:pull"})

@@ -91,7 +91,8 @@ class Images:
 
     async def _inspect(self, name: str) -> DockerImage:
         found = json.loads(await self.engine("image", "inspect", name))[0]
-        config, layers = found.get("Config") or {}, found["RootFS"].get("Layers") or ()
+        config = found.get("Config") or {}
+        layers = found["RootFS"].get("Layers") or ()
         if LABEL in (config.get("Labels") or {}):  # a few digits of its id would do to name it
             raise BadInput(f"{name} holds another sandbox's files")
         return DockerImage(found["Id"], len(layers), tuple(config.get("Env") or ()), config.get("WorkingDir") or "/")
@@ -124,5 +125,8 @@ def _pack(root: Path, target: Path) -> None:
 
 
 def _as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    entry.uid = 0
+    entry.gid = 0
+    entry.uname = ""
+    entry.gname = ""
     return entry

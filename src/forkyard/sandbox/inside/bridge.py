@@ -17,15 +17,19 @@ def listen(link: FramePipe, request: Message) -> Message:
     listener.bind((b"127.0.0.1", request["port"]))  # text would load a codec
     listener.listen(_MOST)
     link.tell(port=listener.getsockname()[1])
-    numbers, peers = count(), dict[bytes, _Peer]()
+    numbers = count()
+    peers = dict[bytes, _Peer]()
     while True:
-        readers = [peer.socket for peer in peers.values() if peer.reading] + [listener] * (len(peers) < _MOST)
-        inward = [link.inward] * (sum(len(peer.pending) for peer in peers.values()) < 1 << 24)
+        readers: list[socket.socket | int] = [peer.socket for peer in peers.values() if peer.reading]
+        if len(peers) < _MOST:
+            readers.append(listener)
+        if sum(len(peer.pending) for peer in peers.values()) < 1 << 24:
+            readers.append(link.inward)
         writers = [peer.socket for peer in peers.values() if peer.pending or peer.closing]
-        watched: list[socket.socket | int] = [*readers, *inward]
-        ready, room, _ = select.select(watched, writers, [])
+        ready, room, _ = select.select(readers, writers, [])
         if listener in ready:
-            peers[number := next(numbers).to_bytes(4)] = _Peer(listener.accept()[0])
+            number = next(numbers).to_bytes(4)
+            peers[number] = _Peer(listener.accept()[0])
             link.send(DATA, number)
         if link.inward in ready:
             kind, payload = link.receive()
@@ -46,7 +50,11 @@ def listen(link: FramePipe, request: Message) -> Message:
 class _Peer:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
-        self.socket, self.pending, self.reading, self.closing, self.closed = connection, bytearray(), True, False, False
+        self.socket = connection
+        self.pending = bytearray()
+        self.reading = True
+        self.closing = False
+        self.closed = False
 
     def read(self) -> bytes:
         data = b""

@@ -23,7 +23,8 @@ _CLOSE_WRITE = 0x8  # not counted, but without it the kernel would merge two ope
 
 def survey(link: FramePipe, request: Message) -> Message:
     """Each path's kind, in batches. `touched` has those whose change time, which cannot be set back, is recent."""
-    now, batch = time.clock_gettime_ns(FILE_CLOCK), []
+    now = time.clock_gettime_ns(FILE_CLOCK)
+    batch = []
     for path, kind, changed in _entries(files.mounts()):
         batch.append((path, kind, changed >= request["since"]))
         if len(batch) == _BATCH:

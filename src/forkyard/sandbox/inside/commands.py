@@ -37,7 +37,8 @@ class Command:
         self.status: int | None = None
         self.last = bool(request.get("size"))  # this process must serve no other
         self.pipes: dict[int, bytes] = {}
-        self.pending, self.input_ends = bytearray(request.get("stdin", "").encode("latin-1")), not request.get("size")
+        self.pending = bytearray(request.get("stdin", "").encode("latin-1"))
+        self.input_ends = not request.get("size")
         signal.signal(signal.SIGALRM, lambda *_: self.end("timed_out"))
         signal.signal(signal.SIGUSR1, lambda *_: self.end("cancelled"))
 
@@ -88,17 +89,19 @@ class Command:
         size = self.request.get("size")
         if size:
             self.input, theirs = os.openpty()
-            self.pipes, streams = {self.input: DATA}, [theirs] * 3
+            self.pipes = {self.input: DATA}
+            streams = [theirs] * 3
             self._resize(size)
         else:
             (stdin, self.input), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
-            self.pipes, streams = {out: DATA, err: ERRORS}, [stdin, stdout, stderr]
+            self.pipes = {out: DATA, err: ERRORS}
+            streams = [stdin, stdout, stderr]
         begun, beginning = os.pipe()
         if self.confine:
-            pid = os.fork() or _become(self.request, streams, self.confine)
+            pid = os.fork() or _exec(self.request, streams, self.confine)
         else:
             with linux.expendable_children():
-                pid = _spawn(self.request, streams) or os.fork() or _become(self.request, streams, lambda: None)
+                pid = _spawn(self.request, streams) or os.fork() or _exec(self.request, streams, lambda: None)
         self.pid = pid
         for stream in {*streams, beginning}:
             os.close(stream)
@@ -118,9 +121,8 @@ class Command:
                 os.close(self.input)
             listened = [] if self.detached or len(self.pending) > 1 << 24 else [self.link.inward]
             patience = None if self.status is None else max(until - time.monotonic(), 0)
-            ready, room, _ = select.select(
-                [self.woken, *self.pipes, *listened], [self.input] * bool(self.pending), [], patience
-            )
+            writers = [self.input] if self.pending else []
+            ready, room, _ = select.select([self.woken, *self.pipes, *listened], writers, [], patience)
             if self.woken in ready:
                 os.read(self.woken, CHUNK)
                 self._reap()
@@ -194,11 +196,12 @@ class Command:
 
 
 def _spawn(request: Message, streams: list[int]) -> int | None:
-    """A shell, without the cost of copying this process. All else, and naming a failure, is left to `_become`."""
+    """A shell, without the cost of copying this process. All else, and naming a failure, is left to `_exec`."""
     if request.get("size") or not isinstance(request["command"], str):
         return None
     with suppress(OSError, ValueError):
-        argv, here = _arguments(request["command"], request.get("login", False)), os.getcwd()
+        argv = _arguments(request["command"], request.get("login", False))
+        here = os.getcwd()
         copies = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
         os.chdir(request.get("cwd") or ".")
         try:
@@ -211,7 +214,7 @@ def _spawn(request: Message, streams: list[int]) -> int | None:
     return None
 
 
-def _become(request: Message, streams: list[int], confine: Callable[[], None]) -> NoReturn:
+def _exec(request: Message, streams: list[int], confine: Callable[[], None]) -> NoReturn:
     status, subject = 126, "the command"
     try:
         os.setsid()

@@ -65,14 +65,16 @@ def _environment() -> dict[str, str]:
 
 
 def _take_streams() -> FramePipe:
-    link, nothing = FramePipe(os.dup(0), os.dup(1)), os.open("/dev/null", os.O_RDWR)
+    link = FramePipe(os.dup(0), os.dup(1))
+    nothing = os.open("/dev/null", os.O_RDWR)
     for number in range(3):
         os.dup2(nothing, number)
     return link
 
 
 def _listen(settings: Message, setting: Setting) -> NoReturn:
-    listener, (renewals, renew) = _listener(settings["host"], settings["port"]), os.pipe()
+    listener = _listener(settings["host"], settings["port"])
+    (renewals, renew) = os.pipe()
     deadline = time.monotonic() + settings["lease"]
     while (left := deadline - time.monotonic()) > 0:
         ready = select.select([listener.fileno(), renewals], [], [], min(left, 3600))[0]

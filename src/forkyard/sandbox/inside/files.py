@@ -54,10 +54,10 @@ def send_tree(link: FramePipe, request: Message) -> Message:
 
 
 def take_tree(link: FramePipe, request: Message) -> Message:
-    planter = trees.Planter(request["path"], trusted=True, skipped=mounts())
+    writer = trees.TreeWriter(request["path"], trusted=True, skipped=mounts())
     while (frame := link.receive())[1]:
-        planter.take(*frame)
-    planter.finish()
+        writer.take(*frame)
+    writer.finish()
     return {}
 
 

@@ -16,7 +16,8 @@ _KEPT_BYTES, _KEPT_SECONDS = 16 << 20, 3600
 
 
 def run(link: FramePipe, request: Message, confine: Confine) -> tuple[Message, Command]:
-    command, id = Command(link, request, confine, detached=True), request["job"]
+    command = Command(link, request, confine, detached=True)
+    id = request["job"]
     record = {**request["record"], "created_at": time.time(), "pid": os.getpid()}
     ticket = f"{_QUEUE}/{time.monotonic_ns():020}-{os.getpid()}.turn"
     _save(ticket, {})
@@ -92,7 +93,8 @@ def _save(name: str, record: Message) -> bool:
 def _sweep() -> None:
     if os.urandom(1)[0] % 16 and os.statvfs(_FOLDER).f_bavail * 2 > os.statvfs(_FOLDER).f_blocks:
         return
-    room, files = _KEPT_BYTES, [(os.stat(path), path) for path in (f"{_FOLDER}/{name}" for name in _names())]
+    room = _KEPT_BYTES
+    files = [(os.stat(path), path) for path in (f"{_FOLDER}/{name}" for name in _names())]
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         room -= max(status.st_size, 4096)
         if "." not in os.path.basename(path) and (room < 0 or status.st_mtime < time.time() - _KEPT_SECONDS):

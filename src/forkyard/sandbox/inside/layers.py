@@ -54,8 +54,10 @@ def unpack(target: str, *archives: str) -> None:
         sys.path.clear()
         for archive in opened:
             members = archive.getmembers()
-            for folder, name in (os.path.split(member.name) for member in members):
-                if name.startswith(".wh.") and os.path.isdir(folder := folder or "."):
+            for member in members:
+                folder = os.path.dirname(member.name) or "."
+                name = os.path.basename(member.name)
+                if name.startswith(".wh.") and os.path.isdir(folder):
                     for gone in os.listdir(folder) if name == ".wh..wh..opq" else filter(None, [name[4:]]):
                         remove(f"{folder}/{gone}")
             for member in members:

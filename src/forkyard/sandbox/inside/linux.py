@@ -63,7 +63,10 @@ def enter(pidfd: int, own_network: bool) -> None:
         # The devices are the host's own, and their owner needs no capability to change their modes.
         for device in (b"null", b"zero", b"full", b"random", b"urandom", b"tty"):
             _check(_MOUNT(None, b"/dev/" + device, None, _READ_ONLY, None))
-    _check(_SETNS(pidfd, sum(_NAMESPACES.values()) | _NETWORK * own_network))
+    namespaces = sum(_NAMESPACES.values())
+    if own_network:
+        namespaces |= _NETWORK
+    _check(_SETNS(pidfd, namespaces))
     capability = 0
     while not _prctl(_CAPBSET_DROP, capability):
         capability += 1

@@ -3,7 +3,9 @@
 
 class Capped:
     def __init__(self, limit: int) -> None:
-        self.limit, self.kept, self.dropped = limit, bytearray(), 0
+        self.limit = limit
+        self.kept = bytearray()
+        self.dropped = 0
 
     def add(self, data: bytes) -> None:
         self.kept += data
@@ -12,7 +14,8 @@ class Capped:
 
     def text(self) -> str:
         self._trim()
-        half, note = self.limit // 2, f"\n[... {self.dropped} bytes dropped ...]\n".encode()
+        half = self.limit // 2
+        note = f"\n[... {self.dropped} bytes dropped ...]\n".encode()
         return (self.kept[:half] + note + self.kept[half:] if self.dropped else self.kept).decode(errors="replace")
 
     def _trim(self) -> None:

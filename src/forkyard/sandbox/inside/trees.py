@@ -26,7 +26,8 @@ def walk(root: str, since: int = 0, skipped: Container[str] = ()) -> Iterator[Fr
             if status.st_ctime_ns < since:
                 continue
             entry: Message = {"path": name, "mode": status.st_mode, "time": status.st_mtime_ns}
-            entry |= {"owner": [status.st_uid, status.st_gid], "names": names} if since else {}
+            if since:
+                entry |= {"owner": [status.st_uid, status.st_gid], "names": names}
             if stat.S_ISLNK(status.st_mode):
                 yield message(**entry, target=os.readlink(path))
             elif stat.S_ISDIR(status.st_mode):
@@ -54,7 +55,7 @@ def remove(path: str) -> None:
             os.rmdir(pending.pop())
 
 
-class Planter:
+class TreeWriter:
     """Writes what `walk` gives. Unless the stream is `trusted`, nothing is put, or left pointing, outside `root`."""
 
     def __init__(self, root: str, trusted: bool, skipped: Container[str] = ()) -> None:
@@ -95,7 +96,8 @@ class Planter:
     def finish(self) -> list[str]:
         """Set modes and times. Gives the links that were left out for pointing outside."""
         self.close()
-        root, links = os.path.realpath(self.root), [name for name, entry in self.entries.items() if "target" in entry]
+        root = os.path.realpath(self.root)
+        links = [name for name, entry in self.entries.items() if "target" in entry]
         outside = [n for n in links if os.path.commonpath([root, os.path.realpath(self._path(n))]) != root]
         outside = [] if self.trusted else outside
         for name in outside:

@@ -91,12 +91,13 @@ class Api:
     async def _request(
         self, method: str, path: str, body: Json | None, query: Json, seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             response = await self.session.call_api(
                 f"/{_GROUPS.get(path.partition('/')[0], 'api')}/v1/namespaces/{self.namespace}/{path}",
                 method,
                 query_params=list(query.items()),
-                header_params={"Content-Type": f"application/{'merge-patch+' * (method == 'PATCH')}json"},
+                header_params={"Content-Type": content_type},
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,

@@ -14,7 +14,7 @@ from forkyard.sandbox.kubernetes.dialing import dial, extend_lease
 from forkyard.sandbox.kubernetes.keys import Keys
 from forkyard.sandbox.kubernetes.pod import Pod
 from forkyard.sandbox.kubernetes.pods import Pods
-from forkyard.sandbox.kubernetes.spares import Lent, Spares
+from forkyard.sandbox.kubernetes.spares import BorrowedChannel, Spares
 from forkyard.sandbox.machine import Status
 from forkyard.sandbox.spec import SandboxInfo
 
@@ -137,7 +137,7 @@ class PodMachine:
     async def _dial(self, pod: Pod) -> SandboxChannel:
         channel = await self.runtime.spares.take(pod.name) or await dial(pod, self.runtime.keys)
         self.answered = True
-        return Lent(self.runtime.spares, pod.name, channel)
+        return BorrowedChannel(self.runtime.spares, pod.name, channel)
 
     def _pod(self) -> Pod:
         pod = self.pods.known.get(self.name)

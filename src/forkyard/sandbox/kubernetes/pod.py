@@ -47,7 +47,8 @@ class Pod(NamedTuple):
 
 
 def read_pod(found: Json) -> Pod:
-    metadata, status = found["metadata"], found.get("status", {})
+    metadata = found["metadata"]
+    status = found.get("status", {})
     waiting = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", ())]
     return Pod(
         name=metadata["name"],

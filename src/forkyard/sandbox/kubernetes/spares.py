@@ -38,7 +38,7 @@ class Spares:
             await self.idle.popitem()[1].close()
 
 
-class Lent(SandboxChannel):
+class BorrowedChannel(SandboxChannel):
     """For one request."""
 
     def __init__(self, spares: Spares, name: str, channel: StreamChannel) -> None:

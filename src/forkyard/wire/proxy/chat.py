@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from forkyard.core.messages import Completion, ToolCall
 from forkyard.core.text import encodable
-from forkyard.wire.proxy.dialect import Asked, Dialect, Json
+from forkyard.wire.proxy.dialect import Dialect, Json, ProxyRequest
 
 
-def _read(body: Json) -> Asked:
-    asked = Asked(body, ("messages",))
+def _read(body: Json) -> ProxyRequest:
+    asked = ProxyRequest(body, ("messages",))
     for tool in body.get("tools") or ():
         if tool["type"] == "function":
             asked.offer(tool["function"]["name"], tool["function"], tool["function"].get("parameters"))
@@ -36,8 +36,9 @@ def _call(call: Json) -> ToolCall:
     return ToolCall.from_json(call["function"]["name"], call["function"].get("arguments") or "", call["id"])
 
 
-def _write(asked: Asked, completion: Completion, id: str) -> Json:
-    message, usage = completion.message.to_chat(), completion.usage
+def _write(asked: ProxyRequest, completion: Completion, id: str) -> Json:
+    message = completion.message.to_chat()
+    usage = completion.usage
     for number, call in enumerate(completion.message.tool_calls):
         if call.name in asked.origins and not asked.body.get("stream"):  # a stream has no form for it
             custom = {"name": call.name, "input": str(call.arguments.get("input", ""))}
@@ -59,8 +60,9 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
     }
 
 
-def _stream(asked: Asked, reply: Json) -> Iterator[Json | str]:
-    (choice,), chunk = reply["choices"], reply | {"object": "chat.completion.chunk", "usage": None}
+def _stream(asked: ProxyRequest, reply: Json) -> Iterator[Json | str]:
+    (choice,) = reply["choices"]
+    chunk = reply | {"object": "chat.completion.chunk", "usage": None}
     calls = [call | {"index": number} for number, call in enumerate(choice["message"].get("tool_calls", ()))]
     delta = choice["message"] | ({"tool_calls": calls} if calls else {})
     yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}

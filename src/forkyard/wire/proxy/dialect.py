@@ -38,7 +38,9 @@ def _settings(body: Json) -> Iterator[tuple[str, Any]]:
 
 
 @dataclass
-class Asked:
+class ProxyRequest:
+    """A request in any of the APIs, read into messages and tools. `left_out` names what could not be passed on."""
+
     body: Json
     keys: tuple[str, ...]  # those of the body that its dialect reads
     messages: list[Message] = field(default_factory=list)
@@ -60,7 +62,8 @@ class Asked:
         if role in ("system", "developer"):
             role = "system" if all(message.role == "system" for message in self.messages) else "user"
         message = Message.model_validate({"role": role, "content": text, "images": images, **fields})
-        if role == "assistant" and self.messages and (last := self.messages[-1]).role == role:
+        if role == "assistant" and self.messages and self.messages[-1].role == role:
+            last = self.messages[-1]
             joined = {
                 name: getattr(last, name) + getattr(message, name) for name in ("content", "reasoning", "tool_calls")
             }
@@ -98,6 +101,6 @@ class Asked:
 
 
 class Dialect(NamedTuple):
-    read: Callable[[Json], Asked]
-    write: Callable[[Asked, Completion, str], Json]  # with an id for the reply
-    stream: Callable[[Asked, Json], Iterable[Json | str]]  # the written reply, as events
+    read: Callable[[Json], ProxyRequest]
+    write: Callable[[ProxyRequest, Completion, str], Json]  # with an id for the reply
+    stream: Callable[[ProxyRequest, Json], Iterable[Json | str]]  # the written reply, as events

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from forkyard.core.messages import Completion, ToolCall
 from forkyard.core.text import encodable
-from forkyard.wire.proxy.dialect import Asked, Dialect, Json
+from forkyard.wire.proxy.dialect import Dialect, Json, ProxyRequest
 
 
-def _read(body: Json) -> Asked:
-    asked = Asked(body, ("system", "messages"))
+def _read(body: Json) -> ProxyRequest:
+    asked = ProxyRequest(body, ("system", "messages"))
     for tool in body.get("tools") or ():
         if "input_schema" in tool:
             asked.offer(tool["name"], tool, tool["input_schema"])
@@ -38,8 +38,10 @@ def _read(body: Json) -> Asked:
     return asked
 
 
-def _write(asked: Asked, completion: Completion, id: str) -> Json:
-    message, usage, blocks = completion.message, completion.usage, list[Json]()
+def _write(asked: ProxyRequest, completion: Completion, id: str) -> Json:
+    message = completion.message
+    usage = completion.usage
+    blocks = list[Json]()
     if message.reasoning:  # the upstream's own signature stays on record, and goes back from there
         blocks.append({"type": "thinking", "thinking": message.reasoning, "signature": id})
     if message.content or not message.tool_calls:
@@ -64,7 +66,7 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
     }
 
 
-def _stream(asked: Asked, reply: Json) -> Iterator[Json]:
+def _stream(asked: ProxyRequest, reply: Json) -> Iterator[Json]:
     yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
     for index, block in enumerate(reply["content"]):
         keys = [key for key in ("thinking", "signature", "text", "input") if key in block]

@@ -18,7 +18,7 @@ from forkyard.core.messages import Completion, Message, ToolSpec
 from forkyard.core.protocols import Model
 from forkyard.core.text import shorten
 from forkyard.wire.proxy import chat, messages, responses
-from forkyard.wire.proxy.dialect import Asked, Dialect, Json
+from forkyard.wire.proxy.dialect import Dialect, Json, ProxyRequest
 from forkyard.wire.proxy.transcript import Transcript
 
 MAX_BODY = 64 << 20
@@ -36,8 +36,10 @@ class RecordingProxy:
         self, model: Model, sees_images: bool, token: str = "", on_call: Callable[[], None] = lambda: None
     ) -> None:
         self.model, self.sees_images, self.on_call = model, sees_images, on_call
-        self.token, self.transcript = token or secrets.token_hex(16), Transcript()
-        self.calls, self.tells_cuts = 0, True  # whether a reply says that it reached the token limit
+        self.token = token or secrets.token_hex(16)
+        self.transcript = Transcript()
+        self.calls = 0
+        self.tells_cuts = True  # whether a reply says that it reached the token limit
         self.fault: BaseException | None = None  # of the latest call
         self.ended = asyncio.Event()  # the episode is over, or the model has failed
         self.answered = -math.inf  # when the model last gave a reply, or found a prompt too long
@@ -59,7 +61,8 @@ class RecordingProxy:
         path = request.scope["path"].removeprefix("/v1")
         if (request.method, path) == ("GET", "/models"):
             return JSONResponse({"object": "list", "data": [_MODEL], "has_more": False})
-        if request.method != "POST" or not (dialect := _ROUTES.get(path)):
+        dialect = _ROUTES.get(path)
+        if request.method != "POST" or not dialect:
             return _refusal(404, "not_found_error", f"the proxy takes POST at /v1{', /v1'.join(_ROUTES)}")
         self.calls += 1
         try:
@@ -72,7 +75,8 @@ class RecordingProxy:
         try:
             return await self._complete(request, dialect, asked)
         except ContextOverflow as error:
-            self.fault, self.answered = error, time.monotonic()
+            self.fault = error
+            self.answered = time.monotonic()
             cause = f"prompt is too long: it exceeds the maximum context length ({error})"
             return _refusal(400, "invalid_request_error", cause, "context_length_exceeded")
         except (AttemptError, EpisodeOver) as error:
@@ -84,7 +88,7 @@ class RecordingProxy:
         finally:
             self.on_call()
 
-    async def _complete(self, request: Request, dialect: Dialect, asked: Asked) -> Response:
+    async def _complete(self, request: Request, dialect: Dialect, asked: ProxyRequest) -> Response:
         transcript = self.transcript
         if not self.sees_images and any(message.images for message in asked.messages):
             asked.left_out.add("images")

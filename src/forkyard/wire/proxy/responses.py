@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from forkyard.core.messages import Completion, ToolCall
 from forkyard.core.text import encodable
-from forkyard.wire.proxy.dialect import Asked, Dialect, Json
+from forkyard.wire.proxy.dialect import Dialect, Json, ProxyRequest
 
 _STREAMED = {
     "function_call": ("function_call_arguments", "arguments"),
@@ -19,8 +19,9 @@ _PARTS = {
 }
 
 
-def _read(body: Json) -> Asked:
-    asked, items = Asked(body, ("instructions", "input")), body["input"]
+def _read(body: Json) -> ProxyRequest:
+    asked = ProxyRequest(body, ("instructions", "input"))
+    items = body["input"]
     _offer(asked, body.get("tools") or ())
     if body.get("instructions"):
         asked.add("system", body["instructions"])
@@ -51,7 +52,7 @@ def _flat(namespace: str | None, name: str) -> str:
     return f"{namespace.removesuffix('__')}__{name}" if namespace else name
 
 
-def _offer(asked: Asked, tools: Iterable[Json], namespace: str | None = None) -> None:
+def _offer(asked: ProxyRequest, tools: Iterable[Json], namespace: str | None = None) -> None:
     for tool in tools:
         name = _flat(namespace, tool.get("name", ""))
         if namespace:
@@ -71,8 +72,10 @@ def _offer(asked: Asked, tools: Iterable[Json], namespace: str | None = None) ->
             asked.left_out.add(f"the tool {tool['type']}")
 
 
-def _write(asked: Asked, completion: Completion, id: str) -> Json:
-    message, usage, output = completion.message, completion.usage, list[Json]()
+def _write(asked: ProxyRequest, completion: Completion, id: str) -> Json:
+    message = completion.message
+    usage = completion.usage
+    output = list[Json]()
     if message.reasoning:
         output.append(
             {"type": "reasoning", "id": f"rs_{id}", "summary": [{"type": "summary_text", "text": message.reasoning}]}
@@ -113,7 +116,7 @@ def _write(asked: Asked, completion: Completion, id: str) -> Json:
     }
 
 
-def _stream(asked: Asked, reply: Json) -> Iterator[Json]:
+def _stream(asked: ProxyRequest, reply: Json) -> Iterator[Json]:
     for number, (kind, fields) in enumerate(_events(reply)):
         yield {"type": f"response.{kind}", "sequence_number": number, **fields}
 
