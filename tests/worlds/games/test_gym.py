@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import call, eventually, forkyard, running
 
-from forkyard import open_world
+from forkyard import check_world, open_world
 from forkyard.core.episodes import Observation, Reply
 from forkyard.core.errors import AttemptError, BadInput
 
@@ -33,6 +33,12 @@ async def pid(instance):
 
 async def won(instance):
     return (await instance.grade([])).passed
+
+
+@either_way
+async def test_it_conforms(fork):
+    async with open_world(LOCK, {"tasks": "1", "fork": fork}) as world:
+        assert await check_world(world) == []
 
 
 async def test_an_attempt_from_briefing_to_verdict():
