@@ -1,6 +1,7 @@
 # Every target sets up .venv first. It needs Python 3.11 or newer, and no key, Docker or root.
 PYTHON ?= python3
-WORKERS ?= 2
+# More than the two cores, because tests also wait.
+WORKERS ?= 3
 BIN := .venv/bin
 READY := .venv/.ready
 HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
@@ -13,6 +14,9 @@ TESTS := test test-slow test-verl test-harnesses test-recipes
 $(TESTS): export OMP_NUM_THREADS = 1
 # They compare with float32 on the CPU. On a GPU, run pytest tests/train/test_gpu.py.
 $(TESTS): export CUDA_VISIBLE_DEVICES =
+# glibc then keeps the memory of freed tensors, and does not fault it in again at every step.
+test-recipes: export MALLOC_MMAP_MAX_ = 0
+test-recipes: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 demo: $(READY)
 	$(BIN)/forkyard eval orders --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \

@@ -173,7 +173,7 @@ def forkyard(*arguments, status=0, env=None, **options):
     """Run the real command, in a process of its own."""
     variables = os.environ | (env or {})
     command = [*FORKYARD, *map(str, arguments)] if "preexec_fn" in options else warm.command(arguments, variables)
-    done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=600, **options)
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=900, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

@@ -161,6 +161,7 @@ def run_for(connection):
             os.close(descriptor)
         supervise(pid, connection)
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # even if the tests run under nohup
     connection.close()
     take_descriptors(received, numbers)
     os.chdir(folder)

@@ -10,7 +10,8 @@ from collections import Counter
 import openai
 import pytest
 import tiny
-from support import FORKYARD, forkyard, solution, write_world
+import warm
+from support import forkyard, solution, write_world
 
 from forkyard import BadInput, ModelSettings, Plan, evaluate, report, run_recipe
 from forkyard.agents.harness import definition
@@ -196,16 +197,10 @@ async def test_every_branch_of_a_pass_is_supervised_data_and_none_of_a_failure(d
     assert not list(read_conversations(path, left_out := Counter())) and left_out == {"not_passing": 1}
 
 
-def _no_nohup():
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
 def test_the_proxy_records_on_its_own(endpoint, tmp_path, ending):
     options = ["--model", "openai/m", "--base-url", endpoint.url, "--port", "0", "--out", tmp_path]
-    with subprocess.Popen(
-        [*FORKYARD, "proxy", *options], stderr=subprocess.PIPE, text=True, preexec_fn=_no_nohup
-    ) as process:
+    with subprocess.Popen(warm.command(["proxy", *options]), stderr=subprocess.PIPE, text=True) as process:
         _, address, _, token, *_ = process.stderr.readline().split()
         try:
             assert (
