@@ -4,10 +4,12 @@ The fork gets the arguments, folder, environment, open files and signals of a sm
 as the fork does. It shares the warm interpreter's imports and hash seed, so a test of those is marked `cold`.
 """
 
+import atexit
 import fcntl
 import gc
 import marshal
 import os
+import pkgutil
 import runpy
 import select
 import signal
@@ -25,13 +27,14 @@ from forkyard.processes.environment import minimal_environment
 
 STAND_IN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stand_in.py"))]
 # Python and the libraries read these as they load, so a fork cannot have other values than its warm interpreter.
-READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "HOME", "TMPDIR", "HF_", "TRANSFORMERS_", "CUDA_")
+READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "HOME", "TMPDIR", "HF_", "TRANSFORMERS_", "CUDA_", "OMP_")
 SESSION_VARIABLES = dict(os.environ)
 WORKER_VARIABLES = minimal_environment([])
 
 enabled = False  # conftest.py sets it for each test
 started = ExitStack()
 addresses = {}
+exit_status = None  # in a fork, once its command has ended
 
 
 def start_alike(ours, theirs):
@@ -65,7 +68,9 @@ def command(arguments, variables=os.environ):
     if not enabled or not start_alike(variables, SESSION_VARIABLES):
         return [sys.executable, "-m", "forkyard", *arguments]
     needs_torch = arguments[:1] in (["train"], ["rerank"]) or any("hf/" in argument for argument in arguments)
-    return [*STAND_IN, address_of("training" if needs_torch else "command"), "forkyard", *arguments]
+    on_cpu = variables.get("CUDA_VISIBLE_DEVICES") == ""  # CUDA does not survive a fork
+    kind = "training" if needs_torch and on_cpu else "command"
+    return [*STAND_IN, address_of(kind), "forkyard", *arguments]
 
 
 def fork_workers_too():
@@ -91,7 +96,10 @@ def preload(kind):
             getattr(forkyard, name)
         modules += [entry.module for entry in entry_points(group="forkyard.layers")]
         modules += [entry.module for entry in entry_points(group="forkyard.worlds", name="database")]
-        modules += ["forkyard.cli", "aiohttp", "fastapi", "openai", "openai.resources", "scipy.special", "uvicorn"]
+        for folder in ("cli", "reporting", "service", "viewer", "wire", "worlds.words"):
+            package = import_module(f"forkyard.{folder}")
+            modules += [module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
+        modules += ["aiohttp", "openai", "openai.resources", "scipy.special", "uvicorn"]
     if kind == "training":
         modules += ["forkyard.models.local", "peft", "transformers.models.llama.modeling_llama", "torch._dynamo"]
     for name in modules:
@@ -152,6 +160,7 @@ def take_descriptors(received, numbers):
 
 
 def run_for(connection):
+    global exit_status
     size, received, _, _ = socket.recv_fds(connection, 4, 64)
     request = connection.recv(int.from_bytes(size), socket.MSG_WAITALL)
     (module, *arguments), folder, variables, numbers = marshal.loads(request)
@@ -170,12 +179,25 @@ def run_for(connection):
     if module == "forkyard":
         sys.path.insert(0, folder)  # as `python -m` does; workers start with -P
     sys.argv[1:] = arguments
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        exit_status = stop.code
+        raise
+
+
+def leave_quickly():
+    """The last exit handler. Taking the preloaded modules apart would cost more than most commands do."""
+    if isinstance(exit_status, int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_status)
 
 
 def main():
     global enabled
     kind, descriptor, workers = sys.argv[1:]
+    atexit.register(leave_quickly)
     preload(kind)
     if workers:
         enabled = True
