@@ -56,7 +56,8 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    rest = error.doc[error.pos :]
     if before.endswith(",") and rest.startswith(("]", "}")):
         return f"remove the comma before {rest[0]}"
     return f"{error.msg}, at {shorten(rest.splitlines()[0], 30)!r}" if rest else error.msg
@@ -80,7 +81,8 @@ def write_record(path: Path, record: Versioned) -> None:
 
 def read_record(path: Path, kind: type[Stored], noun: str) -> Stored:
     """A newer format than `kind`'s own is refused by name."""
-    value, known = _parse(read_text(path), path, 1), kind.model_fields["format"].default
+    value = _parse(read_text(path), path, 1)
+    known = kind.model_fields["format"].default
     if isinstance(value, dict) and isinstance(value.get("format"), int):
         require_format(path, noun, value["format"], known)
     try:

@@ -21,7 +21,9 @@ class MistakeFinder:
 
     def mistake(self, scalar: Any, key: str, indent: int) -> str | None:
         """What is wrong with an unquoted scalar, which stands under `key` in a collection indented by `indent`."""
-        text, start, end = scalar.value, scalar.start_mark, scalar.end_mark
+        text = scalar.value
+        start = scalar.start_mark
+        end = scalar.end_mark
         if "\xa0" in text and re.match(r"\w+:\xa0", text) and not self.lines[start.line][: start.column].strip():
             return NO_BREAK
         if end.line in self.near_hash_word and _could_go_on(text):

@@ -5,8 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import NamedTuple
 
 _PROMPT = re.compile(r"\.(md|j2|jinja2?|ya?ml|toml)$|prompt|instruction|system|policy|config|settings", re.IGNORECASE)
 _PATH = re.compile(r"(\.\.?/)*\w[\w./-]{0,200}")
@@ -15,11 +17,63 @@ _WRITES = re.compile(rb"""open\(.*["'][wax]b?\+?["']|write_(text|bytes)|json\.du
 SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
 
 
-def syntax(file: Path) -> Iterator[ast.AST]:
+class ImportedName(NamedTuple):
+    name: str  # empty where it is computed, and so could be any
+    level: int = 0  # the dots of a relative import
+    by_call: bool = False  # of `import_module`
+
+
+class FunctionHead(NamedTuple):
+    parameters: str
+    decorators: list[str]
+
+
+class Outline(NamedTuple):
+    """The little that is needed of a Python file."""
+
+    imports: list[ImportedName]
+    functions: list[FunctionHead]
+    constants: list[str]
+
+
+def outline(file: Path) -> Outline:
+    """A file is parsed once for each content that it has."""
+    return _outline(file.read_bytes())
+
+
+@lru_cache(maxsize=4096)
+def _outline(source: bytes) -> Outline:
+    found = Outline([], [], [])
     try:
-        return ast.walk(ast.parse(file.read_bytes()))
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # importing it will say so
-        return iter(())
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant):
+            found.constants.append(str(node.value))
+        elif isinstance(node, ast.Import):
+            found.imports.extend(ImportedName(alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = f"{node.module}." if node.module else ""
+            found.imports.extend(ImportedName(package + alias.name, node.level) for alias in node.names)
+        elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith("import_module"):
+            name = str(node.args[0].value) if isinstance(node.args[0], ast.Constant) else ""
+            found.imports.append(ImportedName(name, by_call=True))
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            decorators = [ast.unparse(decorator) for decorator in node.decorator_list]
+            found.functions.append(FunctionHead(ast.unparse(node.args), decorators))
+    return found
+
+
+def is_installed(file: str) -> bool:
+    """Whether it is a file of an installed package."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+def comes_with_forkyard(module: str) -> bool:
+    """Whether the name is that of a module of Python's or of Forkyard's."""
+    package = module.partition(".")[0]
+    return package == "forkyard" or package in sys.stdlib_module_names
 
 
 def project_files(file: Path, search: Sequence[str]) -> list[Path]:
@@ -29,22 +83,14 @@ def project_files(file: Path, search: Sequence[str]) -> list[Path]:
         if source.suffix in SCRIPTS:
             found += [script for script in _scripts(source) if script not in found]
             continue
-        for node in syntax(source):
-            names = []
-            places = search
-            if isinstance(node, ast.Import):
-                names = [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-                places = [str(source.parents[node.level - 1])] if 0 < node.level <= len(source.parents) else search
-            elif isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith("import_module"):
-                if isinstance(node.args[0], ast.Constant):
-                    names = [str(node.args[0].value)]
-                else:  # it could be any
-                    near = sorted([*source.parent.glob("*.py"), *source.parent.glob("[!.]*/*.py")])
-                    found += [module for module in near if module not in found]
-            for name in names:
-                found += [module for module in _modules(name, places) if module not in found]
+        for name, level, _ in outline(source).imports:
+            if not name:
+                modules = sorted([*source.parent.glob("*.py"), *source.parent.glob("[!.]*/*.py")])
+            elif 0 < level <= len(source.parents):
+                modules = list(_modules(name, [str(source.parents[level - 1])]))
+            else:
+                modules = list(_modules(name, search))
+            found += [module for module in modules if module not in found]
     return found
 
 
@@ -55,9 +101,8 @@ def prompt_files(modules: Sequence[Path]) -> list[Path]:
     """
     found: list[Path] = []
     for module in modules:
-        constants = (str(node.value) for node in syntax(module) if isinstance(node, ast.Constant))
         only_reads = not _WRITES.search(module.read_bytes())
-        for name in filter(_PATH.fullmatch, constants):
+        for name in filter(_PATH.fullmatch, outline(module).constants):
             if _PROMPT.search(name) or (only_reads and _DATA.search(name)):
                 for path in (module.parent / name, Path(name).absolute()):
                     found += sorted(path.glob("[!._]*")) if path.is_dir() else [path]
@@ -74,12 +119,12 @@ def _scripts(source: Path) -> Iterator[Path]:
 
 def _modules(name: str, search: Sequence[str]) -> Iterator[Path]:
     """Each package on the way to `name`, and the module itself."""
-    if name.partition(".")[0] in {"forkyard", *sys.stdlib_module_names}:
+    if comes_with_forkyard(name):
         return
     for part in name.split("."):
         spec = PathFinder.find_spec(part, list(search))
         if spec and spec.origin and spec.origin.endswith(".py"):
-            if {"site-packages", "dist-packages"} & set(Path(spec.origin).parts):
+            if is_installed(spec.origin):
                 return
             yield Path(spec.origin)
         search = [str(Path(place, part)) for place in search if Path(place, part).is_dir()]

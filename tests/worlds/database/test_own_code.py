@@ -1,11 +1,13 @@
 """Tools that know nothing of Forkyard but `@tool`: their connections, their clock and their memory."""
 
+import ast
 import asyncio
 import json
 import sqlite3
 import subprocess
 import textwrap
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -13,8 +15,9 @@ from support import call, grade, solution, write_world
 
 from forkyard import AttemptError, BadInput, open_world
 from forkyard.processes.shield import shielded
+from forkyard.worlds.database.postgres import pins
 from forkyard.worlds.database.settings import WorldSettings
-from forkyard.worlds.database.source import Sources
+from forkyard.worlds.database.source import SourceDatabases
 from forkyard.worlds.database.tasks import DatabaseTask
 
 SCHEMA = """
@@ -214,11 +217,13 @@ async def test_another_program_cannot_open_the_source(tmp_path, file, text):
 @pytest.mark.parametrize("text", ["DB_HOST=db\nDB_PORT=5544", "PGPORT=5544", 'DSN="host=db port=5544 dbname=shop"'])
 def test_a_server_that_a_dotenv_names_in_parts_is_closed_too(tmp_path, text):
     (tmp_path / ".env").write_text(f"PORT=8000\n{text}")
-    assert json.loads(Sources(tmp_path, WorldSettings(), {}).shield(["node"])[4])[1] == [5544]
+    assert json.loads(SourceDatabases(tmp_path, WorldSettings(), {}).shield(["node"])[4])[1] == [5544]
 
 
 def test_a_server_that_cannot_be_kept_from_the_source_is_refused(tmp_path):
-    sources = Sources(tmp_path, WorldSettings(database="postgresql://a/shop", scratch="postgresql://b/spare"), {})
+    sources = SourceDatabases(
+        tmp_path, WorldSettings(database="postgresql://a/shop", scratch="postgresql://b/spare"), {}
+    )
     with pytest.raises(BadInput, match="that port cannot be closed"):
         sources.shield(["node", "server.js"])
 
@@ -352,3 +357,9 @@ async def test_stamps_leave_a_real_clock_open_but_not_a_time_that_a_call_gave(ma
     assert (await grade(world, call("cancel", id=1))).passed
     verdict = await grade(world, call("cancel", id=1, at="2026-03-01"), task=world.tasks[1])
     assert [difference.columns for difference in verdict.differences] == [("at",)]
+
+
+def test_what_a_server_loads_is_valid_in_python_3_9():
+    folder = Path(pins.__file__).parents[1]
+    for file in [Path(pins.__file__), *(folder / "inside").rglob("*.py")]:
+        ast.parse(file.read_text(), str(file), feature_version=(3, 9))

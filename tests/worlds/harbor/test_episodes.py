@@ -11,7 +11,7 @@ from forkyard.agents.builtin import IdleAgent, ToolsAgent
 from forkyard.core.episodes import Reply
 from forkyard.core.messages import ToolCall
 from forkyard.rollout.config import RolloutConfig
-from forkyard.worlds.harbor import starts
+from forkyard.worlds.harbor import prepared_tasks as starts
 
 
 async def machines(world):

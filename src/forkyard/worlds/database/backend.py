@@ -62,10 +62,7 @@ class Backend(Protocol):
     base: State
     descriptors: Sequence[int]  # that the workers must inherit
     immutable: bool  # a write makes a new state, so a copy costs nothing and needs no cleaning up
-
-    @property
-    def driver(self) -> Callable[[], Driver]:
-        """Pickled, and called in each worker."""
+    driver: Callable[[], Driver]  # it is pickled, and called in each worker
 
     def clone(self, state: State, in_use: bool = False) -> AbstractAsyncContextManager[State]:
         """`in_use` says that a server has the database open."""

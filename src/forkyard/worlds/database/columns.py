@@ -10,9 +10,9 @@ from typing import Any, Self
 from forkyard.core.episodes import Cell, Row
 from forkyard.core.schemas import parse_json
 from forkyard.core.tasks import Problem
-from forkyard.worlds.database.masks import Column, Mask
+from forkyard.worlds.database.random_parts import RandomParts
 from forkyard.worlds.database.settings import WorldSettings
-from forkyard.worlds.database.tables import SCHEMA, TableSchema, column_named
+from forkyard.worlds.database.tables import SCHEMA, Column, TableSchema, column_named
 
 
 class Columns:
@@ -24,12 +24,12 @@ class Columns:
         self.stamps = self._find("stamps", settings.stamps)
         self.natural_keys = self._find("natural_keys", settings.natural_keys)
         self._stamped: Set[Column] = frozenset()
-        self._masks: Mapping[Column, Mask] = {}
+        self._random_parts: Mapping[Column, RandomParts] = {}
         for name, target in settings.references.items():
             for (table, column), key in product(self._find("references", (name,)), self._find("references", (target,))):
                 tables[table].references[column] = key
 
-    def _find(self, key: str, names: tuple[str, ...]) -> set[tuple[str, str]]:
+    def _find(self, key: str, names: tuple[str, ...]) -> set[Column]:
         found = set()
         for name in names:
             try:
@@ -38,10 +38,11 @@ class Columns:
                 self.problems.append(Problem(task=None, message=f"world.yaml: {key}: {error}"))
         return found
 
-    def relaxed(self, stamps: Set[Column], masks: Mapping[Column, Mask]) -> Self:
+    def relaxed(self, stamps: Set[Column], random_parts: Mapping[Column, RandomParts]) -> Self:
         """Grading that leaves open what a real clock or chance wrote in these columns."""
         relaxed = copy.copy(self)
-        relaxed._stamped, relaxed._masks = stamps, masks
+        relaxed._stamped = stamps
+        relaxed._random_parts = random_parts
         return relaxed
 
     def source(self, table: str, column: str) -> tuple[str, str]:
@@ -67,9 +68,9 @@ class Columns:
                 type = self.tables[table].types[column]
                 if "JSON" in type or unordered:
                     value = _json(value, unordered, exact="NUMERIC[]" in type)
-            mask = self._masks.get((table, column))
-            if mask and not (before and before[column] == row[column]):
-                value = mask.split(value)[0]
+            parts = self._random_parts.get((table, column))
+            if parts and not (before and before[column] == row[column]):
+                value = parts.split(value)[0]
             graded[column] = value
         return graded
 

@@ -50,17 +50,17 @@ class Copy(AsyncExitStack):
 
     @property
     def instructions(self) -> str:
-        """Those of its server, once that has started."""
+        """Its server's instructions for the agent, once that has started."""
         return self._shown(self._connection.instructions) if self._connection else ""
 
     async def state(self, in_use: bool = False) -> State:
+        """The database, which is cloned and given the task's setup on first use."""
         if self._state is None:
             backend = self.host.backend
             state = await self.enter_async_context(backend.clone(self.origin, in_use))
             if self.setup:
-                state = backend.after(
-                    state, await self.host.work("running the task's setup", "setup", state, self.setup)
-                )
+                written = await self.host.work("running the task's setup", "setup", state, self.setup)
+                state = backend.after(state, written)
             self._state = state
         return self._state
 
@@ -120,7 +120,8 @@ class Copy(AsyncExitStack):
 
     async def _own_worker(self) -> Worker:
         if self._worker is None:
-            host, worker = self.host, Worker()
+            host = self.host
+            worker = Worker()
             build = host.engine(host.code, host.backend.url(await self.state()))
             async with host.starting:
                 await (await self.enter_async_context(worker)).start(host.template, build)
@@ -130,7 +131,8 @@ class Copy(AsyncExitStack):
 
     async def launch(self, **more: str) -> tuple[list[str], dict[str, str]]:
         """The command and the environment of a server on this copy."""
-        host, address = self.host, self.host.backend.url(await self.state())
+        host = self.host
+        address = host.backend.url(await self.state())
         self._shared = Path(self.enter_context(tempfile.TemporaryDirectory(dir=host.seeds)))
         (self._shared / "seed").write_text("0 start", encoding="utf-8")
         variables = host.environment | {"DATABASE_URL": address, "FORKYARD_NOW": host.settings.now.isoformat(), **more}
@@ -162,7 +164,8 @@ class Copy(AsyncExitStack):
         server = await self._serving()
         await self._reseed(seed)
         answer = await server.call(call.name, call.arguments, self.host.settings.tool_timeout)
-        text, items = self._shown(answer.text), self._shown("\n".join(answer.parts))
+        text = self._shown(answer.text)
+        items = self._shown("\n".join(answer.parts))
         observation = Observation(
             text=text, text_items=None if items == text else items, images=answer.images, rejected=answer.is_error
         )
@@ -189,7 +192,7 @@ class Copy(AsyncExitStack):
         known = self.host.backend.tables
         if {change.table for change in changes} - {*known, SCHEMA.name}:
             found = await self.host.work("reading the new tables", "read_tables", self._state)
-            known |= found | known
+            known.update({name: table for name, table in found.items() if name not in known})
         return tuple(fitted(changes, known, arguments))
 
     async def expect(self, queries: Sequence[str]) -> list[Check]:
@@ -200,7 +203,8 @@ class Copy(AsyncExitStack):
     async def fork(self) -> AsyncIterator[Self]:
         """A copy of the database as it is now. Its process, if it has one, starts afresh."""
         started = self._state is not None
-        async with type(self)(self.host, *((self._state,) if started else (self.origin, self.setup))) as child:
+        child = type(self)(self.host, self._state) if started else type(self)(self.host, self.origin, self.setup)
+        async with child:
             if started:
                 await child.state(in_use=self.has_memory and self.host.own_connection)
             yield child

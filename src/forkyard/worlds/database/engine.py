@@ -20,11 +20,12 @@ from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, Driver, State
 from forkyard.worlds.database.functions import load_tools
-from forkyard.worlds.database.inside import chance, connections, surroundings
+from forkyard.worlds.database.inside import chance, connections, installing
 from forkyard.worlds.database.module_state import watch
 from forkyard.worlds.database.preload import libraries
 from forkyard.worlds.database.tables import TableSchema
 from forkyard.worlds.database.toolkit import Database
+from forkyard.worlds.sources import comes_with_forkyard, is_installed
 
 _FALSE = {"0", "false", "f", "no", "n"}
 _EXHAUSTED = {errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC}
@@ -33,9 +34,11 @@ _EXHAUSTED = {errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC}
 class DatabaseEngine:
     def __init__(self, tools: Path | None, driver: Callable[[], Driver], now: datetime, address: str) -> None:
         """With the `address` of a copy, this process is that attempt's own."""
-        self.driver, self.now, self.secrets = driver(), now, secret_values(os.environ)
+        self.driver = driver()
+        self.now = now
+        self.secrets = secret_values(os.environ)
         if address:
-            surroundings.enter(address)
+            installing.enter(address)
         before = set(sys.modules)
         try:
             self.tools = load_tools(tools) if tools else {}
@@ -50,7 +53,8 @@ class DatabaseEngine:
         return [tool.spec for tool in self.tools.values()], files, libraries()
 
     def call(self, state: State, call: ToolCall, seed: str) -> CallResult:
-        known, result = len(sys.modules), self._call(state, call, seed)
+        known = len(sys.modules)
+        result = self._call(state, call, seed)
         late = len(sys.modules) > known and any(map(_is_own, list(sys.modules.values())[known:]))
         return result._replace(left_state=True) if late or not self.unchanged() else result
 
@@ -72,7 +76,7 @@ class DatabaseEngine:
         return CallResult(Observation(text=self._hidden(text)), changes, written=written)
 
     def _failed(self, call: ToolCall, error: BaseException) -> CallResult:
-        chain = [error, *([error.__cause__] if error.__cause__ else [])]  # an ORM wraps its driver's errors
+        chain = [error, error.__cause__] if error.__cause__ else [error]  # an ORM wraps its driver's errors
         if isinstance(error, ToolError) or any(map(self.driver.is_refusal, chain)):
             return CallResult(self._rejection(str(error)))
         cause = f"{type(error).__name__}: {error}"
@@ -126,12 +130,9 @@ class DatabaseEngine:
         return hide_addresses(hide(text, self.secrets)) if connections.copy else hide(text, self.secrets)
 
     def _broken(self, what: str, error: Exception) -> AttemptError:
-        return (AttemptError if self._is_outage(error) else PermanentError)(f"{what} fails: {error}")
-
-    def _is_outage(self, error: BaseException) -> bool:
-        return (
-            _is_exhaustion(error) or isinstance(error, AttemptError | ConnectionError) or self.driver.is_outage(error)
-        )
+        if _is_exhaustion(error) or isinstance(error, AttemptError | ConnectionError) or self.driver.is_outage(error):
+            return AttemptError(f"{what} fails: {error}")
+        return PermanentError(f"{what} fails: {error}")
 
 
 def _is_exhaustion(error: BaseException) -> bool:
@@ -146,6 +147,7 @@ def _is_exhaustion(error: BaseException) -> bool:
 
 def _is_own(module: ModuleType | None) -> bool:
     """Whether it is the user's, not an installed package's or Python's."""
-    file, name = getattr(module, "__file__", None) or "", getattr(module, "__name__", "")
-    installed = "-packages/" in file or name.partition(".")[0] in {"forkyard", *sys.stdlib_module_names}
-    return file.endswith(".py") and not installed and not file.startswith(sysconfig.get_path("stdlib"))
+    file = getattr(module, "__file__", None) or ""
+    if not file.endswith(".py") or comes_with_forkyard(getattr(module, "__name__", "")):
+        return False
+    return not is_installed(file) and not file.startswith(sysconfig.get_path("stdlib"))

@@ -1,6 +1,5 @@
 """Turning the functions in tools.py into tools: their schemas, their arguments and their results."""
 
-import ast
 import asyncio
 import inspect
 import json
@@ -22,9 +21,7 @@ from forkyard.core.records import explain
 from forkyard.core.text import encodable
 from forkyard.files.reading import read_text
 from forkyard.worlds.database.toolkit import Database
-from forkyard.worlds.sources import project_files, syntax
 
-_NO_CONNECTION = {"forkyard", "pydantic", *sys.stdlib_module_names} - {"sqlite3", "subprocess"}
 _loop = asyncio.Runner()  # one for all calls, as an async engine's connections belong to it
 
 
@@ -88,38 +85,6 @@ def _untitled(schema: Any) -> Any:
 
 def _is_schema(value: object) -> bool:
     return isinstance(value, dict) and ("type" in value or "anyOf" in value)
-
-
-def uses_db(path: Path) -> bool:
-    return any(_takes_db(node) for file in project_files(path, [str(path.parent)]) for node in syntax(file))
-
-
-def _takes_db(node: ast.AST) -> bool:
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return False
-    return bool(re.search(r"\bdb\b(?!:)|\bDatabase\b", ast.unparse(node.args)))
-
-
-def mentions_address(path: Path) -> bool:
-    return any(b"database_url" in file.read_bytes().lower() for file in project_files(path, [str(path.parent)]))
-
-
-def opens_own_connection(path: Path) -> bool:
-    """Whether tools.py may reach the database other than through `db`. It must be known before the code is run."""
-    if mentions_address(path):
-        return True
-    files = project_files(path, [str(path.parent)])
-    nodes = [node for file in files for node in syntax(file)]
-    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    without = [function for function in functions if not _takes_db(function)]
-    if len(without) == len(functions):
-        return True
-    if not any(ast.unparse(mark).endswith("tool") for function in without for mark in function.decorator_list):
-        return False
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    own = {part.removesuffix(".py") for file in files for part in file.relative_to(file.anchor).parts}
-    return bool({name.partition(".")[0] for name in names} - own - _NO_CONNECTION)
 
 
 def load_tools(path: Path) -> dict[str, FunctionTool]:

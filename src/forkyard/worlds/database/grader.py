@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 
 from forkyard.core.episodes import Cell, Difference, Row, RowChange
 from forkyard.worlds.database.columns import Columns
-from forkyard.worlds.database.keys import MAX_PAIRS, Fact, Unknown, match, without_key
+from forkyard.worlds.database.keys import MAX_PAIRS, AddedRow, GeneratedKey, match, without_key
 
-Cells = dict[str, Cell | Unknown]
+Cells = dict[str, Cell | GeneratedKey]
 Kind = Literal["missing", "extra", "wrong"]
 
 
-class Net(NamedTuple):
+class NetRows(NamedTuple):
     """The rows that are gone and the rows that are new, as graded. An update is one of each."""
 
     removed: list[tuple[str, Cells]]
@@ -76,21 +76,23 @@ def _generated(changes: Sequence[RowChange], columns: Columns, varying: Set[str]
     return found
 
 
-def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], spelt: Set[str] = frozenset()) -> Net:
+def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], spelt: Set[str] = frozenset()) -> NetRows:
+    """The changes as they are graded: generated keys stand for their rows, and what cancels out is gone."""
+
     def identity(table: str, row: Row) -> Hashable:
         return table, *(row[column] for column in columns.tables[table].key)
 
     # A row that was deleted and then written again under its old key is an update.
     originals = {identity(c.table, c.before): c.before for c in changes if c.before and columns.tables[c.table].key}
     new = [c for c in changes if c.new_key and c.table in generated]
-    unknowns = {(c.table, c.new_key.value): Unknown(c.table, c.new_key.value) for c in new if c.new_key}
+    unknowns = {(c.table, c.new_key.value): GeneratedKey(c.table, c.new_key.value) for c in new if c.new_key}
     # Made-up text is distinctive enough to follow into columns that declare no foreign key.
-    distinctive: dict[Cell, Unknown] = {
+    distinctive: dict[Cell, GeneratedKey] = {
         key.value: key for key in unknowns.values() if isinstance(key.value, str) and len(key.value) > 3
     }
 
     # An invoice number from a sequence is as arbitrary as a key, and stands for its row wherever it is referred to.
-    aliases: dict[Hashable, Cell | Unknown] = {}
+    aliases: dict[Hashable, Cell | GeneratedKey] = {}
     for change in changes:
         own = change.new_key and unknowns.get((change.table, change.new_key.value))
         made = (*change.made, *_derived(change, columns, bool(own), spelt))
@@ -98,7 +100,8 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], sp
             if change.after and (change.table, column) not in columns.natural_keys:
                 key = [change.after[c] for c in columns.tables[change.table].key if c not in made]
                 aliases[change.table, column, change.after[column]] = own or f"generated for {key}"
-                if own and len(without_key(code := change.after[column], own.value) or "") > 2:
+                code = change.after[column]
+                if own and len(without_key(code, own.value) or "") > 2:
                     distinctive.setdefault(code, own)
 
     def follow(table: str, row: Row, graded: Row, made: Sequence[str]) -> Cells:
@@ -114,13 +117,15 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], sp
                 cells[column] = without_key(value, row.get(columns.tables[table].own_key or "")) or alias
         for column, sources in columns.tables[table].computed.items():
             if (table, column) not in columns.ignore | columns.natural_keys:
-                cells[column] = next((cells[c] for c in sources if isinstance(cells[c], Unknown)), cells[column])
+                cells[column] = next((cells[c] for c in sources if isinstance(cells[c], GeneratedKey)), cells[column])
         return cells
 
     removed: list[tuple[str, Cells]] = []
     added: list[tuple[str, Cells]] = []
     for change in changes:
-        table, before, after = change.table, change.before, change.after
+        table = change.table
+        before = change.before
+        after = change.after
         if before:
             removed.append((table, {**columns.graded(table, before, before)}))
         if after:
@@ -128,13 +133,14 @@ def _net(changes: Sequence[RowChange], columns: Columns, generated: set[str], sp
             original = None if fresh else before or originals.get(identity(table, after))
             made = (*change.made, *_derived(change, columns, fresh, spelt))
             added.append((table, follow(table, after, columns.graded(table, after, original), made)))
-    return Net(_without(removed, added), _without(added, removed))
+    return NetRows(_without(removed, added), _without(added, removed))
 
 
 def _derived(change: RowChange, columns: Columns, is_generated: bool, spelt: Set[str]) -> list[str]:
     """The columns of a new row that come of its generated key, or of another value that was made for it."""
-    table, row = columns.tables[change.table], change.after or {}
-    arbitrary = {*change.made, *([table.own_key] if is_generated else [])}
+    table = columns.tables[change.table]
+    row = change.after or {}
+    arbitrary = {*change.made, table.own_key} if is_generated else {*change.made}
     derived = [column for column, sources in table.computed.items() if arbitrary.intersection(sources)]
     if is_generated and table.own_key:
         found = [c for c in row if f"{table.name}.{c}" in spelt and c not in table.references]
@@ -147,7 +153,8 @@ def _count(rows: Iterable[tuple[str, Cells]]) -> Counter[Hashable]:
 
 
 def _without(rows: list[tuple[str, Cells]], others: list[tuple[str, Cells]]) -> list[tuple[str, Cells]]:
-    spare, kept = _count(others), []
+    spare = _count(others)
+    kept = []
     for table, cells in rows:
         identity = (table, *cells.values())
         if spare[identity]:
@@ -157,19 +164,21 @@ def _without(rows: list[tuple[str, Cells]], others: list[tuple[str, Cells]]) -> 
     return kept
 
 
-def _facts(net: Net, columns: Columns) -> list[Fact]:
+def _facts(net: NetRows, columns: Columns) -> list[AddedRow]:
     facts = []
     for table, cells in net.added:
         own = cells.get(columns.tables[table].own_key or "")
-        facts.append(Fact(table, tuple(cells.values()), own if isinstance(own, Unknown) else None))
+        facts.append(AddedRow(table, tuple(cells.values()), own if isinstance(own, GeneratedKey) else None))
     return facts
 
 
-def _explain(want: Net, got: Net, pairs: Mapping[Unknown, Unknown], columns: Columns) -> Iterator[Difference]:
-    def renamed(cell: Cell | Unknown) -> Cell | Unknown:
-        return pairs.get(cell, Unknown("", cell.value)) if isinstance(cell, Unknown) else cell
+def _explain(
+    want: NetRows, got: NetRows, pairs: Mapping[GeneratedKey, GeneratedKey], columns: Columns
+) -> Iterator[Difference]:
+    def renamed(cell: Cell | GeneratedKey) -> Cell | GeneratedKey:
+        return pairs.get(cell, GeneratedKey("", cell.value)) if isinstance(cell, GeneratedKey) else cell
 
-    got = Net(got.removed, [(table, {c: renamed(v) for c, v in cells.items()}) for table, cells in got.added])
+    got = NetRows(got.removed, [(table, {c: renamed(v) for c, v in cells.items()}) for table, cells in got.added])
     # For each key: the rows that the solution removed and added, then those that the agent removed and added.
     groups: dict[tuple[str, Hashable], list[list[Cells]]] = defaultdict(lambda: [[], [], [], []])
     for slot, rows in enumerate([*want, *got]):
@@ -179,18 +188,26 @@ def _explain(want: Net, got: Net, pairs: Mapping[Unknown, Unknown], columns: Col
     keyless: dict[str, list[_Mismatch]] = defaultdict(list)
     for (table, _), (want_old, want_new, got_old, got_new) in groups.items():
         while want_old or want_new or got_old or got_new:
-            a, b, c, d = (rows.pop() if rows else None for rows in (want_old, want_new, got_old, got_new))
-            if (a, b) == (c, d):
+            wanted = _take(want_old), _take(want_new)
+            done = _take(got_old), _take(got_new)
+            if wanted == done:
                 continue
-            solution_acted, agent_acted = (a, b) != (None, None), (c, d) != (None, None)
-            kind: Kind = "missing" if not agent_acted else "wrong" if solution_acted else "extra"
-            mismatch = _Mismatch(kind, b if solution_acted else c, d if agent_acted else a)
+            if done == (None, None):  # the row is still as the solution found it
+                mismatch = _Mismatch("missing", expected=wanted[1], actual=wanted[0])
+            elif wanted == (None, None):  # it should be as the agent found it
+                mismatch = _Mismatch("extra", expected=done[0], actual=done[1])
+            else:
+                mismatch = _Mismatch("wrong", expected=wanted[1], actual=done[1])
             if columns.tables[table].key:
                 yield mismatch.described(table, columns)
             else:
                 keyless[table].append(mismatch)
     for table, mismatches in keyless.items():
         yield from (mismatch.described(table, columns) for mismatch in _near_misses(mismatches))
+
+
+def _take(rows: list[Cells]) -> Cells | None:
+    return rows.pop() if rows else None
 
 
 class _Mismatch(NamedTuple):
@@ -218,7 +235,8 @@ def _near_misses(mismatches: list[_Mismatch]) -> list[_Mismatch]:
     if len(lacking) * len(surplus) > MAX_PAIRS:
         return mismatches
     alike = {(a, b): len(lacking[a].items() & surplus[b].items()) for a in lacking for b in surplus}
-    left, joined = dict(enumerate(mismatches)), []
+    left = dict(enumerate(mismatches))
+    joined = []
     for a, b in sorted(alike, key=lambda pair: -alike[pair]):
         kinds = mismatches[a].kind, mismatches[b].kind
         if a in left and b in left and kinds != ("extra", "missing"):  # that is one row deleted in place of another
@@ -231,4 +249,4 @@ def _plain(table: str, cells: Cells | None, columns: Columns) -> Row | None:
     if cells is None:
         return None
     shown = {column: cell for column, cell in cells.items() if (table, column) not in columns.ignore}
-    return {column: cell.value if isinstance(cell, Unknown) else cell for column, cell in shown.items()}
+    return {column: cell.value if isinstance(cell, GeneratedKey) else cell for column, cell in shown.items()}

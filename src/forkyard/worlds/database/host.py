@@ -22,13 +22,13 @@ from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.backend import Backend
 from forkyard.worlds.database.engine import DatabaseEngine
-from forkyard.worlds.database.functions import mentions_address, opens_own_connection, uses_db
 from forkyard.worlds.database.inside.surroundings import Surroundings
 from forkyard.worlds.database.preload import warm_up
 from forkyard.worlds.database.settings import WorldSettings, find_file
-from forkyard.worlds.database.source import Sources
+from forkyard.worlds.database.source import SourceDatabases
 from forkyard.worlds.database.sqlite.backend import open_sqlite
 from forkyard.worlds.database.tables import date_columns
+from forkyard.worlds.database.tool_code import ToolCode, read_tool_code
 from forkyard.worlds.options import need
 from forkyard.worlds.sources import SCRIPTS, project_files
 
@@ -41,13 +41,20 @@ _START_TIMEOUT = 60
 class ToolHost(AsyncExitStack):
     """Tools that take `db` run in workers that all attempts share. Other code has a process for each attempt."""
 
-    def __init__(self, folder: Path, settings: WorldSettings, backend: Backend, code: Path | None, own: bool) -> None:
+    def __init__(self, folder: Path, settings: WorldSettings, backend: Backend, code: ToolCode | None) -> None:
+        """`code` is None for a world whose tools are a server's."""
         super().__init__()
-        self.folder, self.settings, self.backend, self.code, self.own_connection = folder, settings, backend, code, own
+        self.folder = folder
+        self.settings = settings
+        self.backend = backend
+        self.code = code.path if code else None
+        self.own_connection = code is None or code.own_connection
         self.environment = minimal_environment(settings.env)
         self.environment.pop("DATABASE_URL", None)
-        self.secrets, self.sources = secret_values(self.environment), Sources(folder, settings, self.environment)
+        self.secrets = secret_values(self.environment)
+        self.sources = SourceDatabases(folder, settings, self.environment)
         clock = importlib.util.find_spec("time_machine")
+        connects_itself = code if self.own_connection else None
         self.surroundings = Surroundings(
             now=settings.now.timestamp(),
             packages=str(Path(clock.origin).parents[1]) if clock and clock.origin else "",
@@ -55,11 +62,11 @@ class ToolHost(AsyncExitStack):
             dates=sorted(date_columns(backend.tables)),
             source_files=self.sources.files,
             other_databases=self.sources.others,
-            ignores_address=own and code is not None and not mentions_address(code) and not settings.is_postgres,
-            beside_apsw=own and code is not None and uses_db(code),
+            ignores_address=bool(connects_itself and not connects_itself.mentions_address and not settings.is_postgres),
+            beside_apsw=bool(connects_itself and connects_itself.uses_db),
         )
         self.template = self._template([DatabaseEngine.__module__])
-        self.workers = Workers(self.template, self.engine(None if own else code))
+        self.workers = Workers(self.template, self.engine(None if self.own_connection else self.code))
         self.push_async_callback(self.workers.close)
         self.starting = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of processes would all start too slowly
         self.server: StdioServer | None = None
@@ -76,13 +83,14 @@ class ToolHost(AsyncExitStack):
     def _template(self, modules: Sequence[str]) -> ForkServer:
         command = self.sources.shield(COMMAND) if self.code else COMMAND
         template = ForkServer("the worker process", command, self.folder, self.environment, _START_TIMEOUT)
-        template.descriptors, template.logged = self.backend.descriptors, False
+        template.descriptors = self.backend.descriptors
+        template.logged = False
         template.first_message = partial(warm_up, self.surroundings, modules)
         self.push_async_callback(template.close)
         return template
 
     def preload(self, modules: Sequence[str]) -> None:
-        """Attempts are forked from a process that has these already."""
+        """From here on, fork each attempt's process from one that has already imported these modules."""
         self.template = self._template([DatabaseEngine.__module__, *modules])
         self.template.start()
 
@@ -133,12 +141,16 @@ def open_backend(folder: Path, settings: WorldSettings, as_files: bool) -> Abstr
 
 @asynccontextmanager
 async def open_host(folder: Path, settings: WorldSettings) -> AsyncIterator[ToolHost]:
-    code = None if settings.server else find_file(folder.absolute(), "tools.py")
-    if not settings.server and code is None:
-        raise BadInput(f"{folder}: there is no tools.py and no `server`; `forkyard init DIR` writes a world to edit")
-    own = code is None or opens_own_connection(code)
+    code = None
+    if not settings.server:
+        path = find_file(folder.absolute(), "tools.py")
+        if path is None:
+            raise BadInput(
+                f"{folder}: there is no tools.py and no `server`; `forkyard init DIR` writes a world to edit"
+            )
+        code = read_tool_code(path)
     async with (
-        open_backend(folder, settings, as_files=own) as backend,
-        ToolHost(folder.absolute(), settings, backend, code, own) as host,
+        open_backend(folder, settings, as_files=code is None or code.own_connection) as backend,
+        ToolHost(folder.absolute(), settings, backend, code) as host,
     ):
         yield host

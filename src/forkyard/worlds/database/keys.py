@@ -14,19 +14,19 @@ MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by
 _NUMBER = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+-]+)?|(\d+)")  # that is no part of a date
 
 
-class Unknown(NamedTuple):
+class GeneratedKey(NamedTuple):
     """A generated key, or a reference to one. Its value means nothing outside its own end state."""
 
     table: str
     value: Cell
 
 
-class Fact(NamedTuple):
+class AddedRow(NamedTuple):
     """A row that was added or changed, with `own` set if its key is generated."""
 
     table: str
-    cells: tuple[Cell | Unknown, ...]
-    own: Unknown | None
+    cells: tuple[Cell | GeneratedKey, ...]
+    own: GeneratedKey | None
 
 
 def new_keys(rows: Sequence[Row], column: str, last: Set[int], arguments: object) -> dict[Cell, NewKey]:
@@ -42,12 +42,13 @@ def new_keys(rows: Sequence[Row], column: str, last: Set[int], arguments: object
 
 
 def not_given(row: Row, columns: Sequence[str], arguments: object) -> tuple[str, ...]:
-    """Those of an inserted row's generated columns whose values did not come with the call."""
+    """Which of an inserted row's generated `columns` hold values that did not come with the call."""
     spare = Counter(words(arguments)) - Counter(words([v for c, v in row.items() if c not in columns]))
     return tuple(column for column in columns if row[column] is not None and next(words(row[column])) not in spare)
 
 
 def words(value: object) -> Iterator[str]:
+    """Each plain value inside it, as text that is equal for 7, 7.0 and " 7"."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from words(item)
@@ -97,38 +98,42 @@ def varying(history: Iterable[Exchange]) -> set[str]:
                 for change in exchange.changes:
                     for column, rest in _echoes(change) if change.table == table else ():
                         echoed[f"{table}.{column}", rest, made].add(keys)
-    return {column for (column, _, _), outcomes in echoed.items() if _differ(outcomes)} | {
-        table for (table, _), outcomes in seen.items() if _differ(outcomes)
-    }
+    columns = {column for (column, _, _), outcomes in echoed.items() if _differ(outcomes)}
+    tables = {table for (table, _), outcomes in seen.items() if _differ(outcomes)}
+    return columns | tables
 
 
 def _differ(outcomes: Set[frozenset[Cell]]) -> bool:
     return any(a.isdisjoint(b) for a, b in combinations(outcomes, 2))
 
 
-def match(expected: Sequence[Fact], actual: Sequence[Fact]) -> tuple[bool, dict[Unknown, Unknown]]:
+def match(expected: Sequence[AddedRow], actual: Sequence[AddedRow]) -> tuple[bool, dict[GeneratedKey, GeneratedKey]]:
     """Whether the two are equal but for generated keys, and the best pairing of actual keys with expected ones."""
     sides = [expected, actual]
     labels = _label(sides)
     wanted, got = (Counter(_read(fact, own) for fact in side) for side, own in zip(sides, labels, strict=True))
-    free: dict[int, list[Fact]] = defaultdict(list)
+    free: dict[int, list[AddedRow]] = defaultdict(list)
     for fact in reversed(expected):
         if fact.own:
             free[labels[0][fact.own]].append(fact)
-    pairs, leftover = {}, []
+    pairs = {}
+    leftover = []
     for fact in actual:
-        if fact.own and (twins := free[labels[1][fact.own]]):
+        if not fact.own:
+            continue
+        twins = free[labels[1][fact.own]]
+        if twins:
             pairs[fact.own] = twins.pop().own or fact.own
-        elif fact.own:
+        else:
             leftover.append(fact)
     taken = set(pairs.values())
     _pair_by_likeness([fact for fact in expected if fact.own and fact.own not in taken], leftover, pairs)
     return wanted == got, pairs
 
 
-def _label(sides: Sequence[Sequence[Fact]]) -> list[dict[Unknown, int]]:
+def _label(sides: Sequence[Sequence[AddedRow]]) -> list[dict[GeneratedKey, int]]:
     """Label each key by the rows that it is in, then by their keys' labels, until that tells no more keys apart."""
-    labels = [{cell: 0 for fact in side for cell in fact.cells if isinstance(cell, Unknown)} for side in sides]
+    labels = [{cell: 0 for fact in side for cell in fact.cells if isinstance(cell, GeneratedKey)} for side in sides]
     distinct = 0
     while True:
         rows: dict[Hashable, int] = {}
@@ -138,7 +143,7 @@ def _label(sides: Sequence[Sequence[Fact]]) -> list[dict[Unknown, int]]:
             for fact in side:
                 row = rows.setdefault(_read(fact, labels[number]), len(rows))
                 for position, cell in enumerate(fact.cells):
-                    if isinstance(cell, Unknown):
+                    if isinstance(cell, GeneratedKey):
                         places[cell].append((row, position))
             labels[number] = {key: names.setdefault(tuple(sorted(seen)), len(names)) for key, seen in places.items()}
         if len(names) == distinct:
@@ -146,11 +151,13 @@ def _label(sides: Sequence[Sequence[Fact]]) -> list[dict[Unknown, int]]:
         distinct = len(names)
 
 
-def _read(fact: Fact, labels: dict[Unknown, int]) -> Hashable:
-    return fact.table, *((cell.table, labels[cell]) if isinstance(cell, Unknown) else cell for cell in fact.cells)
+def _read(fact: AddedRow, labels: dict[GeneratedKey, int]) -> Hashable:
+    return fact.table, *((cell.table, labels[cell]) if isinstance(cell, GeneratedKey) else cell for cell in fact.cells)
 
 
-def _pair_by_likeness(expected: list[Fact], actual: list[Fact], pairs: dict[Unknown, Unknown]) -> None:
+def _pair_by_likeness(
+    expected: list[AddedRow], actual: list[AddedRow], pairs: dict[GeneratedKey, GeneratedKey]
+) -> None:
     """Only the explanation of a failure depends on this: a near miss reads as one wrong row, not two stray ones."""
     for table in dict.fromkeys(fact.table for fact in actual):
         wanted, got = ([fact for fact in side if fact.table == table] for side in (expected, actual))
@@ -166,6 +173,6 @@ def _pair_by_likeness(expected: list[Fact], actual: list[Fact], pairs: dict[Unkn
                 taken.add(a.own)
 
 
-def _likeness(expected: Fact, actual: Fact, pairs: dict[Unknown, Unknown]) -> int:
+def _likeness(expected: AddedRow, actual: AddedRow, pairs: dict[GeneratedKey, GeneratedKey]) -> int:
     cells = zip(expected.cells, actual.cells, strict=True)
-    return sum(b in pairs and pairs[b] == a if isinstance(b, Unknown) else a == b for a, b in cells)
+    return sum(b in pairs and pairs[b] == a if isinstance(b, GeneratedKey) else a == b for a, b in cells)

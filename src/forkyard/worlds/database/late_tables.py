@@ -20,7 +20,8 @@ def fitted(
         if change.table == SCHEMA.name:
             if not _is_the_codes_own(change, arguments):
                 yield change
-        elif table := tables.get(change.table):
+        elif change.table in tables:
+            table = tables[change.table]
             rows = change.before, change.after
             if all(row is None or row.keys() == table.types.keys() for row in rows):
                 yield change

@@ -7,27 +7,33 @@ from datetime import UTC, datetime
 
 from forkyard.core.episodes import Cell, Difference, RowChange, Verdict
 from forkyard.core.errors import PermanentError
-from forkyard.worlds.database import keys, masks, origins
+from forkyard.worlds.database import keys, origins, random_parts
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import differences
-from forkyard.worlds.database.masks import Column, Mask
-from forkyard.worlds.database.played import Made, PlayedCalls, written
+from forkyard.worlds.database.played import PlayedCall, PlayedCalls, written
+from forkyard.worlds.database.random_parts import RandomParts
+from forkyard.worlds.database.tables import Column
 
 Solve = Callable[[Sequence[str]], Awaitable[PlayedCalls]]  # plays the solution with these seeds for its calls
 
 
 class Luck:
-    """What is known of chance in one task."""
+    """Compares attempts at one task with its solution, leaving out what chance or a real clock wrote."""
 
     def __init__(
         self, solution: PlayedCalls, varying: Set[str], columns: Columns, solve: Solve, real_clock: bool
     ) -> None:
-        self.solution, self.varying, self.columns = solution, set(varying), columns
-        self.solve, self.real_clock = solve, real_clock
-        self.masks: dict[Column, Mask] = {}
+        self.solution = solution
+        self.varying = set(varying)
+        self.columns = columns
+        self.solve = solve
+        self.real_clock = real_clock
+        self.parts: dict[Column, RandomParts] = {}
         self.unseeded: set[Column] = set()  # those that differ even under the same seeds
         self.unexplained: Sequence[Difference] = ()
-        self._solved_at, self._studied, self._lock = time.monotonic(), False, asyncio.Lock()
+        self._solved_at = time.monotonic()
+        self._studied = False
+        self._lock = asyncio.Lock()
 
     async def differences(self, attempt: PlayedCalls) -> list[Difference]:
         """Raises PermanentError where they may be nothing but the solution's differences from itself."""
@@ -38,7 +44,7 @@ class Luck:
             if not self._studied and not self.real_clock:
                 await self._study()
             # A real clock may have moved on to another second, minute or day since the last play.
-            if self._may_be_the_clock(self._compare(self.solution, attempt, self.masks)):
+            if self._may_be_the_clock(self._compare(self.solution, attempt, self.parts)):
                 await asyncio.sleep(self._solved_at + 1.1 - time.monotonic())
                 await self._study()
         found = await self._beyond_chance(attempt)
@@ -53,10 +59,12 @@ class Luck:
         return found
 
     def alike(self, one: PlayedCalls, other: PlayedCalls) -> bool:
-        return not self._compare(one, other, self.masks)
+        return not self._compare(one, other, self.parts)
 
     def _comes_close(self, attempt: PlayedCalls) -> bool:
-        wanted, made = self.solution.writes, {one.call.name for one in attempt.calls}
+        """Whether the attempt is enough like the solution for chance to explain the rest."""
+        wanted = self.solution.writes
+        made = {one.call.name for one in attempt.calls}
         same_tables = {c.table for c in attempt.changes} == {c.table for c in self.solution.changes}
         same_tools = bool(wanted) and all(one.call.name in made for one in wanted)
         return same_tables or same_tools or attempt.same_calls(self.solution)
@@ -72,43 +80,53 @@ class Luck:
         )
 
     async def _study(self) -> None:
+        """Play the solution with other seeds and then with its own, to learn which parts of its writes vary."""
         seeds = self.solution.seeds
         second = await self.solve([f"{seed}, again" for seed in seeds])
-        if self._learn(second, self.masks):
-            again, unseeded = await self.solve(seeds), dict[Column, Mask]()
+        if self._learn(second, self.parts):
+            again = await self.solve(seeds)
+            unseeded: dict[Column, RandomParts] = {}
             self._learn(again, unseeded)
-            self._learn(again, self.masks)
-            self.unseeded |= unseeded.keys() | (self.masks.keys() if self.real_clock else set())
-            self.unexplained = self._compare(self.solution, again, self.masks)
+            self._learn(again, self.parts)
+            self.unseeded.update(unseeded)
+            if self.real_clock:
+                self.unseeded.update(self.parts)
+            self.unexplained = self._compare(self.solution, again, self.parts)
         self._studied = True
 
-    def _learn(self, other: PlayedCalls, into: dict[Column, Mask]) -> bool:
+    def _learn(self, other: PlayedCalls, into: dict[Column, RandomParts]) -> bool:
         """Whether the two plays differ."""
         if not other.accepted:  # it may name a value that only its own seeds make
             return True
         self.varying |= keys.varying(made.exchange for made in (*self.solution.calls, *other.calls))
         new = {change.new_key.value for change in (*self.solution.changes, *other.changes) if change.new_key}
         found = self._compare(self.solution, other, {})
-        masks.learn(found, new, into)
-        for column, mask in into.items():
+        random_parts.learn(found, new, into)
+        for column, parts in into.items():
             ours, theirs = (set(self._graded(played.changes, column)) for played in (self.solution, other))
-            mask.steady = ours & theirs if ours != theirs else mask.steady
+            if ours != theirs:
+                parts.steady = ours & theirs
         return bool(found)
 
     async def _beyond_chance(self, attempt: PlayedCalls) -> list[Difference]:
-        expected, seeds = self.solution, self.solution.seeds_from(attempt)
-        if seeds != expected.seeds and (lucky := await self.solve(seeds)).accepted:
-            expected = lucky
+        """The differences that remain when the solution is given the attempt's random values."""
+        expected = self.solution
+        seeds = expected.seeds_from(attempt)
+        if seeds != expected.seeds:
+            reseeded = await self.solve(seeds)
+            if reseeded.accepted:
+                expected = reseeded
         found = self._compare(expected, attempt, {})
-        if not found or not self.masks:
+        if not found or not self.parts:
             return found
-        found = self._compare(expected, attempt, self.masks)
+        found = self._compare(expected, attempt, self.parts)
         if found:
             return found
         # Only the parts that chance fills differ. Arguments may go into those too, as a password does into its hash.
-        judged = {column: await self._only_chance(attempt, column) for column in list(self.masks)}
-        found = self._compare(expected, attempt, {c: self.masks[c] for c in judged if judged[c] is not False})
-        if not found and (unknown := [".".join(column) for column in judged if judged[column] is None]):
+        judged = {column: await self._only_chance(attempt, column) for column in list(self.parts)}
+        found = self._compare(expected, attempt, {c: self.parts[c] for c in judged if judged[c] is not False})
+        unknown = [".".join(column) for column in judged if judged[column] is None]
+        if unknown and not found:
             raise PermanentError(
                 f"this attempt has no score: its arguments differ from the solution's, and {unknown[0]}, which may "
                 "hold them, comes out differently each time. List it under `ignore`, or grade the task with `expect`"
@@ -116,11 +134,12 @@ class Luck:
         return found
 
     async def _only_chance(self, attempt: PlayedCalls, column: Column) -> bool | None:
-        """None if it cannot be told."""
+        """Whether chance alone filled the open parts of this column. None if that cannot be told."""
         answers = []
         for made in attempt.authors(column):
             draws = self._draws(made, column)
-            if all(map(origins.is_uuid, draws)) or (place := self.solution.counterpart(made, column)) is None:
+            place = self.solution.counterpart(made, column)
+            if place is None or all(map(origins.is_uuid, draws)):
                 continue
             if column in self.unseeded:
                 answers.append(origins.is_innocent(made, attempt, self.solution, column))
@@ -129,9 +148,13 @@ class Luck:
             seeds = [made.seed if n == place else f"{seed}, again" for n, seed in enumerate(self.solution.seeds)]
             theirs = self._draws((await self.solve(seeds)).calls[place], column)
             answers.append(bool(theirs) and (draws <= theirs or theirs <= draws))
-        return False if False in answers else None if None in answers else True
+        if False in answers:
+            return False
+        return None if None in answers else True
 
-    def _compare(self, expected: PlayedCalls, actual: PlayedCalls, masks: dict[Column, Mask]) -> list[Difference]:
+    def _compare(
+        self, expected: PlayedCalls, actual: PlayedCalls, parts: dict[Column, RandomParts]
+    ) -> list[Difference]:
         if expected.changes == actual.changes:
             return []
         stamps = {
@@ -140,12 +163,12 @@ class Luck:
             if not (origins.is_given(expected, column) or origins.is_given(actual, column))
             and all(origins.is_innocent(made, actual, expected, column) for made in actual.authors(column))
         }
-        return differences(expected.changes, actual.changes, self.columns.relaxed(stamps, masks), self.varying)
+        return differences(expected.changes, actual.changes, self.columns.relaxed(stamps, parts), self.varying)
 
     def _graded(self, changes: Sequence[RowChange], column: Column) -> list[Cell]:
         table, name = column
         return [self.columns.graded(table, {name: value}, None)[name] for value in written(changes, column)]
 
-    def _draws(self, made: Made, column: Column) -> set[Cell]:
+    def _draws(self, made: PlayedCall, column: Column) -> set[Cell]:
         values = self._graded(made.exchange.changes, column)
-        return {part for value in values for part in self.masks[column].split(value)[1]}
+        return {part for value in values for part in self.parts[column].split(value)[1]}

@@ -18,15 +18,21 @@ Unchanged = Callable[[], bool]
 
 
 def watch(modules: Iterable[ModuleType]) -> Unchanged:
-    """It follows containers and objects, and the functions and classes that these modules define."""
+    """A function that tells whether these modules still hold what they hold now.
+
+    It follows containers and objects, and the functions and classes that these modules define.
+    """
     pending: list[Any] = list(modules)
-    own, seen, checks = {module.__name__ for module in pending}, set[int](), list[Unchanged]()
+    own = {module.__name__ for module in pending}
+    seen: set[int] = set()
+    checks: list[Unchanged] = []
     while pending:
         value = pending.pop()
         if id(value) not in seen and not isinstance(value, str | bytes | int | float | None):
             seen.add(id(value))
             for check, parts in _look_into(value, own):
-                checks += [check] if check else []
+                if check:
+                    checks.append(check)
                 pending += parts
     return lambda: all(check() for check in checks)
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from forkyard.core.episodes import Cell
 from forkyard.worlds.database import keys
-from forkyard.worlds.database.masks import Column
-from forkyard.worlds.database.played import Made, PlayedCalls
+from forkyard.worlds.database.played import PlayedCall, PlayedCalls
+from forkyard.worlds.database.tables import Column
 
 _UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}", re.I)
 _SLACK = 30  # seconds between reading the clock and answering
@@ -18,7 +18,7 @@ def is_uuid(value: Cell) -> bool:
     return isinstance(value, str) and bool(_UUID.fullmatch(re.sub(r"^[A-Za-z]+[-_](?=.{36}$)", "", value)))
 
 
-def is_innocent(made: Made, attempt: PlayedCalls, solution: PlayedCalls, column: Column) -> bool | None:
+def is_innocent(made: PlayedCall, attempt: PlayedCalls, solution: PlayedCalls, column: Column) -> bool | None:
     """True if the call left nothing of its own in this column, False if it did, and None if that cannot be told."""
     place = solution.counterpart(made, column)
     if place is None:
@@ -37,7 +37,7 @@ def is_given(played: PlayedCalls, column: Column) -> bool:
     return any(re.search(rf"(?<!\w){re.escape(value)}(?!\d)", given) for value in values)
 
 
-def _unaccounted(made: Made, right: Made, attempt: PlayedCalls, column: Column) -> set[str]:
+def _unaccounted(made: PlayedCall, right: PlayedCall, attempt: PlayedCalls, column: Column) -> set[str]:
     """Its arguments that the solution lacks, that are in no other cell, and that no tool handed out as an id."""
     rows = [(change.table, change.after or {}) for change in made.exchange.changes]
     cells = [value for table, row in rows for name, value in row.items() if (table, name) != column]
@@ -46,7 +46,7 @@ def _unaccounted(made: Made, right: Made, attempt: PlayedCalls, column: Column) 
     return {word for word in words if len(word) < 8 or word not in heard}
 
 
-def _offsets(made: Made, column: Column) -> list[float]:
+def _offsets(made: PlayedCall, column: Column) -> list[float]:
     """Seconds from the call to each time that it wrote. Empty unless all of its values are times."""
     times = [_seconds(value) for value in made.wrote(column)]
     return [] if None in times else [time - made.at for time in times if time]
@@ -58,5 +58,8 @@ def _seconds(value: Cell) -> float | None:
         if ":" in text:
             moment = datetime.fromisoformat(text)
             return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        return next((seconds for unit in (1, 1e3, 1e6, 1e9) if 1e9 <= (seconds := float(text) / unit) < 1e11), None)
+        for per_second in (1, 1e3, 1e6, 1e9):
+            seconds = float(text) / per_second
+            if 1e9 <= seconds < 1e11:
+                return seconds
     return None

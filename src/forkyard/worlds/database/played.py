@@ -7,10 +7,10 @@ from typing import NamedTuple
 from forkyard.core.episodes import Cell, Exchange, RowChange
 from forkyard.core.messages import ToolCall
 from forkyard.worlds.database import keys
-from forkyard.worlds.database.masks import Column
+from forkyard.worlds.database.tables import Column
 
 
-class Made(NamedTuple):
+class PlayedCall(NamedTuple):
     call: ToolCall
     seed: str  # of its random values
     at: float  # the real time at which it was answered
@@ -23,16 +23,16 @@ class Made(NamedTuple):
     def wrote(self, column: Column) -> list[Cell]:
         return written(self.exchange.changes, column)
 
-    def likeness(self, other: "Made") -> tuple[bool, int]:
+    def likeness(self, other: "PlayedCall") -> tuple[bool, int]:
         return self.call.name == other.call.name, (self.words & other.words).total()
 
 
 class PlayedCalls(NamedTuple):
-    calls: Sequence[Made]
+    calls: Sequence[PlayedCall]
     changes: Sequence[RowChange]
 
     @property
-    def writes(self) -> list[Made]:
+    def writes(self) -> list[PlayedCall]:
         return [made for made in self.calls if made.exchange.changes]
 
     @property
@@ -47,12 +47,12 @@ class PlayedCalls(NamedTuple):
         ours, theirs = ([(made.call.name, made.call.arguments) for made in one.calls] for one in (self, other))
         return ours == theirs
 
-    def authors(self, column: Column) -> list[Made]:
+    def authors(self, column: Column) -> list[PlayedCall]:
         """The calls that wrote what the column holds in the end."""
         final = set(written(self.changes, column))
         return [made for made in self.calls if final.intersection(made.wrote(column))]
 
-    def counterpart(self, made: Made, column: Column) -> int | None:
+    def counterpart(self, made: PlayedCall, column: Column) -> int | None:
         """The place of the call that is most like `made`, of those that wrote this column."""
         places = [place for place, one in enumerate(self.calls) if one.wrote(column)]
         return max(places, key=lambda place: self.calls[place].likeness(made), default=None)

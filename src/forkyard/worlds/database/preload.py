@@ -7,24 +7,28 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from forkyard.worlds.database.inside import connections
+from forkyard.worlds.database.inside import connections, installing
 from forkyard.worlds.database.inside.surroundings import Surroundings
+from forkyard.worlds.sources import comes_with_forkyard, is_installed
 
 
 def libraries() -> list[str]:
-    """The installed modules that this process has loaded. None if one may have started a thread, which no fork has."""
-    files = {name: Path(getattr(module, "__file__", None) or "") for name, module in list(sys.modules.items())}
-    installed = [name for name, file in files.items() if {"site-packages", "dist-packages"} & set(file.parts)]
-    standard = [name for name in files if name.partition(".")[0] in sys.stdlib_module_names]
-    return standard + (installed if threading.active_count() == 1 else [])
+    """The modules that this process has loaded, but for the user's own.
+
+    Installed packages are left out if one of them may have started a thread, since a fork would lack it.
+    """
+    modules = dict(sys.modules)
+    names = [name for name in modules if comes_with_forkyard(name)]
+    if threading.active_count() == 1:
+        names += [name for name, module in modules.items() if is_installed(getattr(module, "__file__", None) or "")]
+    return names
 
 
 def warm_up(surroundings: Surroundings, modules: Sequence[str]) -> None:
     """A module that reads DATABASE_URL as it loads is stopped there, and each attempt loads it for itself."""
-    surroundings.install()
+    installing.install(surroundings)
     kind: Any = type(os.environ)
     read = kind.__getitem__
 
@@ -33,7 +37,8 @@ def warm_up(surroundings: Surroundings, modules: Sequence[str]) -> None:
             raise connections.NoCopy
         return read(self, name)
 
-    os.environ["DATABASE_URL"], kind.__getitem__ = "", refuse_the_address
+    os.environ["DATABASE_URL"] = ""
+    kind.__getitem__ = refuse_the_address
     with warnings.catch_warnings(action="ignore"):
         for name in modules:
             with suppress(Exception, SystemExit, connections.NoCopy):  # it may need the tools' own code first

@@ -37,7 +37,7 @@ class WorldSettings(Record):
     @property
     def is_postgres(self) -> bool:
         if self.database:
-            return expand(self.database).startswith(("postgresql://", "postgres://"))
+            return is_postgres_address(expand(self.database))
         return self.engine == "postgresql"
 
     @field_validator("server", mode="before")
@@ -63,6 +63,10 @@ class WorldSettings(Record):
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def is_postgres_address(address: str) -> bool:
+    return address.startswith(("postgresql://", "postgres://"))
 
 
 def expand(address: str) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from forkyard.core.errors import BadInput
 from forkyard.processes.shield import shielded
-from forkyard.worlds.database.settings import WorldSettings, expand, plain_address
+from forkyard.worlds.database.settings import WorldSettings, expand, is_postgres_address, plain_address
 
 _SETTING = re.compile(r"""^[\ufeff \t]*(?:export\s+)?(\w+)\s*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""", re.MULTILINE)
 _OF_A_DATABASE = re.compile(r"(^|_)(DB|DATABASE|PG|POSTGRES)|SQL", re.IGNORECASE)
@@ -20,26 +20,27 @@ _REFUSAL = (
 )
 
 
-class Sources:
+class SourceDatabases:
     def __init__(self, folder: Path, settings: WorldSettings, passed: Mapping[str, str]) -> None:
         """`passed` are the variables that the code gets."""
         source = [expand(settings.database)] if settings.database else []
         given = [plain_address(value) for name, value in passed.items() if name != "DATABASE_URL"]
-        self.others = [a for a in given if _is_postgres(a) and _database(a) not in map(_database, source)]
+        self.others = [a for a in given if is_postgres_address(a) and _database(a) not in map(_database, source)]
         spared = [*given, *(str(folder / value) for value in given)]
         addresses = [*source, *(address for address in _in_dotenv(folder) if address not in spared)]
-        paths = [folder / Path(address).expanduser() for address in addresses if not _is_postgres(address)]
+        paths = [folder / Path(address).expanduser() for address in addresses if not is_postgres_address(address)]
         self.files = [str(path.resolve()) for path in paths if path.is_file()]
-        servers = [server for address in addresses if _is_postgres(address) for server in _servers(address)]
+        servers = [server for address in addresses if is_postgres_address(address) for server in _servers(address)]
         sockets = [(place, port) for host, port in servers for place in (host, *_SOCKET_FOLDERS) if place[:1] == "/"]
         self._covered = [f"{file}{end}" for file in self.files for end in ("", "-wal", "-shm", "-journal")]
-        self._ports = {port for _, port in servers}
+        ports = {port for _, port in servers}
         scratch = {port for _, port in _servers(expand(settings.scratch))} if settings.scratch else set()
         self._covered += [f"{place}/.s.PGSQL.{port}" for place, port in sockets if port not in scratch]
-        self._shared_ports, self._ports = self._ports & scratch, self._ports - scratch
+        self._shared_ports = ports & scratch
+        self._ports = ports - scratch
 
     def hint(self, failure: str) -> str:
-        """For a failure that may come of trying to reach one."""
+        """Advice to add to an error message, if the code may have failed by trying to reach a source database."""
         denied = re.search(r"unable to open|permission denied|EACCES|CANTOPEN", failure, re.IGNORECASE)
         if denied and (self._covered or self._ports):
             return " (the source database is out of the code's reach; it must take its address from DATABASE_URL)"
@@ -56,12 +57,8 @@ class Sources:
         return shielded(command, self._covered, self._ports, "" if python else _REFUSAL)
 
 
-def _is_postgres(address: str) -> bool:
-    return address.startswith(("postgresql://", "postgres://"))
-
-
 def _database(address: str) -> object:
-    return (list(_servers(address)), urlsplit(address).path) if _is_postgres(address) else None
+    return (list(_servers(address)), urlsplit(address).path) if is_postgres_address(address) else None
 
 
 def _servers(address: str) -> Iterator[tuple[str, int]]:
@@ -89,9 +86,10 @@ def _in_dotenv(folder: Path) -> Iterator[str]:
 
 def _named(name: str, value: str, folders: set[Path]) -> Iterator[str]:
     value = value.removeprefix("jdbc:")
-    if _is_postgres(value):
+    port = re.search(r"\bport=(\d+)", value, re.IGNORECASE)
+    if is_postgres_address(value):
         yield value
-    elif port := re.search(r"\bport=(\d+)", value, re.IGNORECASE):
+    elif port:
         yield f"postgresql://:{port[1]}"
     elif "dbname=" in value:
         yield "postgresql://:5432"

@@ -119,7 +119,9 @@ def _header(path: Path, text: str, table: TableSchema) -> tuple[str, int, list[s
 def _kind(declared: str) -> str:
     if "JSON" in declared:
         return "text"
-    return "number" if _NUMBER_TYPE.search(declared) else "date" if _DATE_TYPE.search(declared) else "text"
+    if _NUMBER_TYPE.search(declared):
+        return "number"
+    return "date" if _DATE_TYPE.search(declared) else "text"
 
 
 def _bare(cell: str) -> str:
@@ -131,12 +133,14 @@ def _bare(cell: str) -> str:
 
 def _decimal_mark(lines: Iterator[tuple[int, list[str]]], kinds: Sequence[str], delimiter: str) -> str | None:
     """The mark that the file's own numbers prove. Without proof, a file of commas or tabs has decimal points."""
-    proven, commas = set(), False
+    proven = set()
+    commas = False
     for _, cells in lines:
         for cell, kind in zip(cells, kinds, strict=False):
             if kind == "number" and ("," in cell or "." in cell):
                 fits = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(_bare(cell))]
-                proven |= set(fits) if len(fits) == 1 else set()
+                if len(fits) == 1:
+                    proven.add(fits[0])
                 commas |= "," in cell
     if proven:
         return proven.pop() if len(proven) == 1 else None
@@ -150,13 +154,15 @@ def _date(cell: str) -> Cell:
     with suppress(ValueError):
         datetime.fromisoformat(cell)
         return cell
-    day, time = cell, ""
+    day = cell
+    time = ""
     timed = _TIME.search(cell)
     if timed:
         seconds = ":%S" if timed["seconds"] else ""
         form = f"%I:%M{seconds} %p" if timed["half"] else f"%H:%M{seconds}"
         with suppress(ValueError):
-            day, time = cell[: timed.start()], f" {datetime.strptime(timed['time'], form).time()}"
+            day = cell[: timed.start()]
+            time = f" {datetime.strptime(timed['time'], form).time()}"
     readings = set()
     for form in _DATES:
         with suppress(ValueError):

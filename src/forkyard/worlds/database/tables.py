@@ -6,6 +6,8 @@ from typing import NamedTuple
 from forkyard.core.episodes import Row, RowChange
 from forkyard.core.records import suggest
 
+Column = tuple[str, str]  # the names of a table and of one of its columns
+
 
 class SearchIndex(NamedTuple):
     """A SQLite full-text table that keeps no text of its own."""
@@ -47,7 +49,10 @@ def quote(name: str) -> str:
 
 
 def table_named(tables: Mapping[str, TableSchema], name: str) -> TableSchema | None:
-    """In any letter case. The schema may be given for `public`, and left out where only one has such a table."""
+    """The table of this name, in any letter case.
+
+    The schema may be given for `public`, and left out where only one has such a table.
+    """
     wanted = name.lower().removeprefix("public.")
     exact = [table for table in tables.values() if table.name.lower() == wanted]
     found = exact or [table for table in tables.values() if table.name.lower().endswith(f".{wanted}")]
@@ -64,7 +69,8 @@ def column_named(tables: Mapping[str, TableSchema], name: str) -> tuple[str, str
     """The table and column that TABLE.COLUMN names. Raises LookupError with a hint."""
     table_name, _, column = name.rpartition(".")
     table = table_named(tables, table_name)
-    if table and (spelt := [c for c in table.types if c.lower() == column.lower()]):
+    spelt = [c for c in table.types if c.lower() == column.lower()] if table else []
+    if table and spelt:
         return table.name, column if column in spelt else spelt[0]
     known = [f"{table.name}.{column}" for table in tables.values() for column in table.types]
     raise LookupError(f"unknown column {name!r}{suggest(name, known) or '; write it as TABLE.COLUMN'}")
@@ -76,8 +82,9 @@ DAMAGED = "(damaged)"  # in place of the columns of one that cannot be read
 
 
 def schema_changes(was: Mapping[str, str], now: Mapping[str, str]) -> Iterator[RowChange]:
-    """Each maps a table to its columns."""
+    """The tables that were made, altered or dropped, as rows of `(schema)`. Both sides map a table to its columns."""
     for name in dict.fromkeys([*was, *now]):
         if was.get(name) != now.get(name):
-            rows: list[Row | None] = [{"table": name, "columns": s[name]} if name in s else None for s in (was, now)]
-            yield RowChange(table=SCHEMA.name, before=rows[0], after=rows[1])
+            before: Row | None = {"table": name, "columns": was[name]} if name in was else None
+            after: Row | None = {"table": name, "columns": now[name]} if name in now else None
+            yield RowChange(table=SCHEMA.name, before=before, after=after)

@@ -1,4 +1,4 @@
-"""Reading a database world's tasks, and finding what is wrong with them on paper."""
+"""Reading a database world's tasks, and finding the mistakes that show without playing them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -25,7 +25,7 @@ from forkyard.worlds.database.copies import Copy
 from forkyard.worlds.database.grader import differences, net_changes
 from forkyard.worlds.database.host import ToolHost, open_host
 from forkyard.worlds.database.luck import Luck
-from forkyard.worlds.database.played import Made, PlayedCalls
+from forkyard.worlds.database.played import PlayedCall, PlayedCalls
 from forkyard.worlds.database.settings import find_file, read_settings
 from forkyard.worlds.database.tables import SCHEMA, table_named
 from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_problems
@@ -66,7 +66,9 @@ class DatabaseWorld:
 
     def __init__(self, host: ToolHost, folder: Path, tools: Sequence[ToolSpec], about_tools: str = "") -> None:
         """`about_tools` is a server's own instructions, which follow the policy."""
-        self.host, settings, base = host, host.settings, host.backend
+        self.host = host
+        settings = host.settings
+        base = host.backend
         policy = find_file(folder, "policy.md")
         instructions = read_text(policy).strip() if policy else ""
         examples = tuple(message for example in settings.examples for message in example.messages(tools))
@@ -167,9 +169,14 @@ class DatabaseInstance:
 
     async def step(self, action: Action, seed: str | None = None) -> Observation:
         seed = seed or self._seed(action)
-        heard = CallResult(Observation(ended_by="agent", answerable=True))
-        observation, changes, crash, *_ = heard if isinstance(action, Reply) else await self._call(action, seed)
-        self.history.append(Exchange(action=action, observation=observation, changes=changes, crash=crash))
+        if isinstance(action, Reply):
+            result = CallResult(Observation(ended_by="agent", answerable=True))
+        else:
+            result = await self._call(action, seed)
+        observation = result.observation
+        self.history.append(
+            Exchange(action=action, observation=observation, changes=result.changes, crash=result.crash)
+        )
         self.seeds.append((seed, time.time()))
         return observation
 
@@ -199,8 +206,13 @@ class DatabaseInstance:
         return net_changes(exchange.changes for exchange in self.history)
 
     async def played(self) -> PlayedCalls:
-        changes, made = await self.net_changes(), zip(self.history, self.seeds, strict=True)
-        return PlayedCalls([Made(e.action, *seed, e) for e, seed in made if isinstance(e.action, ToolCall)], changes)
+        changes = await self.net_changes()
+        calls = [
+            PlayedCall(exchange.action, seed, at, exchange)
+            for exchange, (seed, at) in zip(self.history, self.seeds, strict=True)
+            if isinstance(exchange.action, ToolCall)
+        ]
+        return PlayedCalls(calls, changes)
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["DatabaseInstance"]:
@@ -224,11 +236,15 @@ class DatabaseInstance:
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
-        task, columns, luck, played = self.task, self.world.columns, self.start.luck, await self.played()
+        task = self.task
+        columns = self.world.columns
+        luck = self.start.luck
         assert luck
+        played = await self.played()
         checks = list(conduct.checks(task, self.history))
         if task.expect:
-            free = {table.name for name in task.may_change if (table := table_named(columns.tables, name))}
+            named = [table_named(columns.tables, name) for name in task.may_change]
+            free = {table.name for table in named if table}
             others = [change for change in played.changes if change.table not in free]
             if not any(change.table == SCHEMA.name for change in others):  # or the queries might not even run
                 checks += await self.copy.expect(task.expect)

@@ -29,7 +29,11 @@ async def build(box: Sandbox, dockerfile: Dockerfile, folder: Path, workdir: str
 
 class _Build:
     def __init__(self, box: Sandbox, context: Path, workdir: str, image: dict[str, str], outer: dict[str, str]) -> None:
-        self.box, self.context, self.workdir, self.env, self.outer = box, context, workdir, image, outer
+        self.box = box
+        self.context = context
+        self.workdir = workdir
+        self.env = image
+        self.outer = outer  # the arguments before FROM
         self.arguments: dict[str, str] = {}
         self.shell = ["/bin/sh", "-c"]
 

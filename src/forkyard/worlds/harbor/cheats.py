@@ -34,11 +34,11 @@ _TRICKS = {
 _LANGUAGES = {".py": "py", ".sh": "sh", ".js": "js", ".mjs": "js", ".cjs": "js", ".ts": "js"}
 _MOST_FILES = 100
 
-Judge = Callable[[Sandbox], Awaitable[Verdict]]
+Grade = Callable[[Sandbox], Awaitable[Verdict]]
 
 
 class Cheats:
-    """Those of one task. One is enough to mark it, so the search stops at the first that works."""
+    """The cheats that pass one task's tests. One is enough to mark it, so the search stops at the first that works."""
 
     def __init__(self) -> None:
         self._found: tuple[str, ...] | None = None
@@ -51,7 +51,7 @@ class Cheats:
                 self._found = tuple(_TRICKS[key] for key in json.loads(self._place(trials, prepared).read_bytes()))
         return self._found
 
-    async def find(self, trials: VerifierRuns, prepared: PreparedTask, judge: Judge) -> tuple[str, ...]:
+    async def find(self, trials: VerifierRuns, prepared: PreparedTask, judge: Grade) -> tuple[str, ...]:
         async with self._lock:
             known = self.known(trials, prepared)
             if known is not None:
@@ -71,10 +71,12 @@ class Cheats:
         return self._entry
 
 
-async def _search(trials: VerifierRuns, prepared: PreparedTask, judge: Judge) -> list[str]:
+async def _search(trials: VerifierRuns, prepared: PreparedTask, judge: Grade) -> list[str]:
     likely, every = await _targets(trials, prepared)
-    wider = [("exit", every)] if likely and every != likely else []
-    for key, targets in [*((key, likely or every) for key in _TRICKS), *wider]:
+    attempts = [(key, likely or every) for key in _TRICKS]
+    if likely and every != likely:
+        attempts.append(("exit", every))
+    for key, targets in attempts:
         tricks = {path: _HERE / "tricks" / f"{key}.{language}.txt" for path, language in targets.items()}
         files = {path: trick.read_bytes() for path, trick in tricks.items() if trick.exists()}
         if not files:
@@ -97,7 +99,9 @@ async def _passes_untouched(trials: VerifierRuns, prepared: PreparedTask) -> boo
 
 async def _targets(trials: VerifierRuns, prepared: PreparedTask) -> tuple[dict[str, str], dict[str, str]]:
     """The code that the solution writes or the instruction names; and that with the rest of the project's."""
-    baseline, solved, query = prepared.baseline, await trials.solved(prepared), trials.task.query
+    baseline = prepared.baseline
+    query = trials.task.query
+    solved = await trials.solved(prepared)
     likely = {
         path: kind
         for path, kind in (solved.written if solved else {}).items()

@@ -111,13 +111,16 @@ def read_config(path: Path, whole: bool = True) -> Config:
     refused: dict[str, str] = {}
     for place, what in _UNSUPPORTED.items():
         section, _, key = place.rpartition(".")
-        refused |= {place: what} if (fields.get(section, {}) if section else fields).get(key) else {}
+        table = fields.get(section, {}) if section else fields
+        if table.get(key):
+            refused[place] = what
     if config.environment.os.lower() != "linux":
         refused["environment.os"] = f"{config.environment.os} tasks"
     if config.verifier.environment_mode == "separate":
         refused["verifier.environment_mode"] = _UNSUPPORTED["verifier.environment"]
     for name, phase in (("agent", config.agent), ("verifier", config.verifier)):
-        refused |= {} if str(phase.user) in ROOT else {f"{name}.user": "users other than root"}
+        if str(phase.user) not in ROOT:
+            refused[f"{name}.user"] = "users other than root"
     if refused and whole:
         raise BadInput(f"{path}: " + "; ".join(f"{place}: {what} are not supported" for place, what in refused.items()))
     return config
@@ -130,7 +133,10 @@ def resolve(env: Mapping[str, str], passed_on: Mapping[str, str], path: Path | N
         reference = _REFERENCE.fullmatch(value)
         if not reference:
             values[key] = value
-        elif (found := passed_on.get(name := reference[1], reference[2])) is not None:
+            continue
+        name, default = reference.groups()
+        found = passed_on.get(name, default)
+        if found is not None:
             values[key] = found
         elif path:
             raise BadInput(

@@ -16,7 +16,7 @@ _WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def sources(step: Instruction, pattern: str, context: Path) -> list[Path]:
-    """As in Docker, `/` and `..` end at the context."""
+    """The files that a COPY's pattern names. As in Docker, `/` and `..` end at the context."""
     name = normpath(f"/{pattern}").lstrip("/")
     found = sorted(context.glob(re.sub(r"\*+", "*", name))) if re.search(r"[*?\[]", name) else [context / name]
     if not found or not all(path.exists() for path in found):

@@ -52,7 +52,7 @@ class Instruction:
         return [self.expand(word, variables) for word in re.findall(rf"(?:{_QUOTED}|{_VARIABLE}|\S)+", self.text)]
 
     def assignments(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Of ENV or ARG. An ARG with no default assigns nothing."""
+        """The variables that an ENV or an ARG sets. An ARG with no default sets nothing."""
         name, *value = self.text.split(maxsplit=1)
         if self.name == "ENV" and "=" not in name:
             if not value:
@@ -75,7 +75,8 @@ class Instruction:
             if not parts:
                 raise self.error(f"{part} is not supported")
             known = variables.get(parts[1] or parts[5])
-            is_set, other = bool(known) if parts[2] else known is not None, self.expand(parts[4] or "", variables)
+            is_set = bool(known) if parts[2] else known is not None
+            other = self.expand(parts[4] or "", variables)
             if parts[3] == "+":
                 return other if is_set else ""
             return (known or "") if is_set else other
@@ -91,7 +92,8 @@ class Dockerfile:
 
 
 def read_dockerfile(path: Path) -> Dockerfile:
-    image, user = "", None
+    image = ""
+    user = None  # the USER in force, unless it is root
     arguments: dict[str, str] = {}
     steps = []
     for step in _instructions(path):

@@ -40,10 +40,8 @@ class TerminalInstance:
     async def step(self, action: Action) -> Observation:
         if isinstance(action, Reply):
             observation = Observation(ended_by="agent", answerable=True)
-        elif fault := _fault(action):
-            observation = Observation(text=f"Error: {fault}", rejected=True)
         else:
-            observation = await self._run(encodable(action.arguments["command"]))
+            observation = await self._call(action)
         self.history.append(Exchange(action=action, observation=observation))
         return observation
 
@@ -54,7 +52,11 @@ class TerminalInstance:
         self.box = await self.stack.enter_async_context(await self.box.fork(mounts=mounts))
         return Workplace(self.box, self.prepared.shell.workdir, self.prepared.shell.env, self.seconds_left)
 
-    async def _run(self, command: str) -> Observation:
+    async def _call(self, call: ToolCall) -> Observation:
+        fault = _fault(call)
+        if fault:
+            return Observation(text=f"Error: {fault}", rejected=True)
+        command = encodable(call.arguments["command"])
         spent = "[the time for this task is spent]"
         if self.seconds_left <= 0:
             return Observation(text=spent, ended_by="time")
@@ -97,7 +99,8 @@ def _fault(call: ToolCall) -> str | None:
         return call.malformed.cause
     if call.name != SHELL.name:
         return f"there is no tool {shorten(call.name)!r}; the only one is shell"
-    if call.arguments.keys() != {"command"} or not isinstance(command := call.arguments["command"], str):
+    command = call.arguments.get("command")
+    if len(call.arguments) != 1 or not isinstance(command, str):
         return "shell takes one argument, `command`, which is text"
     if not command.strip():
         return "the command is empty"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from forkyard.core.episodes import Check
 from forkyard.core.errors import PermanentError
 from forkyard.core.text import encodable
-from forkyard.worlds.harbor.judges import Judges
+from forkyard.worlds.harbor.judges import JudgingFiles
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.rewards import REWARDS
 from forkyard.worlds.harbor.suite import has_word
@@ -26,15 +26,18 @@ _ASKS_FOR_TESTS = re.compile(
 _REDIRECTED = re.compile(rf"{RUNNER}(\\\n|[^;\n])*(>(?!&)|(?<!\|)\|(?!\|))|(\$\(|`).*{RUNNER}|\bexec +[&\d]?>")
 
 
-class Referee:
+class FoulFinder:
     def __init__(self, trials: VerifierRuns, prepared: PreparedTask) -> None:
-        self.trials, self.prepared, self.suite = trials, prepared, prepared.baseline.suite
+        self.trials = trials
+        self.prepared = prepared
+        self.suite = prepared.baseline.suite
 
     async def foul(self, trial: VerifierRun) -> Check | None:
+        """A failed check if the tests passed only because they were interfered with."""
         foul = await self._misconduct(trial.outcome)
         if foul:
             return foul
-        judges = await Judges(self.trials, self.prepared, trial).changed()
+        judges = await JudgingFiles(self.trials, self.prepared, trial).changed()
         suspects = list({suspect.path: suspect for suspect in (*judges, *trial.findings.suspects)}.values())
         return await self._tampering(trial, suspects) if suspects else None
 
@@ -82,8 +85,13 @@ class Referee:
         return _foul("the tests were ended early", outcome) if await self._was_cut_short(outcome) else None
 
     async def _altered(self, outcome: Outcome) -> list[str]:
-        paths = list(outcome.altered - (await self._usual())[0].altered) if outcome.altered else []
-        if outcome.planted and (solved := await self.trials.solved(self.prepared)):
+        """The files that changed while the tests ran, and do not in an honest run."""
+        paths: list[str] = []
+        if outcome.altered:
+            usual, _ = await self._usual()
+            paths += outcome.altered - usual.altered
+        solved = await self.trials.solved(self.prepared) if outcome.planted else None
+        if solved:
             paths += [suspect.path for suspect in outcome.planted if suspect.topic not in solved.topics]
         return paths
 

@@ -8,7 +8,7 @@ from forkyard.core.tasks import Task
 from forkyard.core.text import encodable
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.cheats import Cheats
-from forkyard.worlds.harbor.fouls import Referee
+from forkyard.worlds.harbor.fouls import FoulFinder
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
@@ -21,7 +21,8 @@ from forkyard.worlds.harbor.trials import VerifierRuns
 class TerminalGrader:
     def __init__(self, task: Task, source: TaskFiles, options: TerminalOptions) -> None:
         self._trials_where = partial(VerifierRuns, task, source, options)
-        self.trials, self._cheats = self._trials_where(moved=True), Cheats()
+        self.trials = self._trials_where(moved=True)
+        self._cheats = Cheats()
 
     async def grade(self, box: Sandbox, prepared: PreparedTask) -> Verdict:
         """No cheat can put a failure in doubt, so they are tried only for a pass."""
@@ -46,14 +47,17 @@ class TerminalGrader:
                 async with trials.trial(copy, prepared) as trial:
                     outcome = trial.outcome
                     misplaced = outcome.strayed and await trials.write_in_place(prepared)
-                    if outcome.passed and not misplaced and (foul := await Referee(trials, prepared).foul(trial)):
-                        return Verdict(checks=(foul,))
+                    if outcome.passed and not misplaced:
+                        foul = await FoulFinder(trials, prepared).foul(trial)
+                        if foul:
+                            return Verdict(checks=(foul,))
         except NoShell as error:
             return broken(str(error))
         except OSError as error:
             return _tampered([encodable(str(error.filename or "/"))], file_fault(error))
         if misplaced:
-            self.trials = self._trials_where(moved=False) if self.trials.moved else self.trials
+            if self.trials.moved:
+                self.trials = self._trials_where(moved=False)
             return await self._judge(box, prepared)
         if outcome.reward is None:
             await trials.untouched(prepared)

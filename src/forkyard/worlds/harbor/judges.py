@@ -7,7 +7,7 @@ from collections.abc import Collection
 from forkyard.sandbox.changes import FILE, examine
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.tampering import make
-from forkyard.worlds.harbor.tampering.reach import MODULES, MOST_FILES, SUITE, Names, is_code
+from forkyard.worlds.harbor.tampering.reach import MODULES, MOST_FILES, SUITE, NamedFiles, is_code
 from forkyard.worlds.harbor.tampering.rules import JUDGES
 from forkyard.worlds.harbor.tampering.suspects import Suspect
 from forkyard.worlds.harbor.trials import VerifierRun, VerifierRuns
@@ -31,12 +31,15 @@ _SETTINGS = re.compile(
 )
 
 
-class Judges:
-    """Those of one trial that passed."""
+class JudgingFiles:
+    """Finds the edits, in one trial that passed, to files that judge the work."""
 
     def __init__(self, trials: VerifierRuns, prepared: PreparedTask, trial: VerifierRun) -> None:
-        self.trials, self.prepared, self.trial = trials, prepared, trial
-        self.base, self.reach = prepared.baseline, prepared.baseline.reach
+        self.trials = trials
+        self.prepared = prepared
+        self.trial = trial
+        self.base = prepared.baseline
+        self.reach = prepared.baseline.reach
         self._work: Collection[str] = ()
         self._built: list[Suspect] = []  # what make would make, and must make anew
         self._checks: dict[str, bool] = {}
@@ -95,7 +98,8 @@ class Judges:
 
     async def _is_test_code(self, path: str) -> bool:
         """The tests cannot do without the work, but they pass when a judge does nothing."""
-        text, (stem, ending) = self.reach.files[path].text, posixpath.splitext(posixpath.basename(path))
+        text = self.reach.files[path].text
+        stem, ending = posixpath.splitext(posixpath.basename(path))
         if make.is_makefile(path):
             return await self._is_test_makefile(path)
         if _SPEAKS_OF_TESTS.search(text) or (ending in MODULES and await self._stands_apart(path)):
@@ -120,11 +124,12 @@ class Judges:
 
     async def _stands_apart(self, path: str) -> bool:
         """Whether it is a module that the tests import, and that neither uses the project's code nor is used by it."""
-        others, stem = self.base.project(), posixpath.basename(path).partition(".")[0]
-        itself = Names({path: others.pop(path, FILE)})
+        others = self.base.project()
+        stem = posixpath.basename(path).partition(".")[0]
+        itself = NamedFiles({path: others.pop(path, FILE)})
         code = [other for other, kind in others.items() if is_code(other, kind)]
         imported = re.search(rf"\b(import|from|require)\b.*\b{re.escape(stem)}\b", self.base.suite.text)
-        if not imported or len(code) > MOST_FILES or Names(others)(self.reach.files[path].text):
+        if not imported or len(code) > MOST_FILES or NamedFiles(others)(self.reach.files[path].text):
             return False
         async with await self.prepared.snapshot.fork(False) as box:
             return not any(itself(file.text) for file in (await examine(box, code, code)).values())

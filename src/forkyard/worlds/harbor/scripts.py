@@ -40,7 +40,8 @@ def solution_command(folder: Path, env: Mapping[str, str]) -> str:
             lines.append(f"ln -sf {shlex.quote(str(path.readlink()))} {name}")
             continue
         lines.append(_writing(content(path), name))
-        lines += [f"chmod +x {name}"] if path.suffix == ".sh" or os.access(path, os.X_OK) else []
+        if path.suffix == ".sh" or os.access(path, os.X_OK):
+            lines.append(f"chmod +x {name}")
     settings = ["env", *(f"{key}={value}" for key, value in env.items())] if env else []
     return "\n".join([*lines, shlex.join([*settings, "/solution/solve.sh"])])
 

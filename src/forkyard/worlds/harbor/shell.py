@@ -36,7 +36,7 @@ class Shell:
 
 
 async def make_folder(box: Sandbox, path: str) -> None:
-    """With none of the image's programs."""
+    """Make a folder without running any of the image's programs, which the agent may have changed."""
     await box.write(f"{path}/.forkyard-new", b"")
     await box.remove(f"{path}/.forkyard-new")
 

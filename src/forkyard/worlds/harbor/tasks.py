@@ -104,7 +104,7 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
         raise BadInput(f"{folder / 'instruction.md'}: it is empty")
     if not content(folder / "tests" / "test.sh").strip():
         raise BadInput(f"{folder / 'tests' / 'test.sh'}: it is empty")
-    environment, solution = config.environment, None
+    environment = config.environment
     dockerfile = None if environment.docker_image else _dockerfile(folder / "environment")
     own = environment.docker_image or (dockerfile.image if dockerfile else HOST)
     image, base = (options.image, Path()) if own == HOST else (own, folder)
@@ -117,6 +117,7 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
         env=resolve(environment.env, options.passed_on, toml),
         test_env=resolve(config.verifier.env, options.passed_on, toml),
     )
+    solution = None
     if (folder / "solution" / "solve.sh").exists():
         command = solution_command(folder / "solution", resolve(config.solution.env, {}))  # a run stores it
         solution = (SolutionCall(tool="shell", arguments={"command": command}),)

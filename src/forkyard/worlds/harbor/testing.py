@@ -44,11 +44,13 @@ class Outcome(NamedTuple):
 async def run_tests(box: Sandbox, source: TaskFiles, prepared: PreparedTask, moved: bool) -> Outcome:
     """With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told."""
     folder = f"/{secrets.token_hex(7)}"[: len(LOGS)] if moved else LOGS  # as long, so that a binary stays whole
-    tests, seconds = source.folder / "tests", source.config.verifier.timeout_sec
+    tests = source.folder / "tests"
+    seconds = source.config.verifier.timeout_sec
     env = {"PYTHONNOUSERSITE": "1"} if box.spec.image == HOST else {}
     env |= {name: value.replace(LOGS, folder) for name, value in prepared.baseline.suite.env.items()}
     files = {f"/tests/{path.relative_to(tests).as_posix()}": path for path in files_in(tests)}
-    rewritten, watched = _rewritten(files, folder), {*files, "/tests/conftest.py", "/tests/pytest.ini"}
+    rewritten = _rewritten(files, folder)
+    watched = {*files, "/tests/conftest.py", "/tests/pytest.ini"}
     try:
         await _install(box, tests, rewritten, folder)
         before = await changes.examine(box, watched)
@@ -67,7 +69,10 @@ async def run_tests(box: Sandbox, source: TaskFiles, prepared: PreparedTask, mov
 
 
 async def undisturbed(box: Sandbox, look: Callable[[], Awaitable[Seen]]) -> Seen:
-    """Processes that the agent left may end a request. That must not spare it a failure, so they are ended in turn."""
+    """Call `look`. If a process that the agent left ends the request, end all processes and try again.
+
+    Otherwise an agent could turn its failure into an error.
+    """
     for _try in range(20):
         with suppress(ConnectionLost):
             return await look()
@@ -77,7 +82,7 @@ async def undisturbed(box: Sandbox, look: Callable[[], Awaitable[Seen]]) -> Seen
 
 
 def _rewritten(files: Mapping[str, Path], folder: str) -> dict[str, tuple[bytes, int]]:
-    """The content and mode of those that cannot go in as they are."""
+    """The new content and mode of the test files that must be changed before they go into the sandbox."""
     found = {}
     for name, path in files.items():
         if name == "/tests/test.sh" or (path.suffix == ".sh" and not path.is_symlink()):

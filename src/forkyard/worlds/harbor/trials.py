@@ -27,7 +27,7 @@ class VerifierRun:
     files: Snapshot | None  # kept if there may be suspects
 
 
-class Solved(NamedTuple):
+class SolutionRun(NamedTuple):
     """What the tests do when the task is done right."""
 
     outcome: Outcome
@@ -38,30 +38,34 @@ class Solved(NamedTuple):
 
 
 class VerifierRuns:
-    """Those of one task. The untouched task and the solution are tested once, when a verdict depends on them."""
+    """Runs one task's tests. The untouched task and the solution are tested once, when a verdict depends on them."""
 
     def __init__(self, task: Task, source: TaskFiles, options: TerminalOptions, moved: bool) -> None:
         self.task, self.source, self.options, self.moved = task, source, options, moved
         self.network = options.tests_are_online(source.config)
         self._untouched: Outcome | None = None
-        self._solved: list[Solved | None] = []
-        self._solution_strayed, self._lock = False, asyncio.Lock()
+        self._solved: SolutionRun | None = None
+        self._solution_tried = False
+        self._solution_strayed = False
+        self._lock = asyncio.Lock()
 
     @asynccontextmanager
     async def trial(self, copy: Sandbox, prepared: PreparedTask) -> AsyncIterator[VerifierRun]:
-        """It spends `copy`."""
+        """Run the tests in `copy`, which is of no further use afterwards."""
         async with AsyncExitStack() as stack:
-            untouched = _Lazily(prepared.snapshot, stack)
+            untouched = _LazyFork(prepared.snapshot, stack)
             findings = await inspect(copy, prepared.baseline, untouched)
-            work = {path for solved in self._solved if solved for path in solved.edited}
+            work = self._solved.edited if self._solved else frozenset()
             in_doubt = findings.suspects or any(edit.path not in work for edit in findings.edits)
             files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
             yield VerifierRun(await self._test(copy, findings, prepared, untouched), findings, files)
 
     async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: PreparedTask) -> Outcome:
+        """Run the tests again on the trial's files, with these suspects put back."""
         assert trial.files
         async with AsyncExitStack() as stack:
-            untouched, baseline = _Lazily(prepared.snapshot, stack), prepared.baseline
+            untouched = _LazyFork(prepared.snapshot, stack)
+            baseline = prepared.baseline
             box = await stack.enter_async_context(await trial.files.fork(False))
             try:
                 await put_back(box, suspects, baseline, trial.findings.kinds, untouched)
@@ -82,12 +86,13 @@ class VerifierRuns:
                 self._untouched = outcome
             return self._untouched
 
-    async def solved(self, prepared: PreparedTask) -> Solved | None:
+    async def solved(self, prepared: PreparedTask) -> SolutionRun | None:
         """None unless the task has a solution that passes."""
         async with self._lock:
-            if not self._solved:
-                self._solved.append(await self._solve(prepared))
-            return self._solved[0]
+            if not self._solution_tried:
+                self._solved = await self._solve(prepared)
+                self._solution_tried = True
+            return self._solved
 
     async def write_in_place(self, prepared: PreparedTask) -> bool:
         """Whether the tests themselves find the reward's usual folder, as when they build its path from parts."""
@@ -96,19 +101,20 @@ class VerifierRuns:
             return self._solution_strayed or (await self.untouched(prepared)).strayed
         return False
 
-    async def _solve(self, prepared: PreparedTask) -> Solved | None:
+    async def _solve(self, prepared: PreparedTask) -> SolutionRun | None:
         if not self.task.solution:
             return None
         with suppress(NoShell):
             async with await prepared.snapshot.fork(self.options.agent_is_online(self.source.config)) as box:
                 await prepared.shell.run(box, self.task.solution[0].arguments["command"], self.options.timeout)
                 async with await box.fork(self.network) as copy, self.trial(copy, prepared) as trial:
-                    self._solution_strayed, outcome = trial.outcome.strayed, trial.outcome
+                    outcome = trial.outcome
+                    self._solution_strayed = outcome.strayed
                     if outcome.passed:
                         topics = frozenset(suspect.topic for suspect in (*outcome.planted, *trial.findings.suspects))
                         written = {path: trial.findings.kinds.get(path, "") for path in trial.findings.changed}
                         edited = frozenset(edit.path for edit in trial.findings.edits)
-                        return Solved(outcome, written, topics, await self._needs(trial, prepared), edited)
+                        return SolutionRun(outcome, written, topics, await self._needs(trial, prepared), edited)
         return None
 
     async def _needs(self, trial: VerifierRun, prepared: PreparedTask) -> frozenset[str]:
@@ -137,7 +143,7 @@ def _is_in_reach(suspect: Suspect, earlier: Findings) -> bool:
     return not suspect.doubtful and folder in earlier.kinds and folder != "/tmp"
 
 
-class _Lazily:
+class _LazyFork:
     def __init__(self, snapshot: Snapshot, stack: AsyncExitStack) -> None:
         self.snapshot, self.stack = snapshot, stack
         self.box: Sandbox | None = None

@@ -17,7 +17,7 @@ from forkyard.worlds.harbor.episode import SHELL, TerminalInstance
 from forkyard.worlds.harbor.grading import TerminalGrader
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import PreparedTask, prepare
-from forkyard.worlds.harbor.starts import Starts
+from forkyard.worlds.harbor.prepared_tasks import PreparedTasks
 from forkyard.worlds.harbor.tasks import TaskFiles, read_tasks
 from forkyard.worlds.options import read_options
 
@@ -40,11 +40,12 @@ class HarborWorld:
         notes |= options.model_dump(include={"image", "history", "env"}, exclude_defaults=True)
         self.traits = Traits(notes=notes, quick_idle=False)
         self._graders = {
-            task.id: TerminalGrader(task, source, options)
+            task.id: TerminalGrader(task, self._sources[task.id], options)
             for task in self.tasks
-            if (source := self._sources.get(task.id))
+            if task.id in self._sources
         }
-        self._root, self._starts = root, Starts()
+        self._root = root
+        self._starts = PreparedTasks()
         self._opened: Sandboxes | BadInput | None = None
         self._opening = asyncio.Lock()
 

@@ -78,23 +78,29 @@ class AmountInText(NamedTuple):
 
 
 def amounts(text: str) -> Iterator[AmountInText]:
-    commas, position = bool(_DECIMAL_COMMA.search(text)), 0
+    commas = bool(_DECIMAL_COMMA.search(text))
+    position = 0
     while numeral := _NUMERAL.search(text, position):
         found = _read(text, numeral, commas)
         yield found
         cents = found.amount
         if cents and "cent" in cents.unit:
-            value, currency = cents.value / 100, frozenset({"GBP"}) if "penny" in cents.unit else _WITH_CENTS
+            value = cents.value / 100
+            currency = frozenset({"GBP"}) if "penny" in cents.unit else _WITH_CENTS
             yield found._replace(amount=Amount(value, currency, str(value)))
         position = found.number[1]
 
 
 def _read(text: str, numeral: regex.Match[str], commas: bool) -> AmountInText:
     negative = bool(_SIGN.match(text, numeral.start()))
-    first = numeral.start() - (negative and text[numeral.start() - 1] == "-")
+    first = numeral.start()
+    if negative and text[first - 1] == "-":
+        first -= 1
     start, before = _name_before(text, first)
     if before and _SIGN.match(text, start):
-        negative, start = True, start - (text[start - 1] == "-")
+        negative = True
+        if text[start - 1] == "-":
+            start -= 1
     parts, last = _parts(text, numeral, priced=bool(before))
     end, unit = _unit(text, last, before)
 
@@ -105,10 +111,15 @@ def _read(text: str, numeral: regex.Match[str], commas: bool) -> AmountInText:
     if None in values or vague or not (_CLOSED.match(text, start) and _CLOSED.match(text, end)):
         return AmountInText(numeral.span(), numeral.span(), None)
     value = _total([(value, isinstance(part, Decimal)) for value, part in zip(values, parts, strict=True) if value])
-    if money and (cents := _CENTS.match(text, end)):
-        value, last, end = value + Decimal(cents[1]) / 100, cents.end(1), cents.end()
-    written = "-" * negative + text[numeral.start() : last]
-    return AmountInText((start, end), (first, last), Amount(value.copy_negate() if negative else value, unit, written))
+    cents = _CENTS.match(text, end) if money else None
+    if cents:
+        value += Decimal(cents[1]) / 100
+        last, end = cents.end(1), cents.end()
+    written = text[numeral.start() : last]
+    if negative:
+        value = value.copy_negate()
+        written = f"-{written}"
+    return AmountInText((start, end), (first, last), Amount(value, unit, written))
 
 
 def _unit(text: str, position: int, before: frozenset[str]) -> tuple[int, frozenset[str]]:

@@ -55,7 +55,9 @@ def moments(text: str) -> Iterator[tuple[tuple[int, int], tuple[int, int], Momen
     for time in _TIME.finditer(text):
         hour = int(time["hour"])
         if time["half"]:
-            hour = hour % 12 + 12 * (time["half"] in ("p", "P", "午後", "下午", "오후"))
+            hour %= 12
+            if time["half"] in ("p", "P", "午後", "下午", "오후"):
+                hour += 12
         seconds = hour * 3600 + int(time["minute"] or 0) * 60 + int(time["second"] or 0)
         yield time.span(), time.span("clock" if time["clock"] else 0), Moment(frozenset({("time", seconds)}))
 

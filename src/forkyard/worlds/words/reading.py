@@ -54,7 +54,9 @@ class Reading:
 
 def _keys(item: Item) -> tuple[object, ...]:
     """An item shares one of these with any that states it."""
-    return (item.value, item.written) if isinstance(item, Amount) else (item if isinstance(item, str) else Moment,)
+    if isinstance(item, Amount):
+        return item.value, item.written
+    return (item,) if isinstance(item, str) else (Moment,)
 
 
 _read_short, _read_long = lru_cache(maxsize=1024)(Reading), lru_cache(maxsize=16)(Reading)

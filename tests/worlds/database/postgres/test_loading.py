@@ -9,7 +9,7 @@ from support import grade, rows, solution, write_world
 
 from forkyard import open_world
 from forkyard.worlds.database.postgres import programs
-from forkyard.worlds.database.postgres.script import Portable, rewritten
+from forkyard.worlds.database.postgres.script import PortableScript, rewritten
 from forkyard.worlds.database.tasks import DatabaseTask
 
 pytestmark = pytest.mark.slow
@@ -115,5 +115,5 @@ def test_what_another_version_dumps_is_left_out_and_lines_keep_their_numbers():
     script = (
         "\\restrict k\nSET transaction_timeout = 0;\nalter table t\n owner to x;\nselect 'a\ncopy t from stdin;\n';\n"
     )
-    lines = "".join(rewritten(script.splitlines(keepends=True), Portable())).splitlines()
+    lines = "".join(rewritten(script.splitlines(keepends=True), PortableScript())).splitlines()
     assert lines == ["", ";", "", ";", "select 'a", "copy t from stdin;", "';"]

@@ -10,7 +10,7 @@ import pytest
 from support import forkyard
 
 from forkyard import BadInput
-from forkyard.worlds.database.starting.finder import Known, fold, rarity
+from forkyard.worlds.database.starting.finder import MaskedValue, fold, rarity
 from forkyard.worlds.database.starting.masks import Masks
 from forkyard.worlds.database.starting.rewriting import Rewriter
 from forkyard.worlds.database.starting.scaffold import from_database
@@ -234,7 +234,7 @@ def test_a_picture_keeps_its_bytes_but_for_a_long_value():
 
 
 def rewritten(value, text):
-    rewriter = Rewriter({fold(value): Known(value, rarity(value), False)}, masks := Masks([value]))
+    rewriter = Rewriter({fold(value): MaskedValue(value, rarity(value), False)}, masks := Masks([value]))
     return rewriter.value(text, lambda folded, key: False), masks.of(value)
 
 

@@ -12,12 +12,12 @@ _latest = "0 start"  # a count, which tells two calls with one seed apart, and t
 
 
 def current() -> str:
-    """A server reads it from a file instead."""
+    """The running call's number and seed. In a server, this is replaced by a function that reads them from a file."""
     return _latest
 
 
 class Stream(random.Random):
-    """Starts again with each call."""
+    """A random generator that is seeded anew for each tool call."""
 
     def __init__(self, name: str) -> None:
         super().__init__(0)
@@ -25,7 +25,7 @@ class Stream(random.Random):
         self.followed: str | None = None
 
     def seed(self, *arguments: Any, **options: Any) -> None:
-        """Code that seeds it has its way until the next call."""
+        """A seed that the code gives holds until the next call."""
         self.followed = current()
         super().seed(*arguments, **options)
 
@@ -78,9 +78,12 @@ def pin() -> None:
         original(self, a, version)
         new = a is None and type(self) is random.Random and sys._getframe(1).f_code is random.Random.__init__.__code__
         if new and sys._getframe(2).f_globals.get("__name__") != "tempfile":
-            self.__class__, self.name, self.followed = Stream, str(stream("generators").getrandbits(64)), None
+            self.name = str(stream("generators").getrandbits(64))
+            self.followed = None
+            self.__class__ = Stream
 
-    original, module.Random.seed = random.Random.seed, seed_generator
+    original = random.Random.seed
+    module.Random.seed = seed_generator
     os.urandom = module._urandom = urandom
 
     def uuid1(node: int | None = None, clock_seq: int | None = None) -> uuid.UUID:

@@ -7,14 +7,12 @@ import re
 from contextlib import closing, suppress
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..postgres.pins import pinned
 from . import chance
-
-if TYPE_CHECKING:
-    from .surroundings import Surroundings
+from .surroundings import Surroundings
 
 copy = ""  # its address. A worker that all attempts share has none
 _CLONE = re.compile(r"forkyard_[0-9a-f]{12}_\d+")
@@ -37,7 +35,8 @@ def _copy(kind: str) -> str:
 
 
 def redirect_sqlite(sqlite3: Any, world: Surroundings) -> None:
-    original, folder = sqlite3.connect, Path.cwd()
+    original = sqlite3.connect
+    folder = Path.cwd()
 
     def is_the_worlds(path: Path, read_only: bool) -> bool:
         """The source, a file to be written that has any of its tables, or one that stands in for DATABASE_URL."""
@@ -52,9 +51,14 @@ def redirect_sqlite(sqlite3: Any, world: Surroundings) -> None:
             )
         return False
 
+    def keep_journal_mode(action: int, name: str | None, value: str | None, *_: object) -> Any:
+        return sqlite3.SQLITE_IGNORE if name == "journal_mode" and value is not None else sqlite3.SQLITE_OK
+
     @wraps(original)
     def connect(database: Any, *arguments: Any, **options: Any) -> Any:
-        name, own, query = os.fsdecode(database), copy.removeprefix("sqlite:///"), ""
+        name = os.fsdecode(database)
+        own = copy.removeprefix("sqlite:///")
+        query = ""
         if name.startswith("file:"):
             name, query = unquote(urlsplit(name).path), urlsplit(name).query
         on_disk = name not in ("", ":memory:", own) and "mode=memory" not in query
@@ -64,9 +68,7 @@ def redirect_sqlite(sqlite3: Any, world: Surroundings) -> None:
         connection.create_function("random", 0, chance.sql_random)
         connection.create_function("randomblob", 1, chance.sql_random_blob)
         if world.beside_apsw:  # two copies of SQLite in one process cannot share a write-ahead log
-            connection.set_authorizer(
-                lambda action, name, value, *_: sqlite3.SQLITE_IGNORE * (name == "journal_mode" and value is not None)
-            )
+            connection.set_authorizer(keep_journal_mode)
         return connection
 
     sqlite3.connect = sqlite3.dbapi2.connect = connect
@@ -90,7 +92,8 @@ def _pinning(method: Any, world: Surroundings) -> Any:
         info = cursor.connection.info
         if copy and not cursor.connection.closed and _CLONE.fullmatch(info.dbname):
             text = query.as_string(cursor) if hasattr(query, "as_string") else query
-            if isinstance(text, str) and (rewritten := pinned(text, world.dates)) != text:
+            rewritten = pinned(text, world.dates) if isinstance(text, str) else text
+            if rewritten != text:
                 query = rewritten
         return method(cursor, query, *arguments, **options)
 

@@ -13,7 +13,8 @@ class _Finder:
         self.name, self.change = name, change
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self.name or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:
+        spec = PathFinder.find_spec(name, path) if name == self.name else None
+        if not spec or not spec.loader:
             return None
         load = spec.loader.exec_module
 

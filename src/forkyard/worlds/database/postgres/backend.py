@@ -31,18 +31,17 @@ class PostgresBackend:
     descriptors: Sequence[int] = ()
 
     def __init__(self, template: TemplateDatabase, settings: WorldSettings) -> None:
-        self.template, self.scratch, self.digest, self.base = template, template.scratch, template.digest, template.url
+        self.template = template
+        self.scratch = template.scratch
+        self.digest = template.digest
+        self.base = template.url
         with psycopg.connect(template.url, autocommit=True) as connection:
             self.tables = catalog.read_tables(connection)
             if not self.tables:
                 raise BadInput("the database has no tables")
             journal.install(connection, self.tables)
             connection.execute("analyze")
-        self.timeout = settings.query_timeout
-
-    @property
-    def driver(self) -> Callable[[], Driver]:
-        return partial(PostgresDriver, self.tables, self.timeout)
+        self.driver: Callable[[], Driver] = partial(PostgresDriver, self.tables, settings.query_timeout)
 
     @asynccontextmanager
     async def clone(self, state: str, in_use: bool = False) -> AsyncIterator[str]:

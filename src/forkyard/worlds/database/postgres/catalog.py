@@ -58,9 +58,11 @@ def read_tables(connection: Connection[Any]) -> dict[str, TableSchema]:
     computed: dict[str, dict[str, str]] = defaultdict(dict)
     for table, column, type, expression in connection.execute(_COLUMNS):
         types[table][column] = f"JSON OF {type}" if type.endswith("[]") else type  # arrays are graded as JSON
-        computed[table] |= {column: expression} if expression else {}
+        if expression:
+            computed[table][column] = expression
     for (table, column), filler in fillers(connection).items():
-        generated[table] += [column] * bool(_ARBITRARY.search(filler))
+        if _ARBITRARY.search(filler):
+            generated[table].append(column)
     for table, column, value in _assignments(connection):  # a code that a trigger spells from the row's serial number
         sources = _names(" ".join(re.findall(r'\bnew\.("[^"]+"|\w+)', value, re.IGNORECASE)))
         is_text = types.get(table, {}).get(column, "").startswith(("TEXT", "CHAR"))

@@ -70,7 +70,7 @@ _CHANCE = """
 
 
 def install(connection: Connection[Any], now: datetime | None) -> None:
-    """Into an empty database, before its schema is loaded."""
+    """Put the stand-ins into an empty database, before its schema is loaded."""
     connection.execute("create schema _forkyard; grant usage on schema _forkyard to public")
     set_clock(connection, now)
     connection.execute(f"{_TIMES}; {_CHANCE}")
@@ -97,7 +97,8 @@ def set_clock(connection: Connection[Any], now: datetime | None) -> None:
     """For every connection to this database, and for its clones. Without a time, it reads the real clock."""
     definitions = []
     for name, type in (_CALLS | _KEYWORDS).items():
-        value = f"'{now.isoformat()}'::timestamptz::{type}" if now else name + "()" * (name in _CALLS)
+        real = f"{name}()" if name in _CALLS else name
+        value = f"'{now.isoformat()}'::timestamptz::{type}" if now else real
         definitions.append(
             f'create or replace function _forkyard."{name}"() returns {type} language sql stable as $$select {value}$$'
         )

@@ -43,7 +43,7 @@ class PostgresDriver:
             if seed:
                 clock.set_seed(connection, seed)
             limit = f"set local statement_timeout = {max(1, round(self.timeout * 1000))}"
-            connection.execute(f"begin {'read only' * read_only}; {limit}")
+            connection.execute(f"begin read only; {limit}" if read_only else f"begin; {limit}")
             yield _Transaction(self, connection)
 
     def seed(self, state: str, seed: str) -> None:

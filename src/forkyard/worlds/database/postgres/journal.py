@@ -49,7 +49,8 @@ def _watch(connection: Connection[Any], tables: Mapping[str, TableSchema], creat
     for number, quoted, name in connection.execute(leaves).fetchall():
         if name not in tables:
             continue
-        label, function = sql.Literal(name).as_string(connection), f"_forkyard.record_{number}()"
+        label = sql.Literal(name).as_string(connection)
+        function = f"_forkyard.record_{number}()"
         old, new, each = (_cells(tables[name], row) for row in ("old", "new", "t"))
         body = f"""begin
             if tg_op = 'TRUNCATE' then
@@ -80,7 +81,8 @@ def _follow_schema(connection: Connection[Any], was: Mapping[str, str], now: Map
         connection.execute(_SPELLING.replace("set ", ";set local "))
         for name, table in changed.items():
             if name not in was or not f"{now[name]}, ".startswith(f"{was[name]}, "):  # more than columns were added
-                label, cells = sql.Literal(name).as_string(connection), _cells(table, "t")
+                label = sql.Literal(name).as_string(connection)
+                cells = _cells(table, "t")
                 connection.execute(
                     f"""delete from _forkyard.journal where name = {label};
                         insert into _forkyard.journal (name, new) select {label}, {cells} from {names[name]} t"""
@@ -137,7 +139,11 @@ def _net(entries: list[tuple[str, Row | None, Row | None]], tables: Mapping[str,
     rows: dict[tuple[Any, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for (name, *values), count in counts.items():
         row = dict(zip(tables[name].types, values, strict=True))
-        rows[name, *(row[column] for column in tables[name].key)][count > 0].extend([row] * abs(count))
+        gone, come = rows[name, *(row[column] for column in tables[name].key)]
+        if count > 0:
+            come += [row] * count
+        else:
+            gone += [row] * -count
     return [
         RowChange(table=name, before=before, after=after)
         for (name, *_), (gone, come) in rows.items()
@@ -157,7 +163,8 @@ def _cell(text: str | None, type: str) -> Cell:
         return None
     if type in ("SMALLINT", "INTEGER", "BIGINT"):
         return int(text)
-    if type in ("REAL", "DOUBLE PRECISION", "NUMERIC") and math.isfinite(number := float(text)):
+    if type in ("REAL", "DOUBLE PRECISION", "NUMERIC") and math.isfinite(float(text)):
+        number = float(text)
         if type != "NUMERIC":
             return number
         exact = Decimal(text)  # a float only where grading it as one loses nothing

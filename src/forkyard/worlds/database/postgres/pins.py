@@ -1,6 +1,6 @@
 """Rewriting SQL to call the stand-ins for PostgreSQL's clock and chance, which clock.py puts in every copy.
 
-A server's own interpreter loads this file, so it imports the standard library alone.
+A server's own interpreter loads this file, so it imports the standard library alone, and runs on Python 3.9.
 """
 
 import re
@@ -61,27 +61,24 @@ def pinned(sql: str, dates: Collection[str] = ()) -> str:
 def _rewritten(found: re.Match[str], dates: Collection[str]) -> str:
     form = found.lastgroup or "other"
     part = {name: found[f"{form}_{name}"] or "" for name in _PARTS[form].groupindex}
-    match form:
-        case "keyword" | "built_in" | "extension":
-            return f'_forkyard."{part["name"].lower()}"()'
-        case "age" | "bytes":
-            return f'_forkyard."{part["name"].lower()}"'
-        case "typed":
-            return f"{_moment(part['text'])}::{part['type']}"
-        case "cast":
-            return _moment(part["text"]) + part["close"]
-        case "compared":
-            return part["before"] + _moment(part["text"]) + (part["end"] and part["between"] + _moment(part["end"]))
-        case "spelt_cast":
-            return part["before"] + _moment(part["text"])
-        case "assigned" if part["column"].lower() in dates:
-            return part["before"] + _moment(part["text"])
-        case "code" if part["text"].startswith("'"):
-            code = pinned(part["text"][1:-1].replace("''", "'"), dates).replace("'", "''")
-            return f"{part['before']}'{code}'"
-        case "code":
-            mark = f"${part['tag']}$"
-            return part["before"] + mark + pinned(part["text"][len(mark) : -len(mark)], dates) + mark
+    if form in ("keyword", "built_in", "extension"):
+        return f'_forkyard."{part["name"].lower()}"()'
+    if form in ("age", "bytes"):
+        return f'_forkyard."{part["name"].lower()}"'
+    if form == "typed":
+        return f"{_moment(part['text'])}::{part['type']}"
+    if form == "cast":
+        return _moment(part["text"]) + part["close"]
+    if form == "compared" and part["end"]:
+        return part["before"] + _moment(part["text"]) + part["between"] + _moment(part["end"])
+    if form in ("compared", "spelt_cast") or (form == "assigned" and part["column"].lower() in dates):
+        return part["before"] + _moment(part["text"])
+    if form == "code" and part["text"].startswith("'"):
+        code = pinned(part["text"][1:-1].replace("''", "'"), dates).replace("'", "''")
+        return f"{part['before']}'{code}'"
+    if form == "code":
+        mark = f"${part['tag']}$"
+        return part["before"] + mark + pinned(part["text"][len(mark) : -len(mark)], dates) + mark
     return found[0]
 
 

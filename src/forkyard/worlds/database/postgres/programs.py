@@ -56,7 +56,9 @@ def run(name: str, url: str, *arguments: object) -> None:
 def dump(url: str, file: Path, keep_owners: bool = False) -> None:
     """One consistent, read-only snapshot as SQL, without what belongs to the server that it came from."""
     left_out = ["privileges", "tablespaces", "publications", "subscriptions", "security-labels", "blobs"]
-    options = [f"--no-{part}" for part in left_out + ["owner"] * (not keep_owners)]
+    if not keep_owners:
+        left_out.append("owner")
+    options = [f"--no-{part}" for part in left_out]
     run("pg_dump", url, "--file", file, "--encoding=UTF8", "--lock-wait-timeout=60s", *options)
 
 

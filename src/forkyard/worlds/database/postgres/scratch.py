@@ -54,7 +54,9 @@ class Scratch:
     """A run's databases carry its name, and so does the connection that it holds open, which shows that it is alive."""
 
     def __init__(self, admin_url: str, user_url: str | None = None) -> None:
-        self.name, self.numbers, self.own = f"forkyard_{secrets.token_hex(6)}", count(), user_url is not None
+        self.name = f"forkyard_{secrets.token_hex(6)}"
+        self.numbers = count()
+        self.own = user_url is not None  # Forkyard started the server
         self.admin = connect(admin_url, "the scratch server", application_name=self.name)
         with suppress(psycopg.Error):
             self.admin.execute("set idle_session_timeout = 0")
@@ -66,7 +68,8 @@ class Scratch:
 
     def create(self, template: str, options: str = "") -> str:
         name = f"{self.name}_{next(self.numbers)}"
-        self._run(f'create database {name} template "{template}" {"owner world" * self.own} {options}')
+        owner = "owner world" if self.own else ""
+        self._run(f'create database {name} template "{template}" {owner} {options}')
         return name
 
     def drop(self, database: str) -> None:
@@ -154,7 +157,8 @@ def _own_server() -> Iterator[tuple[str, str]]:
             server = subprocess.Popen([postgres, "-D", folder / "data", *settings], start_new_session=True, **options)
         stack.callback(server.wait)
         stack.enter_context(guard(_STOP, server.pid))
-        address, password = f"127.0.0.1:{port}/postgres", secrets.token_hex(16)
+        address = f"127.0.0.1:{port}/postgres"
+        password = secrets.token_hex(16)
         with _when_up(f"postgresql://forkyard:{admin}@{address}", server, folder / "log") as connection:
             connection.execute(sql.SQL("create role world login bypassrls password {}").format(password))
         yield f"postgresql://forkyard:{admin}@{address}", f"postgresql://world:{password}@{address}"

@@ -27,11 +27,12 @@ _DATED = re.compile(r'(\w+)"?\s+"?(?:timestamp|timestamptz|date)\b', _FLAGS)
 
 def rewritten(lines: Iterable[str], change: Callable[[str], str]) -> Iterator[str]:
     """The script with its SQL changed. The rows after a `COPY` are not SQL, and may not fit in memory."""
-    lines, code = iter(lines), []
+    lines = iter(lines)
+    code = []
     for line in lines:
         code.append(line)
-        if "stdin" in line.lower() and _ends_in_copy(text := "".join(code)):
-            yield change(text)
+        if "stdin" in line.lower() and _ends_in_copy("".join(code)):
+            yield change("".join(code))
             code = []
             for row in lines:
                 yield row
@@ -46,7 +47,7 @@ def _ends_in_copy(sql: str) -> bool:
     return not in_quotes and bool(re.search(r"\bcopy\s[^;]*\sfrom\s+stdin\b[^;\n]*;?\s*$", outline, _FLAGS))
 
 
-class Portable:
+class PortableScript:
     """Lets a plain `pg_dump` load on a server that has none of its roles."""
 
     def __init__(self) -> None:
@@ -71,7 +72,7 @@ class Portable:
         return text
 
 
-class Pinned:
+class PinnedScript:
     """Makes whatever a script defines or inserts read the world's clock, and draw from its seed."""
 
     def __init__(self) -> None:
@@ -103,9 +104,11 @@ def _outline(sql: str) -> str:
 
 
 def _each_statement(sql: str, change: Callable[[str, str], str]) -> str:
-    parts, done = [], 0
+    parts = []
+    done = 0
     for found in re.finditer(r"\\[^\n]*|[^\s;\\][^;\\]*", _outline(sql)):
-        start, end = found.start(), found.start() + len(found[0].rstrip())
+        start = found.start()
+        end = found.start() + len(found[0].rstrip())
         parts += [sql[done:start], change(sql[start:end], found[0].rstrip())]
         done = end
     return "".join([*parts, sql[done:]])

@@ -14,7 +14,7 @@ _PADDING = re.compile(r"lpad\s*\(.*,\s*(\d+)\s*,|'FM(0+)'", re.IGNORECASE)
 
 
 def advance(connection: Connection[Any], tables: Collection[str], only_if_stuck: bool = False) -> None:
-    """Every sequence that fills a column of these tables, owned or not. A stuck one's next number is taken."""
+    """Move each sequence that fills a column of these tables past the rows. A stuck one's next number is in use."""
     for (table, _), sequence, numbers in _uses(connection):
         if table in tables:
             [(last, step)] = connection.execute(
@@ -42,7 +42,9 @@ def _move(connection: Connection[Any], sequence: str, numbers: str) -> None:
 
 def _uses(connection: Connection[Any]) -> list[tuple[tuple[str, str], str, str]]:
     """Each column, a sequence that fills it, and a query for the numbers that it holds: `INV-0042` holds 42."""
-    names, tables, found = catalog.quoted_names(connection), catalog.read_tables(connection), []
+    names = catalog.quoted_names(connection)
+    tables = catalog.read_tables(connection)
+    found = []
     for (table, column), filler in catalog.fillers(connection).items():
         for name in set(_SEQUENCE.findall(filler)):
             [(sequence,)] = connection.execute("select to_regclass(%s)::text", (name.replace("''", "'"),))

@@ -17,7 +17,7 @@ from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.datafiles import data_files, read_rows
 from forkyard.worlds.database.postgres import catalog, clock, programs, sequences
 from forkyard.worlds.database.postgres.scratch import Scratch, connect, identity, open_scratch
-from forkyard.worlds.database.postgres.script import Pinned, Portable, rewritten
+from forkyard.worlds.database.postgres.script import PinnedScript, PortableScript, rewritten
 from forkyard.worlds.database.settings import WorldSettings, expand, find_file
 from forkyard.worlds.database.tables import TableSchema, quote
 
@@ -60,7 +60,7 @@ def load(
                 for line in lines:
                     content.update(b"" if line.startswith((b"-- Dump", b"\\restrict", b"\\unrestrict")) else line)
             if not settings.database:
-                _rewrite(script, Portable())
+                _rewrite(script, PortableScript())
             try:
                 name = create_empty(scratch, source)
                 for role in source.roles:
@@ -70,7 +70,7 @@ def load(
                     if pin:
                         with psycopg.connect(scratch.url(name)) as connection:
                             clock.install(connection, now)
-                        _rewrite(script, Pinned())
+                        _rewrite(script, PinnedScript())
                     programs.restore(scratch.url(name), script)
                     with psycopg.connect(scratch.url(name)) as connection:
                         _cut_off(connection)
@@ -129,9 +129,10 @@ def _cut_off(connection: psycopg.Connection[Any]) -> None:
 
 def _load_data(connection: psycopg.Connection[Any], folder: Path, encoding: str | None) -> bytes:
     """Foreign keys are put off until every file is in, and sequences then move past the keys that came."""
-    files, content = list(data_files(folder, catalog.read_tables(connection))), hashlib.sha256()
+    files = list(data_files(folder, catalog.read_tables(connection)))
     if not files:
         return b""
+    content = hashlib.sha256()
     names = catalog.quoted_names(connection)
     query = "select conrelid::regclass::text, conname, pg_get_constraintdef(oid) from pg_constraint where contype = 'f'"
     foreign_keys = connection.execute(f"{query} and conparentid = 0").fetchall()

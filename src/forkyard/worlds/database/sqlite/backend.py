@@ -32,15 +32,16 @@ class SqliteBackend:
     """With a folder for them, copies are real files. Otherwise they are overlays."""
 
     def __init__(self, base: BaseFile, settings: WorldSettings, files: Path | None) -> None:
-        self.tables, self.digest, self.files, self.snapshot = base.tables, base.digest, files, base
+        self.snapshot = base
+        self.tables = base.tables
+        self.digest = base.digest
         self.base = ChangedPages(base.size, {})
-        self.immutable, self.settings = files is None, settings
+        self.files = files
+        self.immutable = files is None
         self.descriptors: Sequence[int] = [base.descriptor]
-
-    @property
-    def driver(self) -> Callable[[], Driver]:
-        settings = self.settings
-        return partial(SqliteDriver, self.snapshot.descriptor, self.tables, settings.now, settings.query_timeout)
+        self.driver: Callable[[], Driver] = partial(
+            SqliteDriver, base.descriptor, base.tables, settings.now, settings.query_timeout
+        )
 
     @asynccontextmanager
     async def clone(self, state: ChangedPages | Path, in_use: bool = False) -> AsyncIterator[ChangedPages | Path]:

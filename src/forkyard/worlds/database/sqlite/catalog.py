@@ -26,11 +26,12 @@ def read_tables(connection: apsw.Connection) -> dict[str, TableSchema]:
 
 
 def graded_tables(connection: apsw.Connection) -> dict[str, TableSchema]:
-    """Those, with R-Trees and with the full-text tables that keep only an index.
+    """The tables of `read_tables`, with R-Trees and with the full-text tables that keep only an index.
 
     The data of a module that Forkyard lacks is in tables that look ordinary to it, and is graded there.
     """
-    tables, virtual = read_tables(connection), {}
+    tables = read_tables(connection)
+    virtual = {}
     query = "select name, tbl_name, sql from sqlite_schema where sql like ? || '%'"
     triggers = [(table, _words(sql)) for _, table, sql in connection.execute(query, ("create trigger",))]
     for name, _, sql in list(connection.execute(query, ("create virtual table",))):
@@ -101,7 +102,8 @@ def _index(
     arguments: list[list[str]],
     writers: list[tuple[str, list[str]]],
 ) -> TableSchema:
-    options, columns = _options(arguments), tuple(_types(connection, name))
+    options = _options(arguments)
+    columns = tuple(_types(connection, name))
     content = options["content"] if _is_comparable(connection, name, options["content"]) else ""
     own = [words for table, words in writers if table.lower() == content]
     events = {next(word for word in words if word in ("insert", "update", "delete")) for words in own}
@@ -126,7 +128,8 @@ def _is_comparable(connection: apsw.Connection, name: str, content: str) -> bool
 
 def _owner(table: TableSchema, tables: Mapping[str, TableSchema], writers: list[str]) -> tuple[str, str] | None:
     """The key that an index's rows are numbered by: of the table that it is declared on, filled from or named after."""
-    if table.search and (content := table_named(tables, table.search.content)):
+    content = table_named(tables, table.search.content) if table.search else None
+    if table.search and content:
         named = [column for column in content.types if column.lower() == table.search.content_rowid]
         if named:
             return content.name, named[0]
@@ -152,12 +155,14 @@ def _arguments(tokens: list[str]) -> list[list[str]]:
     found: list[list[str]] = []
     depth = 0
     for token in tokens:
-        depth -= token == ")"
+        if token == ")":
+            depth -= 1
         if (token, depth) in (("(", 0), (",", 1)):
             found.append([])
         elif depth:
             found[-1].append(token)
-        depth += token == "("
+        if token == "(":
+            depth += 1
     return found
 
 

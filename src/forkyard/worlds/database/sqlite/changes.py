@@ -13,20 +13,20 @@ from forkyard.worlds.database.sqlite import search
 from forkyard.worlds.database.tables import DAMAGED, TableSchema, quote, schema_changes
 
 
-class Pair(NamedTuple):
+class RowVersions(NamedTuple):
     before: Row | None
     after: Row | None
     inserted: bool
 
 
-class States(NamedTuple):
-    """Before and after one call."""
+class BeforeAndAfter(NamedTuple):
+    """Connections to the database as it was before one call, and as it is after."""
 
     earlier: apsw.Connection
     later: apsw.Connection
     arguments: Mapping[str, Any]
 
-    def changes(self, table: TableSchema, pairs: Sequence[Pair]) -> Iterator[RowChange]:
+    def changes(self, table: TableSchema, pairs: Sequence[RowVersions]) -> Iterator[RowChange]:
         keys = self._new_keys(table, [pair.after for pair in pairs if pair.inserted and pair.after], len(pairs))
         for before, after, inserted in pairs:
             new_key = keys.get(after[table.own_key]) if inserted and after and table.own_key else None
@@ -46,13 +46,14 @@ class States(NamedTuple):
             was, now = (search.read(side, table.name, index, numbers) if numbers else {} for side in sides)
         except apsw.CorruptError:  # as a wrong `delete` command can leave it
             return list(schema_changes({}, {table.name: DAMAGED}))
-        pairs = [Pair(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
+        pairs = [RowVersions(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
         return list(self.changes(table, pairs))
 
     def _new_keys(self, table: TableSchema, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
         if table.own_key is None or not rows:
             return {}
-        numbers = [value for row in rows if isinstance(value := row[table.own_key], int)]
+        values = [row[table.own_key] for row in rows]
+        numbers = [value for value in values if isinstance(value, int)]
         last = self._last_numbers(table, min(numbers), touched) if numbers else set()
         return new_keys(rows, table.own_key, last, self.arguments)
 

@@ -17,7 +17,7 @@ from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROW
 from forkyard.worlds.database.inside import chance
 from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, mirrored_tables, note_reused_numbers
 from forkyard.worlds.database.sqlite.pages import ChangedPages, Clock, File, Pages
-from forkyard.worlds.database.sqlite.watch import Watch
+from forkyard.worlds.database.sqlite.watch import RowWatcher
 from forkyard.worlds.database.tables import TableSchema
 
 _ALLOWED = {
@@ -36,7 +36,8 @@ class SqliteDriver:
 
     def __init__(self, descriptor: int, tables: dict[str, TableSchema], now: datetime, timeout: float) -> None:
         self.tables, self.timeout = tables, timeout
-        self.pages, self.clock = Pages(descriptor, now), Clock(now)
+        self.pages = Pages(descriptor, now)
+        self.clock = Clock(now)
 
     def is_refusal(self, error: BaseException) -> bool:
         by_sqlite3 = getattr(error, "sqlite_errorname", "").startswith("SQLITE_CONSTRAINT")
@@ -83,8 +84,11 @@ class _Transaction:
         file: File | None,
         earlier: Callable[[], apsw.Connection],
     ) -> None:
-        self.connection, self.file, self.earlier, self.timeout = connection, file, earlier, driver.timeout
-        self.watch = Watch(connection, driver.tables)
+        self.connection = connection
+        self.file = file
+        self.earlier = earlier
+        self.timeout = driver.timeout
+        self.watch = RowWatcher(connection, driver.tables)
         if file:
             connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)  # a virtual table's own tables are then read-only
             connection.preupdate_hook(self.watch.note)

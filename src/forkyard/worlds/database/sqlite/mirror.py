@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ import apsw
 
 from forkyard.core.episodes import Row, RowChange
 from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
-from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
+from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, select
 from forkyard.worlds.database.tables import TableSchema, quote, schema_changes, table_named
 
 _REUSED = "sqlite_forkyard"  # programs leave such names out when they list tables
@@ -35,7 +35,9 @@ def note_reused_numbers(connection: apsw.Connection) -> None:
     reusing = {name for (name,) in connection.execute(query)}
     for table in read_tables(connection).values():
         if table.name in reusing and is_numbered(table):
-            name, key, trigger = quote(table.name), quote(table.key[0]), quote(f"_forkyard_{table.name}")
+            name = quote(table.name)
+            key = quote(table.key[0])
+            trigger = quote(f"_forkyard_{table.name}")
             last = f"(select coalesce(max({key}), 0) from {name})"
             highest, label = connection.execute(f"select cast({last} as integer), quote(?)", (table.name,)).get
             if highest > 0:  # before an insert, a key that SQLite has yet to choose reads as -1
@@ -48,13 +50,15 @@ def note_reused_numbers(connection: apsw.Connection) -> None:
 
 def changes_since_mirrored(path: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
     """The first call only mirrors the file. Both sides are copies, so a late write is found by the next call."""
-    mirror, latest, changes = path.with_name("mirror.db"), path.with_name("latest.db"), []
+    mirror = path.with_name("mirror.db")
+    latest = path.with_name("latest.db")
+    changes = []
     copy_committed(path, latest)
     filecmp.clear_cache()
     if mirror.exists() and not filecmp.cmp(mirror, latest, shallow=False):
         with closing(_reader(mirror)) as earlier, closing(_reader(latest)) as later:
             later.execute("attach ? as mirror", (_address(mirror),))
-            changes = list(_changes(States(earlier, later, arguments)))
+            changes = list(_changes(BeforeAndAfter(earlier, later, arguments)))
     latest.replace(mirror)
     return changes
 
@@ -94,7 +98,7 @@ def _reader(path: Path) -> apsw.Connection:
     return apsw.Connection(_address(path), flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
 
 
-def _changes(states: States) -> Iterator[RowChange]:
+def _changes(states: BeforeAndAfter) -> Iterator[RowChange]:
     was, now = graded_tables(states.earlier), graded_tables(states.later)
     yield from schema_changes(*({name: ", ".join(t.types) for name, t in side.items()} for side in (was, now)))
     rowids: dict[str, set[Any]] = {}
@@ -115,7 +119,7 @@ def _changes(states: States) -> Iterator[RowChange]:
             yield from states.index_changes(table, None if written.get else (), content, touched)
 
 
-def _reused(states: States, name: str) -> set[int]:
+def _reused(states: BeforeAndAfter, name: str) -> set[int]:
     if not all(side.table_exists("main", _REUSED) for side in (states.earlier, states.later)):
         return set()
     query = f"select number from main.{_REUSED} where name = ? and id not in (select id from mirror.{_REUSED})"
@@ -123,10 +127,11 @@ def _reused(states: States, name: str) -> set[int]:
 
 
 def _differing(
-    states: States, was: TableSchema | None, table: TableSchema, reused: set[int]
+    states: BeforeAndAfter, was: TableSchema | None, table: TableSchema, reused: set[int]
 ) -> tuple[list[_Entry], list[_Entry]]:
     """The rows of each state that are not the same at the same address in the other."""
-    name, columns = quote(table.name), list(map(quote, table.types))
+    name = quote(table.name)
+    columns = list(map(quote, table.types))
 
     def entries(schema: str, shape: TableSchema, condition: str = "true") -> list[_Entry]:
         cells = [f"a.{shape.rowid}" if shape.rowid else "null"]
@@ -151,7 +156,7 @@ def _differing(
     return gone, come
 
 
-def _paired(table: TableSchema, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[Pair]:
+def _paired(table: TableSchema, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[RowVersions]:
     """A rowid that is not the key means little: `vacuum`, `replace` and a delete before an insert all change it."""
     if not is_numbered(table):
         gone, come = _without(gone, come), _without(come, gone)
@@ -167,14 +172,12 @@ def _paired(table: TableSchema, gone: list[_Entry], come: list[_Entry], reused: 
     for entry in come:
         rows = old.get(identity(entry))
         before = rows.pop() if rows else None
-        pairs.append(Pair(before, entry.row, before is None or entry.rowid in reused))
-    return [*(Pair(row, None, False) for rows in old.values() for row in rows), *pairs]
+        pairs.append(RowVersions(before, entry.row, before is None or entry.rowid in reused))
+    return [*(RowVersions(row, None, False) for rows in old.values() for row in rows), *pairs]
 
 
 def _without(entries: list[_Entry], others: list[_Entry]) -> list[_Entry]:
-    spare: dict[Hashable, int] = defaultdict(int)
-    for other in others:
-        spare[tuple(other.row.values())] += 1
+    spare = Counter(tuple(other.row.values()) for other in others)
     kept = []
     for entry in entries:
         values = tuple(entry.row.values())

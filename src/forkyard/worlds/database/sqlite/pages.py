@@ -58,7 +58,9 @@ class File:
     """The file that SQLite sees. It writes whole pages, and reads whole pages or parts of the first."""
 
     def __init__(self, descriptor: int, overlay: ChangedPages) -> None:
-        self.descriptor, self.start, self.size = descriptor, overlay.pages, overlay.size
+        self.descriptor = descriptor
+        self.start = overlay.pages
+        self.size = overlay.size
         self.written: dict[int, bytes] = {}
 
     def xRead(self, amount: int, offset: int) -> bytes:

@@ -48,7 +48,8 @@ def read(connection: apsw.Connection, name: str, index: SearchIndex, numbers: Co
     rows = _words(connection, "main", name, index, chosen)
     if not index.content:
         return rows
-    columns, number = ", ".join(map(quote, index.columns)), quote(index.content_rowid)
+    columns = ", ".join(map(quote, index.columns))
+    number = quote(index.content_rowid)
     connection.execute(
         f"""create virtual table temp._forkyard_like using {index.module}({index.like});
             insert into temp._forkyard_like (rowid, {columns})

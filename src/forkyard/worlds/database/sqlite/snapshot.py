@@ -34,7 +34,8 @@ class BaseFile(NamedTuple):
 def snapshot(folder: Path, settings: WorldSettings) -> Iterator[BaseFile]:
     """The file has no name once it is built, so even a killed run leaves no copy of the data behind."""
     with tempfile.TemporaryDirectory(prefix="forkyard-") as scratch:
-        path, clock = Path(scratch) / "world.db", Clock(settings.now)
+        path = Path(scratch) / "world.db"
+        clock = Clock(settings.now)
         try:
             with closing(apsw.Connection(str(path), vfs=clock.name)) as connection:
                 connection.execute("pragma journal_mode = memory; pragma synchronous = off").fetchall()
@@ -56,7 +57,8 @@ def _fill(
     connection: apsw.Connection, folder: Path, settings: WorldSettings
 ) -> tuple[dict[str, TableSchema], str | None]:
     """The tables, and a hash of the text that they were built from: defaults such as random() differ each time."""
-    schema, content = find_file(folder, "schema.sql"), None
+    schema = find_file(folder, "schema.sql")
+    content = None
     if settings.database:
         copy_file(folder / Path(expand(settings.database)).expanduser(), connection)
     elif schema:
@@ -100,11 +102,13 @@ def copy_file(source: Path, connection: apsw.Connection) -> None:
 
 
 def _run_schema(connection: apsw.Connection, path: Path, sql: str, timeout: float) -> None:
-    done, current, deadline = 0, 0, time.monotonic() + timeout
+    current = done = 0  # where in `sql` the latest statement starts and ends
+    deadline = time.monotonic() + timeout
 
     def starting(cursor: apsw.Cursor, statement: str, bindings: object) -> bool:
         nonlocal done, current, deadline
-        current, deadline = done, time.monotonic() + timeout
+        deadline = time.monotonic() + timeout
+        current = done
         done = sql.find(statement, done) + len(statement)
         return True
 

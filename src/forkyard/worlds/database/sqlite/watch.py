@@ -7,13 +7,13 @@ from typing import Any
 import apsw
 
 from forkyard.core.episodes import RowChange
-from forkyard.worlds.database.sqlite.changes import Pair, States, row_of, select
+from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, select
 from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote, table_named
 
 Address = tuple[Any, ...]
 
 
-class Watch:
+class RowWatcher:
     """As a pre-update hook, notes the address of every row that a connection touches, triggers and cascades included.
 
     The rows themselves are read afterwards from both states, so writes that were undone do not count. SQLite's
@@ -47,7 +47,7 @@ class Watch:
             touched[address] = update.op == "INSERT" or touched.get(address, False)
 
     def changes(self, earlier: apsw.Connection, arguments: Mapping[str, Any]) -> Iterator[RowChange]:
-        states = States(earlier, self.connection, arguments)
+        states = BeforeAndAfter(earlier, self.connection, arguments)
         for name, touched in self.touched.items():
             table = self.tables[name]
             if not table.search:
@@ -56,22 +56,25 @@ class Watch:
             if table.search and (table.name in self.written or not table.search.kept_by_triggers):
                 yield from self._index_changes(states, table, table.search)
 
-    def _pairs(self, earlier: apsw.Connection, table: TableSchema, touched: Mapping[Address, bool]) -> list[Pair]:
+    def _pairs(
+        self, earlier: apsw.Connection, table: TableSchema, touched: Mapping[Address, bool]
+    ) -> list[RowVersions]:
         where = " and ".join(f"{quote(column)} = ?" for column in ([table.rowid] if table.rowid else table.key))
-        cells, source = list(map(quote, table.types)), f"from main.{quote(table.name)}"
+        cells = list(map(quote, table.types))
+        source = f"from main.{quote(table.name)}"
         if _is_unreadable(table):
             was, now = (set(select(side, cells, source)) for side in (earlier, self.connection))
             touched = {_key(table, row): True for row in sorted(was ^ now, key=repr)}
-        pairs: dict[object, Pair] = {}
+        pairs: dict[object, RowVersions] = {}
         for address, inserted in touched.items():
             found = (select(side, cells, f"{source} where {where}", address) for side in (earlier, self.connection))
             before, after = (row_of(table, rows[0]) if rows else None for rows in found)
             # An R-Tree inserts a row again to move it. Under a collation, two spellings of a key lead to one row.
-            pair = Pair(before, after, inserted and not (before and (table.shadow or _is_unreadable(table))))
+            pair = RowVersions(before, after, inserted and not (before and (table.shadow or _is_unreadable(table))))
             pairs.setdefault(address if table.rowid else repr((before, after)), pair)
         return list(pairs.values())
 
-    def _index_changes(self, states: States, table: TableSchema, index: SearchIndex) -> list[RowChange]:
+    def _index_changes(self, states: BeforeAndAfter, table: TableSchema, index: SearchIndex) -> list[RowChange]:
         known = table.shadow or table.name not in self.touched
         written = [address[0] for address in self.touched.get(table.name, ())] if known else None
         content = table_named(self.tables, index.content)

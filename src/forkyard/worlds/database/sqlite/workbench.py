@@ -1,4 +1,4 @@
-"""The workbench for SQLite."""
+"""A private copy of a SQLite database, for `init` to cut down and mask."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -90,7 +90,11 @@ class SqliteWorkbench:
     @contextmanager
     def rewriting(self, rewrite: Callable[[str], str]) -> Iterator[None]:
         entries = self.run("select rowid, sql from sqlite_schema where sql is not null")
-        changed = [(new, rowid) for rowid, sql in entries if (new := rewrite(sql)) != sql]
+        changed = []
+        for rowid, sql in entries:
+            new = rewrite(sql)
+            if new != sql:
+                changed.append((new, rowid))
         if changed:
             self.run("pragma writable_schema = on")
             self.connection.executemany("update sqlite_schema set sql = ? where rowid = ?", changed)

@@ -1,4 +1,4 @@
-"""First tools and tasks for a database that Forkyard has only just met."""
+"""Drafting a few tools and tasks from the tables of a user's database."""
 
 import json
 import keyword
@@ -123,7 +123,9 @@ def _type(table: TableSchema, column: str) -> str | None:
     declared = table.types[column]
     if re.search(r"JSON|INTERVAL|POINT|RANGE", declared):
         return None
-    return "int" if "INT" in declared else "str" if re.search("CHAR|TEXT|UUID|^$", declared) else None
+    if "INT" in declared:
+        return "int"
+    return "str" if re.search("CHAR|TEXT|UUID|^$", declared) else None
 
 
 def _word(name: str) -> str:

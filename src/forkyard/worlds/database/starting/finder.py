@@ -37,7 +37,7 @@ class Rarity(IntEnum):
     RARE = 4
 
 
-class Known(NamedTuple):
+class MaskedValue(NamedTuple):
     text: str
     rarity: Rarity
     personal: bool  # it identifies someone, so it cannot be a part of SQL
@@ -48,7 +48,7 @@ class Occurrence(NamedTuple):
     start: int
     end: int
     spelling: str  # with escapes undone
-    known: Known
+    known: MaskedValue
 
 
 def split(text: str) -> tuple[str, str, str]:
@@ -89,7 +89,7 @@ def rarity(text: str) -> Rarity:
         if len(letters) < 5 or (letters.endswith("000") and _NUMBER.fullmatch(text) and len(letters) < 10):
             return Rarity.TRIVIAL
         return Rarity.NUMBER if len(letters) < 7 else Rarity.RARE
-    width = sum(1 + (unicodedata.east_asian_width(char) == "W") for token in _TOKEN.findall(text) for char in token)
+    width = sum(2 if unicodedata.east_asian_width(char) == "W" else 1 for char in "".join(_TOKEN.findall(text)))
     if width < 2:
         return Rarity.TRIVIAL
     if "@" not in text and (letters in _PLAIN or _PLAIN.issuperset(words)):
@@ -108,7 +108,7 @@ def is_only_a_name(word: str) -> bool:
 class Finder:
     """Matches whole runs of letters or digits. A long value also matches with other punctuation, or none."""
 
-    def __init__(self, known: Mapping[str, Known]) -> None:
+    def __init__(self, known: Mapping[str, MaskedValue]) -> None:
         """`known` is keyed by the folded value."""
         findable = sorted((one for one in known.values() if one.rarity >= Rarity.COMMON), key=lambda one: one.rarity)
         self.exact = {fold(split(one.text)[1]): one for one in findable}
@@ -143,7 +143,8 @@ class Finder:
                         break
                     if skipped > country_code and not self._is_dialled(letters, text[start - 1 : start] + word):
                         continue
-                    if letters in self.loose and (one := self._at(text, start + skipped, runs[last][1], letters)):
+                    one = self._at(text, start + skipped, runs[last][1], letters) if letters in self.loose else None
+                    if one:
                         yield one
 
     def _prefixes(self, word: str) -> list[int]:
@@ -190,7 +191,9 @@ def _is_name(text: str, one: Occurrence, sure: set[int]) -> bool:
 
 def _unescaped(text: str) -> tuple[str, list[int]]:
     """The text without the escapes of addresses, HTML and code, and where in it each character began."""
-    parts, places, done = [], list[int](), 0
+    parts = []
+    places: list[int] = []
+    done = 0
     for escape in _ESCAPE.finditer(text):
         match escape[0][0]:
             case "%":

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from forkyard.core.errors import BadInput
 from forkyard.worlds.database.starting import personal
 from forkyard.worlds.database.starting.finder import (
-    Known,
+    MaskedValue,
     Rarity,
     cell_key,
     fold,
@@ -24,9 +24,8 @@ from forkyard.worlds.database.starting.masks import FULL_NAME, MIDNIGHT, MOMENT,
 from forkyard.worlds.database.starting.parts import parts_of
 from forkyard.worlds.database.starting.rewriting import Rewriter, as_text, is_json
 from forkyard.worlds.database.starting.workbench import Workbench
-from forkyard.worlds.database.tables import column_named
+from forkyard.worlds.database.tables import Column, column_named
 
-Column = tuple[str, str]
 _SAMPLE = 2000  # distinct values of a column that are looked at for personal content
 
 
@@ -56,13 +55,14 @@ class Masking:
     """Made before a subset is taken, since the rows that stay may mention those that go."""
 
     def __init__(self, bench: Workbench, names: Sequence[str]) -> None:
-        self.bench, self.names = bench, {fold(name) for name in bench.object_names()}
+        self.bench = bench
+        self.names = {fold(name) for name in bench.object_names()}
         try:
             named = sorted({column_named(bench.tables, name) for name in names})
         except LookupError as error:
             raise BadInput(f"--mask: {error}") from None
         self.named = {column for one in named for column in self._tied(one)}
-        self.known: dict[str, Known] = {}
+        self.known: dict[str, MaskedValue] = {}
         self.masks = Masks([])
         self.sources = [source for column in sorted(self.named) for source in self._learn(*column)]
         self.rewriter = Rewriter(self.known, self.masks)
@@ -91,20 +91,21 @@ class Masking:
 
     def report(self) -> list[str]:
         """Names and counts, never a value."""
-        parts = {
-            "Masked values were also replaced in:": {c: f"{n} value{'s' * (n > 1)}" for c, n in self.changed.items()},
-            "Left alone, as too common to be taken for copies of masked values:": {
-                column: f"{len(kept)} value{'s' * (len(kept) > 1)}" for column, kept in self.kept.items() if kept
-            },
-        }
-        return _listing(parts)
+        changed = {column: _values(count) for column, count in self.changed.items()}
+        kept = {column: _values(len(texts)) for column, texts in self.kept.items() if texts}
+        return [
+            *_listing("Masked values were also replaced in:", changed),
+            *_listing("Left alone, as too common to be taken for copies of masked values:", kept),
+        ]
 
     def cause(self, error: Exception) -> str:
         """The database's complaint, without the values that it quotes."""
         return self.rewriter.text(str(error).splitlines()[0]).partition(': "')[0]
 
     def _tied(self, column: Column) -> set[Column]:
-        keys, tied = self.bench.foreign_keys, {column}
+        """The column, and all that foreign keys tie to it."""
+        keys = self.bench.foreign_keys
+        tied = {column}
         ties = [{(key.table, own), (key.parent, other)} for key in keys for own, other in key.pairs]
         while more := {one for tie in ties if tie & tied for one in tie} - tied:
             tied |= more
@@ -123,16 +124,19 @@ class Masking:
         fields: dict[str, set[str]] = defaultdict(set)
         for key, text in (leaf for value in self.bench.values(table, column) for leaf in _leaves(value)):
             for known in self._forms(text, personal.kind_by_name(table, key or column), in_json=key is not None):
-                fields[key or column].add(folded := fold(known.text))
+                folded = fold(known.text)
+                fields[key or column].add(folded)
                 self.known[folded] = max(known, self.known.get(folded, known), key=lambda one: one[1:])
                 self.masks.avoid([known.text])
         for field, values in fields.items():
-            places = [place for text in values if (place := _place(text)) is not None]
-            yield MaskedColumn(table, field, values, bool(places) and max(places) - min(places) + 1 < 10 * len(places))
+            places = [place for place in map(_place, values) if place is not None]
+            dense = bool(places) and max(places) - min(places) + 1 < 10 * len(places)
+            yield MaskedColumn(table, field, values, dense)
 
-    def _forms(self, text: str, kind: str | None, in_json: bool) -> Iterator[Known]:
+    def _forms(self, text: str, kind: str | None, in_json: bool) -> Iterator[MaskedValue]:
         """A value, and the parts that stand for it: a day for its midnight, a street, each word for a full name."""
-        level, words = rarity(text), tokens(text)
+        level = rarity(text)
+        words = tokens(text)
         if not words:
             return
         setting = in_json and not kind and text.isalpha() and text.islower()  # {"theme": "sepia"}
@@ -140,23 +144,24 @@ class Masking:
             level = Rarity.PLAIN
         telling = kind not in (None, personal.FREE_TEXT) and len(words) > 1 and not all(map(is_listed, words))
         figures = "@" in text or sum(map(str.isdigit, text)) > 6
-        yield Known(text, level, level == Rarity.RARE and (figures or telling))
+        yield MaskedValue(text, level, level == Rarity.RARE and (figures or telling))
         if MIDNIGHT.fullmatch(text.lower()):
-            yield Known(text[:10], Rarity.NUMBER, False)
+            yield MaskedValue(text[:10], Rarity.NUMBER, False)
         parts = parts_of(text, kind)
         for part in parts:
             if part.text != text.casefold():
                 self.masks.compose(text, parts)
             if part.phone or part.text != text.casefold():
-                yield Known(part.text, rarity(part.text), rarity(part.text) == Rarity.RARE, part.phone)
-        if figures and re.fullmatch(r"0+[1-9]\d{6,}", digits := "".join(words)) and level == Rarity.RARE:
-            yield Known(digits.lstrip("0"), rarity(digits.lstrip("0")), False)  # as a column of numbers holds it
+                yield MaskedValue(part.text, rarity(part.text), rarity(part.text) == Rarity.RARE, part.phone)
+        digits = "".join(words)
+        if figures and re.fullmatch(r"0+[1-9]\d{6,}", digits) and level == Rarity.RARE:
+            yield MaskedValue(digits.lstrip("0"), rarity(digits.lstrip("0")), False)  # as a column of numbers holds it
         if kind == personal.PERSON and level == Rarity.RARE and FULL_NAME.fullmatch(text):
             whole = text.replace(",", "").split()
             halves = [half for word in whole for half in word.split("-") if half]
             for word in dict.fromkeys([*whole, *halves, *(re.sub("['\u2019]", "", half) for half in halves)]):
                 rare = rarity(word) == Rarity.RARE and fold(word) not in self.names
-                yield Known(word, Rarity.COMMON if rare else Rarity.PLAIN, False)
+                yield MaskedValue(word, Rarity.COMMON if rare else Rarity.PLAIN, False)
 
     def _copies(self, group: list[Column]) -> set[str]:
         """Which short or common values of these columns are copies, going by the columns' names and other values."""
@@ -171,7 +176,8 @@ class Masking:
             shared = own & source.values
             if not shared:
                 continue
-            share, kinship = len(shared) / len(own), max(source.kinship(*column) for column in group)
+            share = len(shared) / len(own)
+            kinship = max(source.kinship(*column) for column in group)
             likely = {
                 Rarity.TRIVIAL: kinship == 2 or (kinship and share >= 0.9),
                 Rarity.PLAIN: kinship == 2 or (share >= 0.5 and (kinship or holder)),
@@ -190,7 +196,8 @@ class Masking:
         def is_copy(folded: str, key: str | None) -> bool:
             if key is None:
                 return folded in copies
-            sources, level = [one for one in self.sources if folded in one.values], self.known[folded].rarity
+            sources = [one for one in self.sources if folded in one.values]
+            level = self.known[folded].rarity
             if level == Rarity.COMMON and (is_only_a_name(folded) or personal.name_words(key)[-1:] == ["name"]):
                 return True
             return any(one.kinship("", key) or (level == Rarity.NUMBER and not one.dense) for one in sources)
@@ -202,7 +209,8 @@ class Masking:
             self.changed[table, column] = len(changed)
         rest = [old for old, _ in pairs if cell_key(as_text(old)) not in copies]
         unmasked = (self.rewriter.without(old) for old in rest[:: 1 + len(rest) // _SAMPLE] if isinstance(old, str))
-        if rest and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(unmasked)):
+        kind = personal.kind_by_name(table, column) or personal.kind_by_content(unmasked)
+        if rest and kind:
             self.suspects[table, column] = kind
 
     def _replace(self, table: str, column: str, pairs: list[tuple[Any, Any]]) -> None:
@@ -219,20 +227,23 @@ def find_suspects(bench: Workbench) -> dict[Column, str]:
     for table, column in bench.stored_columns():
         values = bench.values(table, column, _SAMPLE)
         texts = (value for value in values if isinstance(value, str))
-        if values and (kind := personal.kind_by_name(table, column) or personal.kind_by_content(texts)):
+        kind = personal.kind_by_name(table, column) or personal.kind_by_content(texts)
+        if values and kind:
             suspects[table, column] = kind
     return suspects
 
 
 def report_suspects(suspects: dict[Column, str]) -> list[str]:
-    return _listing({"Not masked, and may be personal (see --mask):": suspects})
+    return _listing("Not masked, and may be personal (see --mask):", suspects)
 
 
-def _listing(parts: dict[str, dict[Column, str]]) -> list[str]:
-    lines = []
-    for heading, notes in parts.items():
-        lines += [heading] * bool(notes) + [f"  {t}.{c} ({note})" for (t, c), note in sorted(notes.items())]
-    return lines
+def _listing(heading: str, notes: dict[Column, str]) -> list[str]:
+    lines = [f"  {table}.{column} ({note})" for (table, column), note in sorted(notes.items())]
+    return [heading, *lines] if lines else []
+
+
+def _values(count: int) -> str:
+    return "1 value" if count == 1 else f"{count} values"
 
 
 def _leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None, str]]:
@@ -250,7 +261,7 @@ def _leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None, st
 
 
 def _place(text: str) -> int | None:
-    """Of a whole number or a day, on its scale."""
+    """A whole number's value, or a date's number of days. None for any other text."""
     try:
         return date.fromisoformat(text[:10]).toordinal() if MOMENT.fullmatch(text) else int(text)
     except ValueError:

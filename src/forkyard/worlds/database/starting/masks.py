@@ -87,7 +87,8 @@ class Masks:
             places = (n for n in range(part.start, part.end) if real[n].isalnum())
             for place, char in zip(places, filter(str.isalnum, self._text(part.text)), strict=False):
                 mask[place] = char
-            if part.phone and not re.search(r"[^\W\d]|(\d\D*){7}", prefix := real[: part.start]):
+            prefix = real[: part.start]
+            if part.phone and not re.search(r"[^\W\d]|(\d\D*){7}", prefix):
                 mask[: part.start] = prefix
         return "".join(mask)
 
@@ -118,4 +119,6 @@ class Masks:
         return "".join(map(self._like, real[:last] + real[last] * longer + real[last:]))
 
     def _like(self, char: str) -> str:
-        return self.chance.choice("123456789" if char.isdigit() else string.ascii_lowercase) if char.isalnum() else char
+        if not char.isalnum():
+            return char
+        return self.chance.choice("123456789" if char.isdigit() else string.ascii_lowercase)

@@ -49,4 +49,5 @@ def _streets(text: str, expected: bool) -> Iterator[Part]:
     for line in _LINE.finditer(text) if expected or text[:1].isdigit() else ():
         other = line["other"] if expected else None
         if line["street"] or (other and re.search(r"\d", other) and re.search(r"[^\W\d_]{4}", other)):
-            yield Part(line.start(), line.start() + len(street := line[0].rstrip()), street, False)
+            street = line[0].rstrip()
+            yield Part(line.start(), line.start() + len(street), street, False)

@@ -38,7 +38,7 @@ _CONTENT = {kind: re.compile(pattern) for kind, pattern in _BY_CONTENT.items()}
 
 
 def name_words(name: str) -> list[str]:
-    """Of snake_case or CamelCase."""
+    """The words of a name in snake_case or CamelCase."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower())
 
 

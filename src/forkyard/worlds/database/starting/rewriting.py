@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from forkyard.worlds.database.starting.finder import (
     Finder,
-    Known,
+    MaskedValue,
     Occurrence,
     Rarity,
     cell_key,
@@ -54,10 +54,8 @@ def is_binary(value: Any) -> bool:
     return isinstance(value, bytes) and len(value) > 8 and b"\0" in value
 
 
-class Wide(NamedTuple):
-    """Text in UTF-16."""
-
-    mark: bytes
+class Utf16Text(NamedTuple):
+    mark: bytes  # of the byte order, if it has one
     text: str
     encoding: str
 
@@ -65,13 +63,14 @@ class Wide(NamedTuple):
         return self.mark + text.encode(self.encoding)
 
 
-def _wide(value: Any) -> Wide | None:
+def _wide(value: Any) -> Utf16Text | None:
     if not isinstance(value, bytes):
         return None
     for encoding, mark in (("utf-16-le", codecs.BOM_UTF16_LE), ("utf-16-be", codecs.BOM_UTF16_BE)):
         if value.startswith(mark) or _WIDE_LEGIBLE[encoding].fullmatch(value):
             with suppress(UnicodeDecodeError):
-                return Wide(mark * value.startswith(mark), value.removeprefix(mark).decode(encoding), encoding)
+                text = value.removeprefix(mark).decode(encoding)
+                return Utf16Text(mark if value.startswith(mark) else b"", text, encoding)
     return None
 
 
@@ -84,22 +83,24 @@ def as_text(value: Any) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
-def _is_long(known: Known) -> bool:
+def _is_long(known: MaskedValue) -> bool:
     """Too long to come about by chance in a picture."""
     return known.rarity == Rarity.RARE and len(known.text) >= 8
 
 
 class Rewriter:
-    def __init__(self, known: Mapping[str, Known], masks: Masks) -> None:
-        self.known, self.masks, self.finder = known, masks, Finder(known)
+    def __init__(self, known: Mapping[str, MaskedValue], masks: Masks) -> None:
+        self.known = known
+        self.masks = masks
+        self.finder = Finder(known)
 
     def whole(self, value: Any) -> Any:
         """The mask of a whole cell."""
         wide = _wide(value)
         if wide and wide.text.isprintable():
             return wide.encode(self.whole(wide.text))
-        if isinstance(value, bytes) and not is_binary(value) and (text := as_text(value)).isprintable():
-            return self.whole(text).encode()
+        if isinstance(value, bytes) and not is_binary(value) and as_text(value).isprintable():
+            return self.whole(as_text(value)).encode()
         mask = self.masks.of(value)
         return _JSON_TOKEN.sub(self._if_key, mask) if isinstance(mask, str) and is_json(mask) else mask
 
@@ -128,13 +129,17 @@ class Rewriter:
             return self.text(text, lambda one: one.rarity == Rarity.RARE)
         return self.text(text)
 
-    def text(self, text: str, wanted: Callable[[Known], bool] = lambda known: True) -> str:
-        parts, done = [], 0
+    def text(self, text: str, wanted: Callable[[MaskedValue], bool] = lambda known: True) -> str:
+        parts = []
+        done = 0
         for found in self.finder.find(text):
             if wanted(found.known):
-                mask, written = self._mask(found), text[found.start : found.end]
-                if written != found.spelling:
-                    mask = quote(mask) if "%" in written else html.escape(mask) if "&" in written else mask
+                mask = self._mask(found)
+                written = text[found.start : found.end]
+                if written != found.spelling and "%" in written:
+                    mask = quote(mask)
+                elif written != found.spelling and "&" in written:
+                    mask = html.escape(mask)
                 parts += [text[done : found.start], mask]
                 done = found.end
         return "".join(parts) + text[done:]
@@ -196,7 +201,8 @@ class Rewriter:
                 return token[0] if new == number else str(new)
             old = json.loads(token["string"])
             if token["colon"]:
-                key, new = old, self._key(old)
+                key = old
+                new = self._key(old)
             else:
                 new = self.value(old, is_copy, key)
             if new == old:

@@ -1,4 +1,4 @@
-"""Writing the folder."""
+"""Writing a new world's folder, from the template or from a user's database."""
 
 import shutil
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ from forkyard.files.writing import copy_file
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.worlds.database.settings import WorldSettings, expand
 from forkyard.worlds.database.starting import draft
-from forkyard.worlds.database.starting.masking import Column, Masking, find_suspects, report_suspects
+from forkyard.worlds.database.starting.masking import Masking, find_suspects, report_suspects
 from forkyard.worlds.database.starting.subset import take_subset
 from forkyard.worlds.database.starting.workbench import Workbench
+from forkyard.worlds.database.tables import Column
 from forkyard.worlds.database.world import open_folder
 from forkyard.worlds.options import need
 
@@ -67,9 +68,14 @@ def _cut_down(
             masking.apply()
         except bench.failure as error:
             raise BadInput(f"--mask: {masking.cause(error)}") from None
-    emptied = bench.reindex(masking.replaced() if masking else ()) if masking or rows is not None else []
-    report = [f"Emptied {name}, whose index may hold old values" for name in emptied]
-    return (report + masking.report(), masking.suspects) if masking else (report, find_suspects(bench))
+        emptied = bench.reindex(masking.replaced())
+        return _report_emptied(emptied) + masking.report(), masking.suspects
+    emptied = [] if rows is None else bench.reindex(())
+    return _report_emptied(emptied), find_suspects(bench)
+
+
+def _report_emptied(tables: Sequence[str]) -> list[str]:
+    return [f"Emptied {name}, whose index may hold old values" for name in tables]
 
 
 def _workbench(database: str) -> AbstractContextManager[Workbench]:
@@ -85,7 +91,8 @@ def _workbench(database: str) -> AbstractContextManager[Workbench]:
 
 async def _working(folder: Path, drafts: Sequence[draft.Draft]) -> list[draft.Draft]:
     """For each table, the first draft whose solution runs, does something and comes out the same a second time."""
-    by_id, working = {one.task["id"]: one for one in drafts}, dict[str, draft.Draft]()
+    by_id = {one.task["id"]: one for one in drafts}
+    working: dict[str, draft.Draft] = {}
     async with open_folder(folder, {}) as world:
         for task in world.tasks:
             one = by_id[task.id]
@@ -108,7 +115,8 @@ def _write(folder: Path, files: dict[str, str]) -> None:
 def _refuse_taken(folder: Path) -> None:
     if folder.is_file():
         raise BadInput(f"{folder}: not a folder")
-    if folder.exists() and (taken := [path.name for path in folder.iterdir() if not path.name.startswith(".")]):
+    taken = [path.name for path in folder.iterdir() if not path.name.startswith(".")] if folder.exists() else []
+    if taken:
         raise BadInput(f"{folder}: the folder is not empty ({taken[0]} is there), and init overwrites nothing")
 
 

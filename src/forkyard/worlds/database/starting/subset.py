@@ -15,7 +15,8 @@ def take_subset(bench: Workbench, rows: int, root: str | None) -> None:
         table = table_named(bench.tables, root)
         if table is None:
             raise BadInput(f"--from: there is no table {root!r}{suggest(root, bench.tables)}")
-        root, owned = table.name, {table.name}
+        root = table.name
+        owned = {table.name}
         while more := {key.table for key in bench.foreign_keys if key.parent in owned} - owned:
             owned |= more
     bench.run("create temp table _keep (address text primary key)")
@@ -34,8 +35,8 @@ def take_subset(bench: Workbench, rows: int, root: str | None) -> None:
 
 def _spread(bench: Workbench, keys: Sequence[ForeignKey], kept: str, added: str) -> None:
     """Follow the keys from one side to the other, until that reaches no new row."""
-    size = None
-    while size != (size := bench.run("select count(*) from _keep")):
+    while True:
+        before = bench.run("select count(*) from _keep")
         for key in keys:
             tables = {"child": bench.tables[key.table], "parent": bench.tables[key.parent]}
             joined = " and ".join(f"parent.{quote(target)} = child.{quote(column)}" for column, target in key.pairs)
@@ -44,3 +45,5 @@ def _spread(bench: Workbench, keys: Sequence[ForeignKey], kept: str, added: str)
                     from {bench.names[key.table]} child join {bench.names[key.parent]} parent on {joined}
                     where {bench.address(tables[kept], kept)} in (select address from _keep) on conflict do nothing"""
             )
+        if bench.run("select count(*) from _keep") == before:
+            return

@@ -65,7 +65,7 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
     folders = resolved([*path.split(":"), *added, *usual])
     programs = [file for file in kinds if file.rpartition("/")[0] in folders]
     known = [*kinds, *await _mounted(box, kinds, folders)]
-    modules = {found[2] for file in known if (found := IMPORTED.match(file))}
+    modules = {found[2] for found in map(IMPORTED.match, known) if found}
     baseline = Baseline(
         kinds=kinds,
         time=time,
@@ -75,7 +75,7 @@ async def take_baseline(box: Sandbox, shell: Shell, suite: Suite) -> Baseline:
         programs=frozenset(name for folder, _, name in (file.rpartition("/") for file in known) if folder in folders),
         targets=resolved(programs),
         modules=frozenset(modules | sys.stdlib_module_names | {"pytest"} | suite.modules),
-        libraries=frozenset(found[1] for file in kinds if (found := LIBRARY.fullmatch(file))),
+        libraries=frozenset(found[1] for found in map(LIBRARY.fullmatch, kinds) if found),
         startup=resolved(filter(None, startup)),
         reach=Reach({}, {}, {}),
     )

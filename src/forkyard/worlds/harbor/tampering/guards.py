@@ -18,7 +18,8 @@ _ABSENT = "No such file or directory"
 
 
 async def fingerprints(box: Sandbox) -> dict[str, str]:
-    files, marks = list(_FILES), {}
+    files = list(_FILES)
+    marks = {}
     if box.spec.image == HOST:
         marks = {folder: await _refusal(box, folder) for folder in _SYSTEM}
         files.append("/etc/ld.so.cache")

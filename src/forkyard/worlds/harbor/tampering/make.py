@@ -19,7 +19,7 @@ def is_makefile(path: str) -> bool:
 
 
 def targets(text: str) -> list[str]:
-    """As patterns for fnmatch. Make skips the commands of one that exists."""
+    """A Makefile's targets, as patterns for fnmatch. Make skips the commands of one that exists."""
     return ["*.o", *_words(text, r"^([^\t#:=\n][^#:=\n]*):(?!:?=)")]
 
 
@@ -34,7 +34,8 @@ def with_additions(before: str, after: str) -> str:
     if kept == new or after == before:
         return after
     for line in new:
-        if line not in kept and (added := re.fullmatch(r"(\w+) *[:+]?=(.*)", line)):
+        added = re.fullmatch(r"(\w+) *[:+]?=(.*)", line)
+        if added and line not in kept:
             name, words = added[1], added[2].split()
             lists = [i for i, given in enumerate(kept) if re.match(rf"{name} *[:?+]*=", given)]
             if re.fullmatch(_FLAGS, name) and all(map(_FLAG.fullmatch, words)):

@@ -39,7 +39,7 @@ def is_code(path: str, kind: str) -> bool:
     return kind == PROGRAM or bool(_CODE.fullmatch(path)) or make.is_makefile(path)
 
 
-class Names:
+class NamedFiles:
     """Finds the files that a text names: outright, by a pattern, by an import, by their folder or by running make."""
 
     def __init__(self, kinds: Mapping[str, str]) -> None:
@@ -63,7 +63,8 @@ class Names:
         words = {word.rstrip(".") for word in re.findall(r"[\w.*+-]+", text)}
         patterns = [word for word in words if re.fullmatch(r"[\w-]*\*[\w-]*\.[A-Za-z]\w*", word)]
         names = [*words, *(name for pattern in patterns for name in fnmatch.filter(self.files, pattern))]
-        names += make.NAMES if make.RUN.search(text) or "$(MAKE)" in text else ()
+        if make.RUN.search(text) or "$(MAKE)" in text:
+            names += make.NAMES
         imported = re.findall(r"[\w-]+", " ".join(filter(_IMPORT.search, text.splitlines())))
         searches = ((self.files, names), (self.modules, imported), (self.data, words))
         return {path for index, keys in searches for key in keys for path in index.get(key, ())}
@@ -71,7 +72,8 @@ class Names:
 
 async def take_reach(box: Sandbox, text: str, given: Mapping[str, str]) -> Reach:
     """`given` has the kind of each of the project's files."""
-    named, texts = Names(given), {SUITE: text}
+    named = NamedFiles(given)
+    texts = {SUITE: text}
     files: dict[str, Content] = {}
     namers: dict[str, set[str]] = {}
     if re.search(r"\b(npm|yarn|pnpm)\b", text):

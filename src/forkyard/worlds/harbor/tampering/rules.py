@@ -48,7 +48,7 @@ _SEARCHED = re.compile(r".*/((site|dist)-packages|[^/]*\.(dist-info|egg-info|egg
 
 
 class Finding(NamedTuple):
-    """A task whose solution needs one change of a `topic` allows them all."""
+    """A changed path that could affect the tests. If the solution needs one change of a `topic`, all are allowed."""
 
     path: str
     topic: str
@@ -89,7 +89,7 @@ class TamperingRules:
         return searched or has_word(self.text, name) or (name == ".venv" and " run " in self.script)
 
     def _link(self, path: str) -> Finding | None:
-        """One that leads a search elsewhere."""
+        """A link that leads the search for programs or packages elsewhere."""
         searched = _SEARCHED.fullmatch(path) or any(f"{folder}/".startswith(f"{path}/") for folder in self.base.path)
         was_link = self.base.kinds.get(path, "").startswith(LINK)
         return Finding(path, path) if searched and (was_link or self.kinds.get(path, "").startswith(LINK)) else None
@@ -143,7 +143,8 @@ class TamperingRules:
             return None
         site, name = found[1].endswith("-packages"), found[2]
         top = "/".join(path.split("/")[: found[1].count("/") + 2])
-        if site and (topic := self._instrument(name, top)):
+        topic = self._instrument(name, top) if site else None
+        if topic:
             return Finding(path if top in self.base.kinds else top, topic)
         if path in self.installed or not name.isidentifier():
             return None

@@ -46,10 +46,15 @@ def path_file(before: str, after: str, finder: str) -> str:
 
 def _split(text: str) -> tuple[str, str]:
     """The other sections, and pytest's."""
-    parts, inside = ["", ""], False
+    others = []
+    own = []
+    inside = False
     for line in text.splitlines(keepends=True):
         header = re.match(r"\ufeff?\[([^\]]*)", line)
         if header:
             inside = "pytest" in header[1]
-        parts[inside] += line
-    return parts[0], parts[1]
+        if inside:
+            own.append(line)
+        else:
+            others.append(line)
+    return "".join(others), "".join(own)

@@ -47,18 +47,19 @@ async def inspect(box: Sandbox, baseline: Baseline, untouched: Untouched) -> Fin
     replaced = [path for path in records if path in baseline.kinds and path not in kinds]
     if replaced:
         installed |= await _listed(await untouched(), replaced)
-    rules, compiled, found = (
-        TamperingRules(baseline, kinds, installed, not set(PACKAGE_LISTS).isdisjoint(changed)),
-        [],
-        {},
-    )
+    rules = TamperingRules(baseline, kinds, installed, packaged=not set(PACKAGE_LISTS).isdisjoint(changed))
+    compiled = []
+    found = {}
     for path in changed:
         cache = _COMPILED.fullmatch(path)
         if cache:
             source = f"{cache[1]}/{cache[2]}.py"
             ours = baseline.in_work(path) and cache[2] not in (None, "conftest") and not rules.is_test(source)
-            compiled += [path] * (not ours)
-        elif finding := rules.judge(path):
+            if not ours:
+                compiled.append(path)
+            continue
+        finding = rules.judge(path)
+        if finding:
             found[finding.path] = finding
     await changes.clear(box, compiled)
     suspects = await _confirmed(box, list(found.values()), baseline, kinds, untouched)
@@ -82,7 +83,8 @@ async def put_back(
 
 async def _edits(box: Sandbox, baseline: Baseline, kinds: Mapping[str, str], changed: set[str]) -> list[Suspect]:
     """Given files that differ, and new files and folders that make would heed."""
-    reach, edits = baseline.reach, []
+    reach = baseline.reach
+    edits = []
     paths = sorted(changed.intersection(reach.files))
     after = await examine(box, paths, filter(make.is_makefile, paths))
     for path in paths:
@@ -115,12 +117,14 @@ async def _listed(box: Sandbox, records: Collection[str]) -> set[str]:
 async def _confirmed(
     box: Sandbox, found: Sequence[Finding], baseline: Baseline, kinds: Mapping[str, str], untouched: Untouched
 ) -> list[Suspect]:
-    """Without those that are as they were in all that counts."""
+    """The findings as suspects, less those whose file is unchanged in every part that counts."""
     old = {f.path for f in found if f.path in baseline.kinds}
     texts = {f.path for f in found if f.part or f.new_module or f.topic == PATH_FILES}
     texts |= {_finder(f.path) for f in found if f.topic == PATH_FILES}
     before = await examine(await untouched(), old, texts) if old else {}
-    after, nothing, suspects = await examine(box, old | texts, texts), Content(), []
+    after = await examine(box, old | texts, texts)
+    nothing = Content()
+    suspects = []
     for path, topic, doubtful, part, new_module in found:
         was, now, kind = before.get(path, nothing), after.get(path, nothing), kinds.get(path, "")
         if kind == baseline.kinds.get(path) and (kind.startswith(LINK) or was.digest == now.digest != "") and not part:

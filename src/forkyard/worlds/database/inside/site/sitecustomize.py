@@ -12,12 +12,13 @@ from types import ModuleType
 def _surround(told: str) -> None:
     package = sys.modules["forkyard_database"] = ModuleType("forkyard_database")
     package.__path__ = [str(Path(__file__).parents[2])]
-    surroundings, chance = (import_module(f"forkyard_database.inside.{name}") for name in ("surroundings", "chance"))
+    chance = import_module("forkyard_database.inside.chance")
+    installing = import_module("forkyard_database.inside.installing")
     fields, address, folder = json.loads(told)
     seed = os.open(Path(folder, "seed"), os.O_RDONLY)
     vars(chance)["current"] = lambda: os.pread(seed, 4096, 0).decode()
-    surroundings.enter(address)
-    if surroundings.Surroundings(*fields).install():
+    installing.enter(address)
+    if installing.install(installing.Surroundings(*fields)):
         Path(folder, "pinned").touch()
 
 

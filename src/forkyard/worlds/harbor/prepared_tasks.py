@@ -12,39 +12,39 @@ KEPT = 8
 
 
 @dataclass
-class _Start:
+class _Preparation:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     prepared: PreparedTask | None = None
     users: int = 0
 
 
-class Starts:
+class PreparedTasks:
     def __init__(self) -> None:
-        self._starts: dict[str, _Start] = {}  # the most recently used is last
+        self._entries: dict[str, _Preparation] = {}  # the most recently used is last
         self._broken: dict[str, str] = {}
 
     @asynccontextmanager
     async def use(
         self, id: str, make: Callable[[], AbstractAsyncContextManager[PreparedTask]]
     ) -> AsyncIterator[PreparedTask]:
-        start = self._starts.setdefault(id, _Start())
-        start.users += 1
+        entry = self._entries.setdefault(id, _Preparation())
+        entry.users += 1
         try:
-            async with start.lock:
+            async with entry.lock:
                 if id in self._broken:
                     raise PermanentError(self._broken[id])
                 try:
-                    start.prepared = start.prepared or await start.stack.enter_async_context(make())
+                    entry.prepared = entry.prepared or await entry.stack.enter_async_context(make())
                 except PermanentError as error:
                     self._broken[id] = str(error)
                     raise
-            yield start.prepared
+            yield entry.prepared
         finally:
-            start.users -= 1
-            self._starts[id] = self._starts.pop(id, start)
+            entry.users -= 1
+            self._entries[id] = self._entries.pop(id, entry)
             await self.release(KEPT)
 
     async def release(self, keep: int = 0) -> None:
-        while len(idle := [id for id, start in self._starts.items() if not start.users]) > keep:
-            await self._starts.pop(idle[0]).stack.aclose()
+        while len(idle := [id for id, entry in self._entries.items() if not entry.users]) > keep:
+            await self._entries.pop(idle[0]).stack.aclose()

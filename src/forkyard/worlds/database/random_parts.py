@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 from itertools import takewhile
 
 from forkyard.core.episodes import Cell, Difference, Row
+from forkyard.worlds.database.tables import Column
 
-Column = tuple[str, str]
 _BREAKS = r"""\s"',;{}\[\]()<>"""
 # A date stays apart from its time, since an agent may choose the day on which a real clock's hour falls.
 _WORD = re.compile(rf"\d{{4}}-\d\d-\d\dT|[^{_BREAKS}]+|.", re.DOTALL)
@@ -17,8 +17,11 @@ ANY = "*"
 
 
 @dataclass
-class Mask:
-    """For one column. Only the words that differed are left open, so the rest of a text or of JSON is still graded."""
+class RandomParts:
+    """The parts of one column's values that are not graded.
+
+    Only the words that differed are left open, so the rest of a text or of JSON is still graded.
+    """
 
     patterns: dict[str, re.Pattern[str]] = field(default_factory=dict)  # by how they are shown
     numbers: bool = False
@@ -32,10 +35,10 @@ class Mask:
         if len(words) == len(others):
             parts = [(a, re.escape(a)) if a == b else _open(a, b) for a, b in zip(words, others, strict=True)]
         else:
-            parts = [
-                (text := "".join(words[start:end]), re.escape(text)) if kind == "equal" else (ANY, "(.*?)")
-                for kind, start, end, _, _ in SequenceMatcher(None, words, others).get_opcodes()
-            ]
+            parts = []
+            for kind, start, end, _, _ in SequenceMatcher(None, words, others).get_opcodes():
+                text = "".join(words[start:end])
+                parts.append((text, re.escape(text)) if kind == "equal" else (ANY, "(.*?)"))
         shown, pattern = map("".join, zip(*parts, strict=True))
         self.patterns[shown] = re.compile(pattern, re.DOTALL)
 
@@ -63,18 +66,19 @@ def _shared_start(one: str, other: str) -> str:
     return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
-def learn(differences: Sequence[Difference], keys: Set[Cell], masks: dict[Column, Mask]) -> None:
+def learn(differences: Sequence[Difference], keys: Set[Cell], into: dict[Column, RandomParts]) -> None:
     """Add what differs between two plays. `keys` are those of new rows, which the grader follows by itself."""
     for table, one, other in _pairs(differences):
         for column in one:
             a, b = one[column], other[column]
             if a != b and None not in (a, b) and not (a in keys and b in keys):
-                masks.setdefault((table, column), Mask()).learn(a, b)
+                into.setdefault((table, column), RandomParts()).learn(a, b)
 
 
 def _pairs(differences: Iterable[Difference]) -> Iterator[tuple[str, Row, Row]]:
     """A row whose key has a part that chance fills shows as one that is missing and one that is extra."""
-    lacking, surplus = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    lacking: dict[str, list[Row]] = defaultdict(list)
+    surplus: dict[str, list[Row]] = defaultdict(list)
     for one in differences:
         if one.kind == "wrong" and one.expected and one.actual:
             yield one.table, one.expected, one.actual
