@@ -51,7 +51,7 @@ class MistakeFinder:
 
 def _lines_near_hash_word(lines: Sequence[str]) -> set[int]:
     """The lines with a #, and the last line with text above each. Only those need a closer look."""
-    found = set()
+    found: set[int] = set()
     previous = 0
     for number, line in enumerate(lines):
         if "#" in line:
