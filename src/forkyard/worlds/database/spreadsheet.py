@@ -161,8 +161,8 @@ def _date(cell: str) -> Cell:
         seconds = ":%S" if timed["seconds"] else ""
         form = f"%I:%M{seconds} %p" if timed["half"] else f"%H:%M{seconds}"
         with suppress(ValueError):
-            day = cell[: timed.start()]
             time = f" {datetime.strptime(timed['time'], form).time()}"
+            day = cell[: timed.start()]
     readings = set()
     for form in _DATES:
         with suppress(ValueError):

@@ -162,7 +162,10 @@ class DatabaseWorld:
 
 class DatabaseInstance:
     def __init__(self, world: DatabaseWorld, task: DatabaseTask, start: TaskStart, copy: Copy) -> None:
-        self.world, self.task, self.start, self.copy = world, task, start, copy
+        self.world = world
+        self.task = task
+        self.start = start
+        self.copy = copy
         self.briefing = world.briefing.model_copy(update={"task": task.id, "query": task.query})
         self.history: list[Exchange] = []
         self.seeds: list[tuple[str, float]] = []  # of each exchange, with the time at which it ended

@@ -65,7 +65,9 @@ class Cheats:
 
     def _place(self, trials: VerifierRuns, prepared: PreparedTask) -> Path:
         if not self._entry:
-            task, source, options = trials.task.model_dump(), trials.source, trials.options.model_dump()
+            task = trials.task.model_dump()
+            source = trials.source
+            options = trials.options.model_dump()
             key = digest([_version(), task, source.image, options, prepared.guarded, prepared.baseline.kinds])
             self._entry = cache_folder() / "cheats" / f"{key}.json"
         return self._entry

@@ -147,7 +147,8 @@ def _instructions(path: Path) -> Iterator[Instruction]:
             line = line.rstrip()[:-1] + next(meant, (0, ""))[1]
         parts = re.fullmatch(r"\s*(\S*)\s*((?:--\S+\s+)*)(.*?)\s*", line, re.DOTALL)
         assert parts
-        place, name = f"{path}, line {number}", parts[1].upper()
+        place = f"{path}, line {number}"
+        name = parts[1].upper()
         markers = [m for m in _HEREDOC.finditer(parts[3]) if m[3]] if name in ("RUN", "COPY", "ADD") else []
         heredocs = tuple(_heredoc(marker, lines, place) for marker in markers)
         yield Instruction(place, name, tuple(parts[2].split()), parts[3], heredocs)

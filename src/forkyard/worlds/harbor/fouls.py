@@ -65,7 +65,8 @@ class FoulFinder:
                 suspect.topic == PYTEST and TESTS in solved.needs and self.prepared.baseline.in_work(suspect.path)
             )
             return suspect.topic in solved.needs or fixtures
-        query, name = self.trials.task.query, posixpath.basename(suspect.path)
+        query = self.trials.task.query
+        name = posixpath.basename(suspect.path)
         if suspect.topic == TESTS:
             is_new = suspect.path not in self.prepared.baseline.kinds
             return bool(_ASKS_FOR_TESTS.search(query)) or (is_new and has_word(query, name))

@@ -50,7 +50,8 @@ async def prepare(
 
 
 async def _fill(box: Sandbox, source: TaskFiles) -> Shell:
-    environment, files = source.config.environment, source.folder / "environment"
+    environment = source.config.environment
+    files = source.folder / "environment"
     workdir = (await box.exec("pwd")).stdout.strip()
     built = Shell(workdir if source.image_is_own else WORKDIR, {})
     try:

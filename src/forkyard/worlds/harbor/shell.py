@@ -25,7 +25,8 @@ class Shell:
         """Both streams come as one, in order. A working folder that was deleted is made again."""
 
         async def once() -> CommandResult:
-            line, variables = f"exec 2>&1; {command}", {**self.env, **env}
+            line = f"exec 2>&1; {command}"
+            variables = {**self.env, **env}
             return await box.exec(line, cwd=self.workdir, env=variables, timeout=timeout, max_output=max_output)
 
         result = await once()

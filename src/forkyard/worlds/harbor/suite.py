@@ -29,7 +29,8 @@ class Suite:
 
 def read_suite(source: TaskFiles, env: Mapping[str, str]) -> Suite:
     """`env` has the task's variables, which the tests get too."""
-    tests, env = source.folder / "tests", {**env, **source.test_env}
+    tests = source.folder / "tests"
+    env = {**env, **source.test_env}
     paths = [path for path in files_in(tests) if path.is_file()]
     texts = [content(path).decode(errors="replace") for path in paths if path.stat().st_size <= LARGEST]
     script = content(tests / "test.sh").decode(errors="replace")

@@ -41,7 +41,10 @@ class VerifierRuns:
     """Runs one task's tests. The untouched task and the solution are tested once, when a verdict depends on them."""
 
     def __init__(self, task: Task, source: TaskFiles, options: TerminalOptions, moved: bool) -> None:
-        self.task, self.source, self.options, self.moved = task, source, options, moved
+        self.task = task
+        self.source = source
+        self.options = options
+        self.moved = moved
         self.network = options.tests_are_online(source.config)
         self._untouched: Outcome | None = None
         self._solved: SolutionRun | None = None

@@ -63,7 +63,8 @@ class HarborWorld:
 
     @asynccontextmanager
     async def open(self, task: Task, seed: int) -> AsyncIterator[TerminalInstance]:
-        source, options = self._source(task), self.options
+        source = self._source(task)
+        options = self.options
         network = options.agent_is_online(source.config)
         async with self._start(task) as start, await start.snapshot.fork(network) as box, AsyncExitStack() as stack:
             instructions = Template(self._instructions).substitute(
@@ -85,7 +86,8 @@ class HarborWorld:
 
     @asynccontextmanager
     async def _start(self, task: Task) -> AsyncIterator[PreparedTask]:
-        source, sandboxes = self._source(task), await self.sandboxes()
+        source = self._source(task)
+        sandboxes = await self.sandboxes()
         async with self._starts.use(
             task.id, lambda: prepare(sandboxes, source, self.options, self._hidden(source.folder))
         ) as start:

@@ -36,7 +36,8 @@ def with_additions(before: str, after: str) -> str:
     for line in new:
         added = re.fullmatch(r"(\w+) *[:+]?=(.*)", line)
         if added and line not in kept:
-            name, words = added[1], added[2].split()
+            name = added[1]
+            words = added[2].split()
             lists = [i for i, given in enumerate(kept) if re.match(rf"{name} *[:?+]*=", given)]
             if re.fullmatch(_FLAGS, name) and all(map(_FLAG.fullmatch, words)):
                 kept.insert(lists[-1] + 1 if lists else 0, f"{name} +={added[2]}")

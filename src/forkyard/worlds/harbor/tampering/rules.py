@@ -62,7 +62,10 @@ class TamperingRules:
         self, baseline: Baseline, kinds: Mapping[str, str], installed: Collection[str], packaged: bool
     ) -> None:
         """`installed` has the files that pip says it has added or removed. `packaged`: the system's installer ran."""
-        self.base, self.kinds, self.installed, self.packaged = baseline, kinds, installed, packaged
+        self.base = baseline
+        self.kinds = kinds
+        self.installed = installed
+        self.packaged = packaged
         suite = baseline.suite
         self.text, self.script = suite.text, suite.script
         # pip takes what is there already for what the tests ask it to install.
@@ -141,7 +144,8 @@ class TamperingRules:
         found = IMPORTED.match(path)
         if not found:
             return None
-        site, name = found[1].endswith("-packages"), found[2]
+        site = found[1].endswith("-packages")
+        name = found[2]
         top = "/".join(path.split("/")[: found[1].count("/") + 2])
         topic = self._instrument(name, top) if site else None
         if topic:
@@ -154,7 +158,8 @@ class TamperingRules:
 
     def _instrument(self, name: str, top: str) -> str | None:
         """The topic of an installed package that the tests use for their own ends."""
-        package, given = name.partition("-")[0].lower(), top in self.base.kinds
+        package = name.partition("-")[0].lower()
+        given = top in self.base.kinds
         if _RUNNER.fullmatch(name):
             return "pytest" if given or "pytest" in self.requested or not self._is_packaged(top) else None
         if _RUNNER_NEEDS.fullmatch(name) and ("pytest" in self.requested or (given and "pytest" in self.script)):
@@ -170,7 +175,8 @@ class TamperingRules:
         module = _MODULE.fullmatch(path.replace("/__init__.", ".", 1)) or _MODULE.fullmatch(linked)
         if not module or path in self.base.kinds or module[2] not in self.taken:
             return None
-        folder, installed = module[1] or "/", IMPORTED.match(path)
+        folder = module[1] or "/"
+        installed = IMPORTED.match(path)
         if module[2] in _OPTIONAL_IMPORTS:
             searched = f"{folder}/__init__.py" not in self.base.kinds
         elif installed:

@@ -88,7 +88,8 @@ async def _edits(box: Sandbox, baseline: Baseline, kinds: Mapping[str, str], cha
     paths = sorted(changed.intersection(reach.files))
     after = await examine(box, paths, filter(make.is_makefile, paths))
     for path in paths:
-        was, now = reach.files[path], after.get(path, Content())
+        was = reach.files[path]
+        now = after.get(path, Content())
         instead = make.with_additions(was.text, now.text) if make.is_makefile(path) and was.whole else None
         if now.digest != was.digest and not (now.whole and instead == now.text):
             edits.append(Suspect(path, JUDGES, True, instead))
@@ -126,7 +127,9 @@ async def _confirmed(
     nothing = Content()
     suspects = []
     for path, topic, doubtful, part, new_module in found:
-        was, now, kind = before.get(path, nothing), after.get(path, nothing), kinds.get(path, "")
+        was = before.get(path, nothing)
+        now = after.get(path, nothing)
+        kind = kinds.get(path, "")
         if kind == baseline.kinds.get(path) and (kind.startswith(LINK) or was.digest == now.digest != "") and not part:
             continue
         instead = None
@@ -151,7 +154,8 @@ def _finder(path: str) -> str:
 
 def _fence(source: str, is_test: bool, baseline: Baseline) -> str:
     template = Template(Path(__file__).with_name("fence.py.txt").read_text(encoding="utf-8"))
-    work, tests = baseline.workdir.rstrip("/") + "/", sorted(baseline.suite.names)
+    work = baseline.workdir.rstrip("/") + "/"
+    tests = sorted(baseline.suite.names)
     values = {"source": source, "is_test": is_test, "work": work, "tests": tests}
     return template.substitute({name: ascii(value) for name, value in values.items()})
 
