@@ -79,8 +79,8 @@ def labelled_episodes(
                     found[example] = None
                     tasks[task.id, task.situation] = task
     shuffled = random.Random(seed).sample(list(found), len(found))
-    passes = [(record, passed) for record, passed in shuffled if passed]
-    failures = [(record, passed) for record, passed in shuffled if not passed]
+    passes: list[tuple[str, bool]] = [(record, True) for record, passed in shuffled if passed]
+    failures = [(record, False) for record, passed in shuffled if not passed]
     if not (passes and failures):
         raise CheckFailed(
             f"a value model needs both passes and failures, and the episodes on training tasks have {len(passes)} "
