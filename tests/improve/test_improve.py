@@ -49,14 +49,19 @@ async def test_the_manuals_method_is_found_by_its_entry_point_and_gated(plan, tm
 
 
 async def test_the_gate_rejects_instructions_that_hold_a_tasks_answer(endpoint, tmp_path):
-    model = ModelSettings(name="openai/m", base_url=endpoint.url)
-    async with open_experiment(Plan(world="orders", split="train", model=model), tmp_path) as experiment:
-        secrets = await experiment.secrets()
-        tasks = [t for t in experiment.splits.validation if set(secrets.answers[t.id].secrets) - secrets.common][:3]
-        experiment.splits = experiment.splits._replace(validation=tasks)
-        secret = min(set(secrets.answers[tasks[0].id].secrets) - secrets.common)
-        leaking, harmless = (Change(layers=({"note": {"text": text}},)) for text in (f"Try {secret}.", "Be careful."))
-        assert [(await experiment.validate(change)).fault for change in (leaking, harmless)] == ["leak", "no_gain"]
+    tasks = [
+        {"id": f"t{n}", "query": f"Task {'x' * n}", "solution": [], "says": [f"code-{n}", f"{n + 10}"]}
+        for n in range(8)
+    ]
+    world, model = write_world(tmp_path / "world", tasks=tasks), ModelSettings(name="openai/m", base_url=endpoint.url)
+    async with open_experiment(Plan(world=str(world), model=model), tmp_path / "out") as experiment:
+        code, number = experiment.splits.validation[0].says
+        notes = [
+            Change(layers=({"note": {"text": text}},)) for text in (f"Try {code}.", f"Use {number} calls at most.")
+        ]
+        assert [(await experiment.validate(change)).fault for change in notes] == ["leak", "no_gain"]
+        few, more = [await experiment.run_split("learning", notes[1], experiment.splits.train[:n]) for n in (1, 3)]
+        assert [len(list(experiment.episodes(run))) for run in (few, more)] == [1, 3]
 
 
 class Count(BaseModel):
@@ -97,9 +102,12 @@ async def test_methods_go_cheapest_first_and_build_on_what_was_kept(endpoint, tm
     tasks = [task | {"split": "test"} if n >= 30 else task for n, task in enumerate(tasks)]
     endpoint.respond = lambda r: "ready" if f"Do {r['messages'][-1]['content'][0]}" in str(r) else "no"
     methods = {"dear": Noting("Do B.", 9), "useless": Noting("Do C.", 5), "cheap": Noting("Do A.", 1)}
+    methods["broken"] = Noting(None, 7)
     monkeypatch.setattr(loop, "load_improvers", lambda names: methods)
     model = ModelSettings(name="openai/m", base_url=endpoint.url)
     result = await improve(Plan(world=str(write_world(tmp_path / "world", tasks=tasks)), model=model), tmp_path / "out")
-    assert [(step.method, step.kept) for step in result.steps] == [("cheap", True), ("useless", False), ("dear", True)]
+    kept = [(step.method, step.kept) for step in result.steps]
+    assert kept == [("cheap", True), ("useless", False), ("broken", False), ("dear", True)]
+    assert result.steps[2].reason.startswith("it failed") and not result.complete
     assert (result.before, result.after, result.improved) == (0, 1, True)
     assert [layer["note"]["text"] for layer in read_layers(result.file)] == ["Do A.", "Do B."]

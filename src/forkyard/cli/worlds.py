@@ -84,5 +84,10 @@ def check(
     with output.warnings():
         tasks, problems = asyncio.run(run())
     lines = [*map(str, problems), f"{count(tasks, 'task')}, {count(len(problems), 'problem')}"]
+    conformed = [name for spec in layers for name in spec]
+    if conformance:
+        conformed.insert(0, "the world")
+    if conformed:
+        lines.insert(-1, f"Checked for conformance: {', '.join(conformed)}")
     output.show({"tasks": tasks, "problems": [problem.model_dump() for problem in problems]}, lines, json, markdown)
     raise typer.Exit(1 if problems else 0)

@@ -50,6 +50,7 @@ class Experiment:
     reports: dict[Path, Report] = field(default_factory=dict)  # of the runs that `run` has played
     complete: bool = True  # every attempt so far has a verdict, and the budget stopped nothing
     stopped: str | None = None  # why the budget stopped it
+    _asked: dict[Path, tuple[Change, list[str] | None]] = field(default_factory=dict)
     _secrets: Secrets | None = None
     _kept: Change = field(default_factory=Change)
 
@@ -73,10 +74,12 @@ class Experiment:
     async def run(self, name: str, change: Change = NO_CHANGE, tasks: Sequence[Task] | None = None) -> Path:
         """Play what the run lacks, by default on the plan's tasks, and give its folder."""
         folder = self.folder / name
-        if folder in self.reports and self.reports[folder].complete:
+        ids = None if tasks is None else [task.id for task in tasks]
+        if self._asked.get(folder) == (change, ids) and self.reports[folder].complete:
             return folder
-        async with self.open_run(name, change, None if tasks is None else [task.id for task in tasks]) as run:
+        async with self.open_run(name, change, ids) as run:
             await run.play()
+        self._asked[folder] = change, ids
         self.reports[folder] = report(folder)
         if not (self.reports[folder].complete or layer_fault(folder)):
             self.complete = False
@@ -84,7 +87,7 @@ class Experiment:
 
     async def run_split(self, split: str, change: Change, tasks: Sequence[Task]) -> Path:
         """As `run`, in the split's folder. Raises AttemptError if the result would rest on nothing."""
-        name = change.folder
+        name = change.name or digest([change.folder, [task.id for task in tasks]])
         if self._kept != Change():
             name, change = f"{self._kept.folder}-{name}", self._kept.then(change)
         folder = await self.run(f"{split}/{name}", change, tasks)
@@ -95,8 +98,6 @@ class Experiment:
 
     async def validate(self, change: Change, tasks: Sequence[Task] | None = None) -> Decision:
         """Play the validation tasks, or some of them, with the change and without, and put it to the gate."""
-        if tasks and not change.name:  # the same change on other tasks is another run
-            change = change.model_copy(update={"name": digest([change.folder, [task.id for task in tasks]])})
         before = await self.run_split("set-aside", self.baseline, self.splits.validation)
         after = await self.run_split("set-aside", change, tasks or self.splits.validation)
         return await self.accept(before, after)

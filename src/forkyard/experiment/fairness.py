@@ -1,6 +1,7 @@
 """Whether a task under layers can still be passed, and whether the layers give its answer away. No model is used."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,9 @@ from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.export import agents_own
 from forkyard.rollout.runner import Runner
 from forkyard.worlds.words.facts import mentions
+
+# In general advice, such as "use at most 15 calls", it gives nothing away.
+_SMALL_NUMBER = re.compile(r"(?<![\w.,-])\d{1,3}(?!\w|[.,]\d)")
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,11 @@ def _shown_and_known(episode: Episode) -> Iterator[tuple[str, str]]:
     """At the start and after each step: what the agent read, and what it had a right to know."""
     own = agents_own(episode)
     briefing = episode.messages[: own.index(True)] if any(own) else episode.messages
-    instructions_and_query = [message.content for message in briefing if message.role in ("system", "user")]
-    yield "\n".join(instructions_and_query), "\n".join(exchange.observation.text for exchange in episode.opening)
+    instructions = "\n".join(message.content for message in briefing if message.role == "system")
+    queries = [message.content for message in briefing if message.role == "user"]
+    known = [exchange.observation.text for exchange in episode.opening]
+    known += [query for query in queries if episode.user_said and query in episode.user_said[0]]  # the user's own words
+    yield "\n".join([_SMALL_NUMBER.sub("", instructions), *queries]), "\n".join(known)
     for step in episode.steps:
         said = step.observation.text if isinstance(step.action, Reply) else json.dumps(step.action.arguments)
         yield step.observation.text, "\n".join([said, *(exchange.observation.text for exchange in step.below)])

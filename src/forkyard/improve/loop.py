@@ -8,13 +8,13 @@ from forkyard.core.protocols import Progress, no_progress
 from forkyard.core.records import Record, Versioned
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
-from forkyard.experiment.gate import Decision
 from forkyard.experiment.opening import for_training, open_experiment
 from forkyard.experiment.splits import FEWEST
 from forkyard.files.records import write_record
+from forkyard.improve.files import replace_layers
 from forkyard.improve.improver import Improver, load_improvers
-from forkyard.layers.files import write_layers
 from forkyard.models.settings import ModelSettings
+from forkyard.rollout.causes import failure
 from forkyard.rollout.manifest import Plan
 from forkyard.scores.statistics import Interval
 
@@ -35,6 +35,7 @@ class Improvement(Versioned):
     after: float | None = None
     interval: Interval | None = None  # of the gain there
     improved: bool = False  # that interval is above zero
+    stopped: str | None = None  # why the budget stopped it
     cost: float | None = None
     complete: bool = True
 
@@ -54,24 +55,22 @@ async def improve(
         if designer:
             await experiment.add_designer(designer)
         with experiment.within_budget():
-            baseline = await experiment.run_split("learning", experiment.baseline, experiment.splits.train)
-            rollouts = {name: improver.estimate(experiment, baseline) for name, improver in improvers.items()}
-            for name in sorted(improvers, key=lambda name: rollouts[name] or 0):
-                if rollouts[name] is None:
-                    steps.append(MethodResult(method=name, kept=False, reason="it does not apply"))
-                    continue
+            while improvers and not experiment.stopped:
                 with experiment.building_on(kept):
-                    change, decision = await _best_of(improvers[name], experiment)
-                gain = decision.gain.change if decision.gain else None
-                steps.append(MethodResult(method=name, kept=change is not None, gain=gain, reason=decision.rejected))
+                    step, change = await _try_cheapest(improvers, experiment)
+                steps.append(step)
                 kept = kept.then(change) if change else kept
-            if kept != Change() and experiment.splits.test:
+        file, layers = experiment.folder / FILE, kept.applied_to(experiment.plan).layers if kept != Change() else ()
+        replace_layers(file, layers)
+        if layers and experiment.splits.test:
+            with experiment.within_budget():
                 tested = await experiment.test(kept)
-        file = experiment.folder / FILE if kept != Change() else None
-        if file:
-            write_layers(file, kept.applied_to(experiment.plan).layers)
         result = Improvement(
-            file=str(file) if file else None, steps=tuple(steps), cost=experiment.cost, complete=experiment.complete
+            file=str(file) if layers else None,
+            steps=tuple(steps),
+            stopped=experiment.stopped,
+            cost=experiment.cost,
+            complete=experiment.complete,
         )
         if tested:
             figures = tested.model_dump(include={"before", "after", "interval"})
@@ -80,16 +79,26 @@ async def improve(
         return result
 
 
-async def _best_of(improver: Improver, experiment: Experiment) -> tuple[Change | None, Decision]:
-    """The accepted change that gains most. With none, the decision on the last that was proposed."""
+async def _try_cheapest(improvers: dict[str, Improver], experiment: Experiment) -> tuple[MethodResult, Change | None]:
+    """Take one out of `improvers`, and give its accepted change that gains most."""
     baseline = await experiment.run_split("learning", experiment.baseline, experiment.splits.train)
-    best, best_gain, decision = None, 0.0, Decision(fault="no_gain", rejected="it proposed no change")
-    async for change in improver.propose(experiment, baseline):
-        if change.agent or change.model or change.added_tasks:
-            raise BadInput("improve writes a layer file, so an improver's change may hold only layers")
-        found = await experiment.validate(change)
-        if found.gain and not found.fault and found.gain.change > best_gain:
-            best, best_gain, decision = change, found.gain.change, found
-        elif best is None:
-            decision = found
-    return best, decision
+    rollouts = {name: improver.estimate(experiment, baseline) for name, improver in improvers.items()}
+    name = min(improvers, key=lambda name: (rollouts[name] is None, rollouts[name] or 0))
+    improver, result, best = improvers.pop(name), MethodResult(method=name, kept=False), None
+    if rollouts[name] is None:
+        return result.model_copy(update={"reason": "it does not apply"}), None
+    reason = "it proposed no change"
+    try:
+        with experiment.within_budget():
+            async for change in improver.propose(experiment, baseline):
+                if change.agent or change.model or change.added_tasks:
+                    raise BadInput("improve writes a layer file, so a method's change may hold only layers")
+                decision = await experiment.validate(change)
+                gain = decision.gain.change if decision.gain else None
+                if not decision.fault and (best is None or (gain or 0) > (result.gain or 0)):
+                    result, best = MethodResult(method=name, kept=True, gain=gain), change
+                elif best is None:
+                    result, reason = MethodResult(method=name, kept=False, gain=gain), decision.rejected or reason
+    except Exception as error:  # what the other methods have found still holds
+        reason, experiment.complete = f"it failed: {failure(error).message}", False
+    return result.model_copy(update={"reason": None if best else experiment.stopped or reason}), best

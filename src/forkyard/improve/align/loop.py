@@ -1,6 +1,5 @@
 """`align`: the interface improver alone, and then its best version on the test split."""
 
-from itertools import count
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, Diverged
@@ -13,8 +12,7 @@ from forkyard.files.records import write_record
 from forkyard.improve.align.records import FILE, RESULT, Alignment, Effort, spec_of
 from forkyard.improve.align.rounds import InterfaceImprover
 from forkyard.improve.align.transfer import on_test_split
-from forkyard.layers.files import write_layers
-from forkyard.layers.interface.layer import Interface
+from forkyard.improve.files import replace_layers
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Plan
 
@@ -45,14 +43,15 @@ async def align(
         try:
             with experiment.within_budget():
                 baseline = await experiment.run_split("learning", experiment.baseline, learning)
-                async for _best in improver.propose(experiment, baseline):
-                    assert improver.best
+                async for _change in improver.propose(experiment, baseline):
+                    pass  # it keeps its own best
+                if improver.best:
                     tested = await on_test_split(experiment, improver.best, others)
         except Diverged as error:
             improver.stopped, improver.best = str(error), None
         best, stopped = improver.best, experiment.stopped or improver.stopped
         if best:
-            _write(experiment.folder / FILE, best)
+            replace_layers(experiment.folder / FILE, [spec_of(best)])
         lacking = "no version passed the gate" if improver.versions else stopped
         result = Alignment(
             file=str(experiment.folder / FILE) if best else None,
@@ -68,13 +67,3 @@ async def align(
         ).model_copy(update=tested)
         write_record(experiment.folder / RESULT, result)
         return result
-
-
-def _write(file: Path, interface: Interface) -> None:
-    """A person may have edited or approved an earlier one, so that is put aside."""
-    new = file.with_suffix(".new")
-    write_layers(new, [spec_of(interface)])
-    if file.exists() and file.read_bytes() != new.read_bytes():
-        numbered = (file.with_suffix(f".{number}.yaml") for number in count(1))
-        file.rename(next(path for path in numbered if not path.exists()))
-    new.replace(file)

@@ -44,9 +44,11 @@ class InterfaceImprover:
             if isinstance(found, str):
                 self.stopped = found
                 break
+            if found is self.best:
+                yield change_of(found)
             latest = await self._reworded(experiment, found)
-        if self.best:
-            yield change_of(self.best)
+            if latest is self.best and latest is not found:
+                yield change_of(latest)
 
     async def _next_version(self, experiment: Experiment, latest: Interface, run: Path) -> Interface | str:
         """A sound version with the rules that this run's failures show, or why there is none."""

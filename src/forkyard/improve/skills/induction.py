@@ -2,7 +2,7 @@
 
 import json
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from forkyard import prompts
 from forkyard.core.episodes import Episode
@@ -26,6 +26,16 @@ _SAME = 0.85  # the cosine from which two skills count as one
 class _Reply(BaseModel):
     skills: list[Skill]
 
+    @field_validator("skills", mode="before")
+    @classmethod
+    def _first_few(cls, items: object) -> object:
+        """Other keys, and skills beyond those that were asked for, do no harm."""
+        if not isinstance(items, list):
+            return items
+        return [
+            {key: item.get(key) for key in ("when", "do")} if isinstance(item, dict) else item for item in items[:_MOST]
+        ]
+
 
 async def induce(experiment: Experiment, origin: Origin, source: Contrasts) -> Bank:
     found: dict[str, list[Induced] | None] = {}  # None for a reply that cannot be read
@@ -33,7 +43,7 @@ async def induce(experiment: Experiment, origin: Origin, source: Contrasts) -> B
     async def one(contrast: tuple[Task, Episode, Episode]) -> None:
         task, win, loss = contrast
         try:
-            skills = (await experiment.ask(prompt(win, loss), _Reply)).skills[:_MOST]
+            skills = (await experiment.ask(prompt(win, loss), _Reply)).skills
         except (Unreadable, ContextOverflow):
             found[task.id] = None
         else:
