@@ -64,7 +64,7 @@ def _close(libc: ctypes.CDLL, ports: Sequence[int]) -> None:
 
 
 def main() -> None:
-    (files, ports, refusal) = json.loads(sys.argv[1])
+    files, ports, refusal = json.loads(sys.argv[1])
     command = sys.argv[2:]
     for protect, what in ((_cover, files), (_close, ports)):
         try:

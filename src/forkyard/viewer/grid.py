@@ -80,7 +80,7 @@ def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
     size = max(len(shown), 1) if whole else PAGE
     pages = max(math.ceil(len(shown) / size), 1)
     page = min(filters.page, pages)
-    (any_of, all_of) = curves(tasks)
+    any_of, all_of = curves(tasks)
     lines = {"pass@k: any of k attempts": by_k(any_of, "@"), "pass^k: all of k": by_k(all_of, "^")}
     totals = {key: sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors", "pending")}
     across = None if whole or len(shown) == 1 else ACROSS

@@ -74,7 +74,7 @@ def _take_streams() -> FramePipe:
 
 def _listen(settings: Message, setting: Setting) -> NoReturn:
     listener = _listener(settings["host"], settings["port"])
-    (renewals, renew) = os.pipe()
+    renewals, renew = os.pipe()
     deadline = time.monotonic() + settings["lease"]
     while (left := deadline - time.monotonic()) > 0:
         ready = select.select([listener.fileno(), renewals], [], [], min(left, 3600))[0]
