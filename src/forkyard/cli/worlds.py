@@ -68,8 +68,9 @@ def check(
     from forkyard.reporting.blocks import count
     from forkyard.worlds.registry import folders_of, open_world
 
+    layers = read_layers(*layer or ())
+
     async def run() -> tuple[int, list[Problem]]:
-        layers = read_layers(*layer or ())
         async with open_world(world, options.pairs(option)) as opened:
             chosen = choose(opened.tasks, split, task or (), opened.traits.default_split)
             problems = await checks.check(opened, split, task or ())
