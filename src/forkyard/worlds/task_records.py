@@ -14,13 +14,13 @@ def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]], kind: 
         field = kind.model_fields.get(key)
         if field is None:
             tidy[key] = value
-        elif value is None:
-            continue
-        elif field.annotation == tuple[str, ...]:
+        elif field.annotation == tuple[str, ...]:  # a blank stays as an empty list, which `check` points out
             items = value if isinstance(value, list) else [value]
-            tidy[key] = [_text(item) for item in items]
+            tidy[key] = [] if value is None else [_text(item) for item in items]
         elif key == "before":
             tidy[key] = value or {}
+        elif value is None:
+            continue
         elif key == "solution" and isinstance(value, list):
             tidy[key] = [_typed(call, schemas) for call in value]
         else:
