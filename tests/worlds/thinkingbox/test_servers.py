@@ -84,7 +84,7 @@ async def test_a_fork_goes_its_own_way_or_says_why_it_cannot(shed):
             assert json.loads((await child.step(SAW)).text)["count"] == 2
         assert await run(attempt, "len(state['loans'])") == 1
         await run(attempt, "time.time()")
-        with pytest.raises(AttemptError, match="cannot be forked: step 2"):
+        with pytest.raises(AttemptError, match=r"cannot be forked: .* step 2 gave"):
             async with attempt.fork():
                 pass
 

@@ -106,7 +106,9 @@ class ThinkingBoxInstance:
             try:
                 await replay(child, history)
             except Diverged as error:
-                raise Diverged(f"{error}. If the server reads the clock, pin it with --option clock") from None
+                raise Diverged(
+                    f"the attempt cannot be forked: {error}. If the server reads the clock, pin it with --option clock"
+                ) from None
             yield child
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:

@@ -120,5 +120,5 @@ def stand_in_for_typesense() -> None:
     package = ModuleType("typesense")
     exceptions = ModuleType("typesense.exceptions")
     vars(exceptions).update({error.__name__: error for error in errors})
-    vars(package).update(SearchClient=SearchClient, exceptions=exceptions)
+    vars(package).update(Client=SearchClient, exceptions=exceptions)
     sys.modules.update({module.__name__: module for module in (package, exceptions)})
