@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import servers
@@ -17,7 +19,9 @@ print('last words', file=sys.stderr)"""
 
 
 def pids(folder):
-    return [int(pid) for file in folder.rglob("pids") for pid in file.read_text().split()]
+    # Unlike rglob, os.walk passes over a temporary folder that is being deleted.
+    files = [Path(place, "pids") for place, _, names in os.walk(folder) if "pids" in names]
+    return [int(pid) for file in files for pid in file.read_text().split()]
 
 
 def all_gone(folder):
