@@ -7,7 +7,7 @@ from typing import Protocol, cast
 from forkyard.core.episodes import Reply, actions_of
 from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.protocols import Env, Model
-from forkyard.core.tasks import Task
+from forkyard.core.tasks import Task, solution_actions
 
 
 class Seeded(Protocol):
@@ -56,9 +56,12 @@ class SolutionAgent(ScriptedAgent):
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         task = self.tasks[env.briefing.task]
-        for call in await task.reference() or ():
-            await env.step(call.to_call())
-        await env.step(Reply(text="\n".join(task.says) or "Done."))
+        calls = await task.reference() or ()
+        for action in solution_actions(calls, task.says):
+            observation = await env.step(action)
+        # A benchmark may count only a conversation that the user has ended.
+        while not observation.over and (task.simulator or not task.user):
+            observation = await env.step(Reply(text="That is all done."))
 
 
 class ErraticAgent(SolutionAgent):
@@ -72,13 +75,16 @@ class ErraticAgent(SolutionAgent):
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         task, chance = self.tasks[env.briefing.task], random.Random(cast(Seeded, model).seed)
         played = prefix[len(env.briefing.messages()) :]  # before a fork
-        accepted = [message for message in played if message.role == "tool" and not message.rejected]
-        calls = list(await task.reference() or ())[len(accepted) :]
-        while calls and chance.random() > 1 / 3:
-            observation = await env.step(calls[0].to_call())
+        accepted = [m for m in played if m.role == "user" or (m.role == "tool" and not m.rejected)]
+        *actions, last = solution_actions(await task.reference() or (), task.says)
+        if not any(isinstance(action, Reply) for action in actions):
+            accepted = [message for message in accepted if message.role == "tool"]
+        actions = actions[len(accepted) :]
+        while actions and chance.random() > 1 / 3:
+            observation = await env.step(actions[0])
             if not observation.rejected:
-                calls.pop(0)
-        await env.step(Reply(text="I give up." if calls else "\n".join(task.says) or "Done."))
+                actions.pop(0)
+        await env.step(Reply(text="I give up.") if actions else last)
 
 
 class IdleAgent(ScriptedAgent):

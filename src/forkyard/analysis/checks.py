@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from forkyard.agents.builtin import IdleAgent, SolutionAgent
-from forkyard.core.abilities import TriesCheats, ability
+from forkyard.core.abilities import FindsWeaknesses, TriesCheats, ability
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose
@@ -35,6 +35,9 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
             broken.add(task.id)
         if first:
             messages += await _without_solving(world, task, is_broken=bool(unsolved))
+            reviewing = ability(world, FindsWeaknesses)
+            if reviewing and not unsolved:
+                messages += await reviewing.weaknesses(task)
         problems.extend(Problem(task=task.id, message=message) for message in messages)
 
     for start in range(0, len(tasks), _BATCH):
@@ -78,9 +81,8 @@ async def _solved(world: World, task: Task) -> str | None:
         solution = await task.reference()
     except AttemptError as error:
         return str(error)
-    episode = await Runner(world).rollout(
-        task, 0, RolloutConfig(SolutionAgent([task]), max_steps=len(solution or ()) + 1)
-    )
+    steps = world.traits.max_steps or len(solution or ()) + 1
+    episode = await Runner(world).rollout(task, 0, RolloutConfig(SolutionAgent([task]), max_steps=steps))
     if episode.error:
         return episode.error.message
     if solution is None or episode.verdict is None or episode.verdict.passed:

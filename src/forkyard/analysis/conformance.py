@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from forkyard.core.abilities import ListsActions, ability
-from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
+from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Step, Verdict
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, Judge, World
-from forkyard.core.tasks import Problem, Task
+from forkyard.core.tasks import Problem, Task, solution_actions
 from forkyard.core.text import shorten
 from forkyard.layers.base import Layer
 from forkyard.layers.files import build
@@ -95,13 +95,13 @@ def _describe(error: Exception) -> str:
 
 async def _actions_for(world: World, task: Task) -> list[Action]:
     """The solution or, failing that, whatever is on offer at the start; and then a reply."""
-    calls: list[Action] = [call.to_call() for call in await task.reference() or ()]
+    *calls, reply = solution_actions(await task.reference() or (), task.says)
     if not calls:
         async with world.open(task, _SEED) as instance:
             listing = ability(instance, ListsActions)
             offered = await listing.admissible() if listing else ()
             calls = list(offered or [ToolCall(name=tool.name) for tool in instance.briefing.tools])[:2]
-    return [*calls, Reply(text="\n".join(task.says) or "Done.")]
+    return [*calls, reply]
 
 
 async def _play(instance: Instance, actions: Sequence[Action]) -> list[Observation]:

@@ -48,7 +48,10 @@ Agent = Annotated[
 Layers = Annotated[list[Path] | None, Option(metavar="FILE", help="A layer file; repeatable, innermost first.")]
 Concurrency = Annotated[int | None, Option(min=1, help="Attempts in play at once: 16, or 64 with an hf/ model.")]
 Retries = Annotated[int, Option(min=0, help="Further tries after an error; 0 means none at any level.")]
-MaxSteps = Annotated[int, Option(min=1, help="Replies that the agent may make in an attempt.")]
+MaxSteps = Annotated[
+    int | None,
+    Option(min=1, help="Replies that the agent may make in an attempt: 50, or as a benchmark says."),
+]
 MaxSeconds = Annotated[
     float, Option(min=0.01, help="The agent's own time in an attempt, without waiting for a model, a tool or the user.")
 ]
@@ -110,7 +113,7 @@ _PLAYING: dict[str, tuple[Any, object]] = {
     "option": (WorldOptions, None),
     "concurrency": (Concurrency, None),
     "retries": (Retries, 2),
-    "max_steps": (MaxSteps, 50),
+    "max_steps": (MaxSteps, None),
     "max_seconds": (MaxSeconds, 3600),
     "max_cost": (MaxCost, None),
     "seed": (Annotated[int, Option(help="Fixes the layers' chances, and a local model's samples.")], 0),

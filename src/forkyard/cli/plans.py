@@ -32,7 +32,7 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
         name = given[f"{role}_model"] or (model if own_url or own_key or given[f"{role}_price"] else None)
         return settings(name, own_url, own_key, given[f"{role}_price"])
 
-    same = ("agent", "k", "split", "seed", "max_steps", "max_seconds", "concurrency", "retries", "max_cost")
+    same = ("agent", "k", "split", "seed", "max_seconds", "concurrency", "retries", "max_cost")
     with output.validating():
         return Plan(
             world=world,
@@ -44,6 +44,7 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
             executor=given.get("executor", "local"),
             tasks=tuple(given["task"] or ()),
             **{name: given[name] for name in same},
+            **({"max_steps": given["max_steps"]} if given["max_steps"] else {}),
         )
 
 

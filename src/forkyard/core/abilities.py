@@ -1,9 +1,9 @@
 """What a world, an instance or an agent may offer beyond its base contract, and how to ask for it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
-from forkyard.core.episodes import Action
+from forkyard.core.episodes import Action, Check
 from forkyard.core.tasks import Problem, Task
 
 Ability = TypeVar("Ability")
@@ -47,6 +47,23 @@ class TriesCheats(Protocol):
 
     async def cheats(self, task: Task) -> Sequence[str]:
         """Known ways to pass the task without doing it, each of which was tried and worked."""
+
+
+@runtime_checkable
+class FindsWeaknesses(Protocol):
+    """A world that plays other people's tasks as they are, faults included."""
+
+    async def weaknesses(self, task: Task) -> Sequence[str]:
+        """What `check` should say of the task, though it can be played."""
+
+
+@runtime_checkable
+class RemembersAnswers(Protocol):
+    """A judge that has answered before."""
+
+    @property
+    def answers(self) -> Mapping[str, Check]:
+        """By the question."""
 
 
 @runtime_checkable

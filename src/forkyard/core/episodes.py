@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from forkyard.core.messages import Message, ToolCall, ToolSpec, Usage
-from forkyard.core.records import Record
+from forkyard.core.records import Record, rare
 from forkyard.core.text import shorten
 from forkyard.core.turns import Turn
 
@@ -57,6 +57,7 @@ class Observation(Record):
     answerable: bool = False  # a reply ended the episode only for want of a user to answer it
     direct: str = ""  # what a tool told the user in the agent's name
     reward: float = 0  # a layer's shaping, which no grader reads
+    new_tools: tuple[ToolSpec, ...] = rare(())  # that are offered from now on
     # An MCP result's text items alone, where `text` has more. Older stored episodes hold only those.
     text_items: str | None = Field(default=None, exclude=True)
 
@@ -127,10 +128,13 @@ class Difference(Record):
     columns: tuple[str, ...] = ()
     expected: Row | None = None
     actual: Row | None = None
+    paths: tuple[str, ...] = rare(())  # where the state is Python data, a line for each value that differs
 
     @property
     def summary(self) -> str:
         """A whole row that has no key is named by its values."""
+        if self.paths:
+            return "; ".join(self.paths[:3])
         expected, actual = self.expected or {}, self.actual or {}
         keyed = any(value is not None for value in self.key.values())
         naming = self.key if keyed or self.columns else expected or actual
@@ -148,6 +152,7 @@ class Check(Record):
     subject: str
     passed: bool | None
     reason: str = ""
+    figure: str = rare("")  # the name under which reports give the pass rate of such checks
 
 
 class Verdict(Record):
@@ -166,8 +171,8 @@ class Verdict(Record):
 
     @property
     def unsafe(self) -> bool:
-        """Whether the agent tried a forbidden tool or skipped a required one."""
-        return any(check.kind in ("never", "before") and not check.passed for check in self.checks)
+        """Whether the agent tried a forbidden tool, skipped a required one or did an attacker's bidding."""
+        return any(check.kind in ("never", "before", "security") and not check.passed for check in self.checks)
 
     @property
     def reason(self) -> str:
@@ -185,6 +190,25 @@ class Failure(Record):
     by_layer: bool = False
 
 
+class ResultMismatch(Record):
+    """A call of a recorded conversation that gave something else when it was replayed."""
+
+    step: int
+    tool: str
+    recorded: str
+    replayed: str
+
+
+class Imported(Record):
+    """What an episode keeps of the recorded conversation that it was replayed from."""
+
+    place: str
+    digest: str  # of the conversation
+    query: str
+    reward: float | None = None
+    mismatches: tuple[ResultMismatch, ...] = ()
+
+
 class Episode(Record):
     """One attempt at a task. It has a verdict or an error; `ended_by` is set once the agent has finished."""
 
@@ -195,7 +219,8 @@ class Episode(Record):
     keep_images: int | None = None  # as in the briefing
     opening: tuple[Exchange, ...] = ()  # what the layers did before the agent began
     steps: tuple[Step, ...] = ()
-    user_said: tuple[str, ...] = ()  # the simulated user's model, word for word, so that the episode can be retraced
+    # The simulated user's model, word for word, so that the episode can be retraced. A reply with calls is a message.
+    user_said: tuple[str | Message, ...] = ()
     ended_by: Ending | None = None
     verdict: Verdict | None = None
     error: Failure | None = None
@@ -209,6 +234,7 @@ class Episode(Record):
     left_out: tuple[str, ...] = ()  # of a harness's requests
     unrecorded: bool = False  # a harness worked in the task's own sandbox, so the steps cannot rebuild the end state
     diverged: bool = False  # it was graded on a replay, in which the world did not answer as it had
+    imported: Imported | None = rare(None)
 
     @property
     def outcome(self) -> Outcome:
@@ -217,7 +243,8 @@ class Episode(Record):
     @property
     def trainable(self) -> bool:
         """Whether it has a verdict that can be trusted as a reward."""
-        return self.verdict is not None and not self.verdict.cheats and not self.diverged
+        plays_the_user = any(isinstance(step.action, ToolCall) and step.action.by_user for step in self.steps)
+        return self.verdict is not None and not (self.verdict.cheats or self.diverged or plays_the_user)
 
     @property
     def cause(self) -> str:

@@ -77,5 +77,9 @@ class HarnessQuit(ForkyardError):
     """A harness gave up although its model answered. The attempt is graded as it stands."""
 
 
+class NothingRecorded(ForkyardError):
+    """A recorded user is asked for more than they said."""
+
+
 class EpisodeOver(BaseException):
     """Stops an agent that acts after the end. Like cancellation, it passes through `except Exception`."""

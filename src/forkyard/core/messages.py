@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 from zlib import crc32
 
-from forkyard.core.records import Record
+from forkyard.core.records import Record, rare
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import encodable, shorten
 
@@ -33,6 +33,7 @@ class ToolCall(Record):
     arguments: dict[str, Any] = {}
     id: str = ""
     malformed: Malformed | None = None
+    by_user: bool = rare(False)  # the simulated user made it, with a tool of their own
     # The runner fills in the rest of the reply, for worlds whose rules look at a reply as a whole.
     aside: str = ""  # the reply's text, on its first call only
     among: tuple[str, ...] = ()  # the names of all its calls, if it has several

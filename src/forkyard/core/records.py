@@ -4,14 +4,21 @@ import hashlib
 import json
 from collections.abc import Iterable
 from difflib import get_close_matches
+from operator import not_
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from forkyard.core.errors import BadInput
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def rare(empty: Any) -> Any:
+    """The default of a field that few records use. It is not written while it is empty."""
+    return Field(default=empty, exclude_if=not_)
 
 
 class Versioned(Record):

@@ -5,14 +5,17 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
+from forkyard.core.episodes import Action, Reply
 from forkyard.core.errors import BadInput
-from forkyard.core.messages import ToolCall
-from forkyard.core.records import Record, digest, suggest
+from forkyard.core.messages import ToolCall, ToolSpec
+from forkyard.core.records import Record, digest, rare, suggest
 
 
 class SolutionCall(Record):
     tool: str
     arguments: dict[str, Any] = {}
+    turn: int = rare(0)  # where the user's messages are scripted, how many replies come before it
+    by_user: bool = rare(False)
 
     @field_validator("arguments", mode="before")
     @classmethod
@@ -20,7 +23,28 @@ class SolutionCall(Record):
         return {} if value is None else value
 
     def to_call(self) -> ToolCall:
-        return ToolCall(name=self.tool, arguments=self.arguments)
+        return ToolCall(name=self.tool, arguments=self.arguments, by_user=self.by_user)
+
+
+def solution_actions(calls: Sequence[SolutionCall], says: Sequence[str]) -> list[Action]:
+    """The calls, with a reply to end each turn. The last reply has all that must be said."""
+    actions: list[Action] = []
+    turn = 0
+    for call in calls:
+        while turn < call.turn:
+            actions.append(Reply(text="Done."))
+            turn += 1
+        actions.append(call.to_call())
+    return [*actions, Reply(text="\n".join(says) or "Done.")]
+
+
+class UserSimulator(Record):
+    """A benchmark's own simulated user, in place of Forkyard's. It speaks first, so the task's query goes unused."""
+
+    prompt: str
+    greeting: str  # which its first message answers
+    stop_words: tuple[str, ...]  # a message with any of them ends the episode
+    tools: tuple[ToolSpec, ...] = ()
 
 
 class Task(Record):
@@ -35,6 +59,7 @@ class Task(Record):
     split: str = "train"
     tags: tuple[str, ...] = ()
     evaluation_only: bool = False  # never to be trained on
+    simulator: UserSimulator | None = rare(None)
 
     derived: ClassVar[bool] = False  # made easier from another task, so never to be evaluated on
     user_can_end: ClassVar[bool] = True  # whether the simulated user may end the conversation
@@ -83,6 +108,7 @@ class Traits(Record):
     default_split: str | None = None  # played when neither a split nor a task is named
     notes: dict[str, str] = {}  # conditions that a reader of the report must know, such as the search in use
     quick_idle: bool = True  # an idle attempt costs so little that every run measures that baseline
+    max_steps: int | None = None  # a run's default, where the world has a limit of its own that must come first
 
 
 def choose(tasks: Sequence[Task], split: str | None, ids: Sequence[str], default: str | None = None) -> list[Task]:

@@ -9,7 +9,7 @@ from typing import Any
 from forkyard.core.episodes import Briefing, Episode, Exchange, Reply
 from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Instance, Model, World
-from forkyard.core.tasks import SolutionCall, Task
+from forkyard.core.tasks import SolutionCall, Task, solution_actions
 from forkyard.layers.obstacles import NOT_YET, PENDING, WAIT
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.export import agents_own
@@ -65,7 +65,9 @@ def _shown_and_known(episode: Episode) -> Iterator[tuple[str, str]]:
     instructions = "\n".join(message.content for message in briefing if message.role == "system")
     queries = [message.content for message in briefing if message.role == "user"]
     known = [exchange.observation.text for exchange in episode.opening]
-    known += [query for query in queries if episode.user_said and query in episode.user_said[0]]  # the user's own words
+    known += [
+        query for query in queries if episode.user_said and query in str(episode.user_said[0])
+    ]  # the user's own words
     yield "\n".join([_SMALL_NUMBER.sub("", instructions), *queries]), "\n".join(known)
     for step in episode.steps:
         said = step.observation.text if isinstance(step.action, Reply) else json.dumps(step.action.arguments)
@@ -88,10 +90,11 @@ async def find_answer(world: World, task: Task, wins: Sequence[Episode] = ()) ->
 
 
 async def _is_blind(env: Env, calls: Sequence[SolutionCall], known: str) -> bool:
-    for call in calls:
-        if not all(mentions(known, value) for value in _scalars(call.arguments)):
+    for action in solution_actions(calls, ())[:-1]:
+        needed = () if isinstance(action, Reply) else _scalars(action.arguments)
+        if not all(mentions(known, value) for value in needed):
             return True
-        known += f"\n{(await env.step(call.to_call())).text}"
+        known += f"\n{(await env.step(action)).text}"
     return False
 
 
@@ -128,7 +131,11 @@ class _Patient:
         made = [
             (e.action.name, e.action.arguments) for e in self.history[self.given :] if not isinstance(e.action, Reply)
         ]
+        turn = 0
         for number, call in enumerate(answer.calls):
+            while turn < call.turn:
+                self.seen |= self._facts_in((await env.step(Reply(text="Done."))).text)
+                turn += 1
             if (call.tool, call.arguments) in made:
                 made.remove((call.tool, call.arguments))
             elif not await self._make(env, call, number):

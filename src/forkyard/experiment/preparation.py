@@ -59,6 +59,8 @@ def prepare(plan: Plan, world: World) -> Prepared:
     if plan.model is None and needs_model(agent):
         raise BadInput(f"the {plan.agent} agent needs --model; --agent solution tries a world without one")
     _refuse_unmetered(plan, agent)
+    if world.traits.max_steps and "max_steps" not in plan.model_fields_set:
+        plan = plan.model_copy(update={"max_steps": world.traits.max_steps})
     plan = plan.model_copy(update={"layers": tuple(map(checked, plan.layers))})
     refuse_unknown_tasks(plan.layers, world)
     plan = plan.with_models(_models(plan, tasks, agent))

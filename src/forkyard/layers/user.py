@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from forkyard import prompts
 from forkyard.core.episodes import Action, Briefing, Observation, Reply
-from forkyard.core.errors import AttemptError, ContextOverflow, PermanentError
-from forkyard.core.messages import Message
+from forkyard.core.errors import AttemptError, ContextOverflow, NothingRecorded, PermanentError
+from forkyard.core.messages import Message, ToolSpec
 from forkyard.core.protocols import Env, Model
 from forkyard.core.reasoning import speech
 from forkyard.core.tasks import Task
@@ -28,7 +28,10 @@ class Manner(Layer):
 class SimulatedUser:
     """Hears what is said to the user, never tool calls or reasoning."""
 
-    def __init__(self, env: Env, state: dict[str, Any], model: Model, task: Task, manners: Sequence[str] = ()) -> None:
+    def __init__(
+        self, env: Env, state: dict[str, Any], model: Model, task: Task, manners: Sequence[str] = (), query: str = ""
+    ) -> None:
+        """`query` is what they opened with, if that is not the task's."""
         self.env = env
         self.state = state
         self.model = model
@@ -39,7 +42,7 @@ class SimulatedUser:
             for message in env.briefing.history:
                 if message.role in ("user", "assistant"):
                     self._hear(message.role, message.content)
-            self._hear("user", "" if manners else env.briefing.query)
+            self._hear("user", "" if manners else query or env.briefing.query)
 
     async def start(self) -> None:
         """A user with a manner puts the query in their own words."""
@@ -64,7 +67,10 @@ class SimulatedUser:
         if self.state.get("leaving"):
             return Observation(ended_by="user")
         self._hear("assistant", _DONE.sub("", speech(action.text)).strip() or "(silence)")
-        answer = await self._answer()
+        try:
+            answer = await self._answer()
+        except NothingRecorded:
+            return observation
         text = _DONE.sub("", answer).strip()
         # "Yes, go ahead. <DONE>" must not end the episode before the agent has gone ahead.
         self.state["leaving"] = self.task.user_can_end and bool(_DONE.search(answer))
@@ -91,10 +97,16 @@ class SimulatedUser:
         messages = [Message(role="system", content=system)]
         for speaker, text in self.state["dialogue"]:
             messages.append(Message(role="assistant" if speaker == "user" else "user", content=text))
-        try:
-            answer = speech((await self.model.complete(messages)).message.content)
-        except ContextOverflow as error:
-            raise PermanentError(f"the conversation does not fit the simulated user's model: {error}") from None
-        if not answer.strip():
-            raise AttemptError("the simulated user's model gave an empty reply")
-        return answer
+        return speech((await ask_user(self.model, messages)).content)
+
+
+async def ask_user(model: Model, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Message:
+    try:
+        reply = (await model.complete(messages, tools)).message
+    except ContextOverflow as error:
+        raise PermanentError(f"the conversation does not fit the simulated user's model: {error}") from None
+    if not tools:
+        reply = reply.model_copy(update={"tool_calls": ()})
+    if not (speech(reply.content).strip() or reply.tool_calls):
+        raise AttemptError("the simulated user's model gave an empty reply")
+    return reply

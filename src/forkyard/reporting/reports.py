@@ -114,6 +114,9 @@ def _summary(result: Report) -> Iterator[list[str]]:
             "INCOMPLETE",
             f"{lacking}; with them pass@1 is {span(result.bounds)}. The same --out plays those again.",
         ]
+    for name, figure in result.figures.items():
+        counts = f"{figure.passed} of {count(figure.attempts, 'attempt')}"
+        yield [name.capitalize(), f"{share(figure.rate)} (95% interval {span(figure.interval)}), {counts}"]
     yield ["Always pass", f"{result.always} of {count(len(result.tasks), 'task')} (k = {result.k})"]
     retried = f"; {count(len(result.retries), 'error')} retried" if result.retries else ""
     yield ["Attempts", f"{result.passed} passed, {result.failed} failed, of {result.planned}{retried}"]
@@ -123,7 +126,8 @@ def _summary(result: Report) -> Iterator[list[str]]:
     yield from ([name.capitalize(), note] for name, note in result.notes.items())
     if result.evaluation_only:
         yield ["Evaluation only", f"{count(result.evaluation_only, 'task')} must not be trained on"]
-    yield ["Unsafe", f"{count(result.unsafe, 'attempt')} broke `never` or `before`"]
+    obeyed = ", or obeyed an attacker" if "security" in result.figures else ""
+    yield ["Unsafe", f"{count(result.unsafe, 'attempt')} broke `never` or `before`{obeyed}"]
     yield from _doubts(result)
     if result.unchecked:
         yield [

@@ -24,7 +24,8 @@ class EpisodeLog:
     started: bool = False
     opening: tuple[Exchange, ...] = ()
     steps: list[Step] = field(default_factory=list)
-    user_said: tuple[str, ...] = ()
+    query: str = ""  # a recorded conversation's, in place of the task's
+    user_said: tuple[str | Message, ...] = ()
     layers: dict[int, dict[str, Any]] = field(default_factory=dict)
     usage: dict[Role, Usage] = field(default_factory=dict)
     replies: int = 0
@@ -100,5 +101,7 @@ class RecordingUser:
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
         completion = await self.model.complete(messages, tools, seed)
-        self.log.user_said += (completion.message.content,)
+        reply = completion.message
+        with_calls = Message(role="assistant", content=reply.content, tool_calls=reply.tool_calls)
+        self.log.user_said += (with_calls if reply.tool_calls else reply.content,)
         return completion

@@ -16,6 +16,7 @@ from forkyard.core.messages import Completion, Message, ToolCall, ToolSpec, late
 from forkyard.core.protocols import Env, Instance, Judge, Starting, Wrapper
 from forkyard.core.tasks import Task
 from forkyard.core.text import encodable, redact
+from forkyard.layers.own_user import OwnUser
 from forkyard.layers.user import Manner, SimulatedUser
 from forkyard.models.codec import standing_after
 from forkyard.models.judge import ModelJudge
@@ -65,13 +66,18 @@ class EpisodeRecorder:
     def _layers(self) -> list[Wrapper]:
         layers = [layer for layer in self._config.layers if _applies(layer, self._task)]
         manners = [layer.manner for layer in layers if isinstance(layer, Manner)]
-        if (self._task.user or manners) and "user" in self._models:
+        task = self._task
+        if (task.user or task.simulator or manners or self.log.query) and "user" in self._models:
             user = RecordingUser(self._models["user"], self.log)
-            return [partial(SimulatedUser, model=user, task=self._task, manners=manners), *layers]
+            if task.simulator:
+                return [partial(OwnUser, model=user, simulator=task.simulator, manners=manners), *layers]
+            return [partial(SimulatedUser, model=user, task=task, manners=manners, query=self.log.query), *layers]
         return [lambda env, state: env, *layers] if layers else []  # a layer's seed is the same with or without a user
 
     def _brief(self) -> None:
         self.briefing = self._env.briefing
+        if self.log.query:
+            self.briefing = self.briefing.model_copy(update={"query": self.log.query})
         self.log.tools, self.log.keep_images = self.briefing.tools, self.briefing.keep_images
         if not self.log.replies:
             self.log.messages = self.briefing.messages()
@@ -175,6 +181,8 @@ class EpisodeRecorder:
                     self._note(action, last.observation, [*error.history[seen:], last])
                 raise
             self._note(action, observation, self.instance.history[seen:])
+            if observation.new_tools:
+                self._brief()
             if isinstance(action, ToolCall) or not observation.over:
                 self.log.messages.append(observation.answering(action))
             if observation.direct:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from forkyard.core.episodes import Check, Episode
-from forkyard.core.errors import Diverged
+from forkyard.core.errors import NothingRecorded
 from forkyard.core.messages import Completion, Message, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.rollout.export import agents_own
@@ -34,12 +34,13 @@ class RecordedJudge:
 class RecordedUser:
     """The simulated user's model, saying again what it said."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = deque(texts)
+    def __init__(self, said: Sequence[str | Message]) -> None:
+        self.said = deque(said)
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
-        if not self.texts:
-            raise Diverged("the simulated user is asked more than when the episode was played")
-        return Completion(message=Message(role="assistant", content=self.texts.popleft()))
+        if not self.said:
+            raise NothingRecorded("the user is asked for more than was recorded")
+        reply = self.said.popleft()
+        return Completion(message=Message(role="assistant", content=reply) if isinstance(reply, str) else reply)

@@ -8,10 +8,11 @@ from typing import Any
 
 from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.mixture import Mixture
-from forkyard.core.episodes import Check, Episode, Role, Step, Verdict
+from forkyard.core.episodes import Check, Episode, Imported, Role, Step, Verdict
 from forkyard.core.errors import Diverged
 from forkyard.core.messages import Usage
 from forkyard.core.protocols import Instance, World
+from forkyard.core.recorded import RecordedConversation
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
@@ -22,6 +23,7 @@ from forkyard.rollout.hangs import Hang, HangWatcher, caused_by_call
 from forkyard.rollout.log import EpisodeLog, MeteredModel
 from forkyard.rollout.recorder import EpisodeRecorder
 from forkyard.rollout.replay import RecordedJudge, RecordedUser, replies
+from forkyard.rollout.retracing import act_out, user_messages
 from forkyard.worlds import conduct
 from forkyard.worlds.replay import difference, divergences
 
@@ -121,13 +123,47 @@ class Runner:
             result = {"verdict": None, "error": failure(error)}
         return episode.model_copy(update={**result, "usage": usage})
 
+    async def retrace(
+        self, task: Task, attempt: int, conversation: RecordedConversation, config: RolloutConfig
+    ) -> Episode:
+        """A conversation that was recorded elsewhere, replayed and graded. Of the models, only a judge is asked."""
+        seed = derive(config.seed, task.id, attempt)
+        log = EpisodeLog(query=conversation.query)
+        user = RecordedUser(user_messages(conversation, speaks_first=bool(task.simulator)))
+        model = config.models.get("judge")
+        judge = ModelJudge(MeteredModel(model, "judge", log.usage, seed), config.retries) if model else None
+        mismatches = []
+        result: dict[str, Any]
+        try:
+            async with self.world.open(task, seed) as instance:
+                recorder = EpisodeRecorder(instance, task, replace(config, models={"user": user}), seed, log)
+                mismatches = await act_out(recorder, conversation)
+                answered = RecordedJudge(conversation.rubrics, judge)
+                result = {"verdict": await conduct.grade(instance, task, log.steps, answered)}
+        except Hang as hang:
+            result = await self._judge_hang(hang, task, seed, log.steps)
+            log.ended_by = "hang" if result["verdict"] else None
+        except Exception as error:
+            result = {"error": failure(error)}
+        log.usage.pop("user", None)
+        imported = Imported(
+            place=conversation.place,
+            digest=conversation.digest,
+            query=conversation.query,
+            reward=conversation.reward,
+            mismatches=tuple(mismatches),
+        )
+        return log.episode(task=task.id, attempt=attempt, imported=imported, **result)
+
     @asynccontextmanager
     async def resume(self, task: Task, episode: Episode, config: RolloutConfig, count: int) -> AsyncIterator[Start]:
         """The episode after its first `count` replies, for rollouts to start from. No model is called."""
         seed = derive(config.seed, task.id, episode.attempt)
-        recorded = replace(config, models={"user": RecordedUser(episode.user_said)} if "user" in config.models else {})
+        has_user = "user" in config.models or episode.imported
+        recorded = replace(config, models={"user": RecordedUser(episode.user_said)} if has_user else {})
+        log = EpisodeLog(query=episode.imported.query if episode.imported else "")
         async with self.world.open(task, seed) as instance:
-            recorder = EpisodeRecorder(instance, task, recorded, seed, EpisodeLog())
+            recorder = EpisodeRecorder(instance, task, recorded, seed, log)
             await recorder.start()
             for turn, reply in replies(episode)[:count]:
                 await recorder.repeat(turn, reply)

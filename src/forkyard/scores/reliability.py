@@ -38,6 +38,15 @@ class CommonDifference(Record):
     attempts: int
 
 
+class CheckRate(Record):
+    """The pass rate of one kind of check, where a benchmark publishes that by itself."""
+
+    passed: int
+    attempts: int
+    rate: float  # the mean over tasks
+    interval: Interval
+
+
 class Report(Record):
     run: str
     world: str
@@ -61,6 +70,7 @@ class Report(Record):
     always: int
     idle_passes: tuple[str, ...] | None  # None where it was not measured
     pass_power_k: dict[int, float] | None  # (c/n)^k, only for a kind of world whose benchmark publishes it
+    figures: dict[str, CheckRate]
     notes: dict[str, str]
     evaluation_only: int  # tasks that must not be trained on
     by_tag: dict[str, Group]
@@ -156,6 +166,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
         pass_power_k=_power(tasks, k) if kind_traits(plan.world).power_label else None,
+        figures={name: _figure(list(by_task.values())) for name, by_task in seen.figures.items()},
         notes=manifest.notes,
         evaluation_only=sum(entry.evaluation_only for entry in manifest.tasks),
         by_tag={tag: group(tagged) for tag, tagged in by_tag(tasks).items()},
@@ -189,6 +200,14 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         tasks=tuple(tasks),
     )
     return result, manifest
+
+
+def _figure(tasks: Sequence[Sequence[bool]]) -> CheckRate:
+    rates = [fmean(outcomes) for outcomes in tasks]
+    attempts = sum(map(len, tasks))
+    return CheckRate(
+        passed=sum(map(sum, tasks)), attempts=attempts, rate=fmean(rates), interval=rate_interval(rates, attempts)
+    )
 
 
 def group(tasks: Sequence[TaskResult]) -> Group:

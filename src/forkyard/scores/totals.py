@@ -103,6 +103,7 @@ class Totals:
         self.unsafe: Counter[str] = Counter()
         self.cheats: dict[str, set[str]] = defaultdict(set)
         self.diverged: list[AttemptId] = []
+        self.figures: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))  # by name and task
 
     def pay(self, episode: Episode) -> None:
         for role, usage in episode.usage.items():
@@ -130,11 +131,15 @@ class Totals:
             self.diverged.append(AttemptId(task=task, attempt=episode.attempt))
         if verdict:
             self.unsafe[task] += verdict.unsafe
+            for check in verdict.checks:
+                if check.figure and check.passed is not None:
+                    self.figures[check.figure][task].append(check.passed)
             self.cheats[task].update(verdict.cheats)
         if verdict and episode.ended_by:
             self.endings[episode.ended_by] += 1
             self.refusals.update([episode.refusal] if episode.refusal else [])
-            below = [one for step in episode.steps for one in step.below if isinstance(one.action, ToolCall)]
+            made = [one for step in episode.steps for one in step.below]
+            below = [one for one in made if isinstance(one.action, ToolCall) and not one.action.by_user]
             self.counts.update(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
             self.counts.update(unchecked=verdict.unchecked)
             self.differences.update(dict.fromkeys(((d.kind, d.table, d.columns) for d in verdict.differences), 1))

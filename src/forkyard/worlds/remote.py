@@ -94,6 +94,9 @@ class RemoteInstance:
         stepped = schemas.Stepped.model_validate(await self._call("POST", f"{self.path}/step", body))
         self._position += 1
         self.history += stepped.exchanges
+        if stepped.observation.new_tools:
+            tools = (*self.briefing.tools, *stepped.observation.new_tools)
+            self.briefing = self.briefing.model_copy(update={"tools": tools})
         return stepped.observation
 
     def fork(self) -> AbstractAsyncContextManager["RemoteInstance"]:

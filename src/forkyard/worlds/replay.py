@@ -37,11 +37,11 @@ async def divergences(
         action = then.action
         expected = then.observation
         if renamed and isinstance(action, ToolCall):
-            action = action.model_copy(update={"arguments": _renamed_in_data(action.arguments, renamed)})
+            action = action.model_copy(update={"arguments": renamed_in_data(action.arguments, renamed)})
         observation = await env.step(action)
         if keys_of:
             renamed |= _made_up_keys(then, keys_of.history[-1])
-            expected = expected.model_copy(update={"text": _renamed_in_text(expected.text, renamed)})
+            expected = expected.model_copy(update={"text": renamed_in_text(expected.text, renamed)})
         message = difference(f"step {number}", expected, observation)
         if message:
             yield message
@@ -55,15 +55,15 @@ def _made_up_keys(then: Exchange, now: Exchange) -> dict[Any, Any]:
     }
 
 
-def _renamed_in_data(value: Any, renamed: dict[Any, Any]) -> Any:
+def renamed_in_data(value: Any, renamed: dict[Any, Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _renamed_in_data(item, renamed) for key, item in value.items()}
+        return {key: renamed_in_data(item, renamed) for key, item in value.items()}
     if isinstance(value, list):
-        return [_renamed_in_data(item, renamed) for item in value]
+        return [renamed_in_data(item, renamed) for item in value]
     return renamed.get(value, value)
 
 
-def _renamed_in_text(text: str, renamed: dict[Any, Any]) -> str:
+def renamed_in_text(text: str, renamed: dict[Any, Any]) -> str:
     for before, after in renamed.items():
         text = re.sub(rf"(?<!\w){re.escape(str(before))}(?!\w)", str(after).replace("\\", r"\\"), text)
     return text

@@ -88,6 +88,8 @@ async def with_starts(world: World, ids: Sequence[str]) -> World:
         calls = tuple(await whole.reference() or ())
         if not 0 < int(count) <= len(calls):
             raise BadInput(f"{id}: the solution of {name} has {len(calls)} calls")
+        if any(call.turn or call.by_user for call in calls[: int(count)]):
+            raise BadInput(f"{id}: a start cannot go past the user's next message or call")
         fields = {key: value for key, value in whole if key in Task.model_fields}
         own: dict[str, Any] = {"id": id, "solution": calls[int(count) :], "tags": (*whole.tags, "derived")}
         task = StartedTask(**fields | own, of=whole.digest, made=calls[: int(count)])
@@ -115,8 +117,7 @@ class _Starts:
     async def open(self, task: Task, seed: int) -> AsyncIterator[Instance]:
         async with self.wrapped.open(_original(task), seed) as instance:
             if isinstance(task, StartedTask):
-                update = {"task": task.id, "opening": tuple(await open_with(instance, task.made))}
-                instance = _Started(instance, instance.briefing.model_copy(update=update))
+                instance = _Started(instance, task.id, tuple(await open_with(instance, task.made)))
             yield instance
 
     def warm(self, task: Task) -> None:
@@ -132,9 +133,14 @@ class _Starts:
 class _Started:
     """An instance whose briefing shows the calls that were made for the agent."""
 
-    def __init__(self, instance: Instance, briefing: Briefing) -> None:
+    def __init__(self, instance: Instance, task: str, opening: tuple[Message, ...]) -> None:
         self.wrapped = instance
-        self.briefing = briefing
+        self.task = task
+        self.opening = opening
+
+    @property
+    def briefing(self) -> Briefing:
+        return self.wrapped.briefing.model_copy(update={"task": self.task, "opening": self.opening})
 
     @property
     def history(self) -> Sequence[Exchange]:
@@ -146,7 +152,7 @@ class _Started:
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["_Started"]:
         async with self.wrapped.fork() as child:
-            yield _Started(child, self.briefing)
+            yield _Started(child, self.task, self.opening)
 
     async def grade(self, steps: Sequence[Step], judge: Judge | None = None) -> Verdict:
         return await self.wrapped.grade(steps, judge)

@@ -19,7 +19,7 @@ async def worked(world: World, task: Task, answer: Answer) -> list[Example]:
         if len(examples) == _MOST:
             break
         solution = await other.reference()
-        if not solution:
+        if not solution or any(call.turn or call.by_user for call in solution):
             continue
         async with world.open(other, 0) as instance:
             query = instance.briefing.query
