@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from forkyard.analysis.checks import check as check
     from forkyard.analysis.conformance import check_layer as check_layer
     from forkyard.analysis.conformance import check_world as check_world
+    from forkyard.analysis.explain.command import explain as explain
     from forkyard.analysis.pool import Criteria as Criteria
     from forkyard.analysis.selection import probe as probe
     from forkyard.analysis.selection import select as select
@@ -76,6 +77,7 @@ _HOMES = {
     "analysis.blame": ["blame"],
     "analysis.checks": ["check"],
     "analysis.conformance": ["check_layer", "check_world"],
+    "analysis.explain.command": ["explain"],
     "analysis.pool": ["Criteria"],
     "analysis.selection": ["probe", "select"],
     "analysis.stress": ["stress"],

@@ -11,6 +11,7 @@ import typer
 
 from forkyard.cli import (
     aligning,
+    explaining,
     importing,
     improving,
     playing,
@@ -31,6 +32,7 @@ app.command()(worlds.init)
 app.command()(worlds.check)
 app.command("eval")(playing.evaluate)
 app.command("import")(importing.import_)
+app.command()(explaining.explain)
 app.command()(reading.report)
 app.command()(viewing.view)
 app.command()(reading.compare)

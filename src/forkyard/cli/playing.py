@@ -20,6 +20,9 @@ def evaluate(
     k: Annotated[int, Option("-k", "--attempts", min=1, help="Attempts at each task.")] = 1,
     executor: Annotated[Literal["local", "ray"], Option(help="ray: on the cluster at RAY_ADDRESS.")] = "local",
     min_pass: options.MinPass = None,
+    explain_seconds: Annotated[
+        float, Option(min=0, help="Spend at most this long on finding the causes of failures; 0 for none.")
+    ] = 5,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its likely cost; call no model.")] = False,
     json: options.Json = False,
     markdown: options.Markdown = None,
@@ -29,7 +32,9 @@ def evaluate(
     """Play every task k times and report how reliable the agent is."""
     import asyncio
     import shlex
+    from functools import partial
 
+    from forkyard.analysis.explain.command import explain_failures
     from forkyard.cli import output, plans
     from forkyard.cli.reading import show_report
     from forkyard.experiment import evaluation
@@ -45,11 +50,15 @@ def evaluate(
         output.show(fields, reports.plan(manifest, estimate), json, markdown)
         return
     with output.long_command(f"--out {out}") as progress:
-        asyncio.run(evaluation.evaluate(plan, out, progress))
+        explaining = partial(explain_failures, seconds=explain_seconds) if explain_seconds else None
+        asyncio.run(evaluation.evaluate(plan, out, progress, explaining))
     result = report(out)
     show_report(result, json, markdown, junit, html)
     if result.failed and not json:
-        output.complain("next", f"see the attempts with `forkyard view {shlex.quote(str(out))}`")
+        run = shlex.quote(str(out))
+        output.complain(
+            "next", f"see the repairs with `forkyard explain {run}`, and the attempts with `forkyard view {run}`"
+        )
     output.exit_for(result, min_pass)
 
 

@@ -1,22 +1,32 @@
 """`eval`: playing every task k times into a run folder, or going on with one."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
-from forkyard.core.protocols import Progress, no_progress
+from forkyard.core.protocols import Progress, World, no_progress
 from forkyard.experiment.estimate import Estimate, estimate
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.resume import refuse_another_run
 from forkyard.models.registry import lacking
 from forkyard.rollout.manifest import Manifest, Plan
+from forkyard.rollout.store import Store
 
 log = logging.getLogger("forkyard")
 
 
-async def evaluate(plan: Plan, out: str | Path, progress: Progress = no_progress) -> None:
-    """Play the attempts that `out` lacks or has in error. One that passed or failed is never played again."""
+async def evaluate(
+    plan: Plan,
+    out: str | Path,
+    progress: Progress = no_progress,
+    afterwards: Callable[[World, Store], Awaitable[None]] | None = None,
+) -> None:
+    """Play the attempts that `out` lacks or has in error. One that passed or failed is never played again.
+
+    `afterwards` gets the world and the run while they are still open.
+    """
     if plan.executor == "ray" and lacking("ray"):
         raise BadInput(f"--executor ray needs {lacking('ray')}")
     async with (
@@ -34,6 +44,8 @@ async def evaluate(plan: Plan, out: str | Path, progress: Progress = no_progress
             log.warning(
                 "resumed %s: %d attempts were stored already, and %d were played now", out, run.resumed, run.played
             )
+        if afterwards:
+            await afterwards(run.world, run.store)
 
 
 async def dry_run(plan: Plan, out: Path) -> tuple[Manifest, Estimate]:

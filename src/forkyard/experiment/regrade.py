@@ -76,6 +76,7 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
             await each(
                 ((task, attempt) for task in tasks for attempt in store.outcomes(task.id)), one, plan.concurrency
             )
+            store.forget_explanations()  # they rest on the solutions as they were
             for task in tasks if world.traits.quick_idle else ():
                 store.set_baseline(task.id, bool(await Runner(world).idle_passes(task)))
             if diverged:

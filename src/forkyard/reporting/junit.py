@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from forkyard.reporting.blocks import printable, shifted
+from forkyard.reporting.blocks import count, printable, share, shifted
 from forkyard.reporting.reports import findings, verdict
 from forkyard.scores.comparison import Comparison
 from forkyard.scores.reliability import Report
@@ -25,6 +25,11 @@ def report(result: Report) -> str:
         notes[retry.task].append(f"attempt {retry.attempt} was retried: {retry.cause}")
     for one in result.diverged:
         notes[one.task].append(f"attempt {one.attempt} was graded on a replay that diverged")
+    for cause in result.causes:
+        for id, attempts in cause.by_task.items():
+            notes[id].append(f"cause in {count(attempts, 'attempt')}: {cause.title}")
+    for suspect in result.suspects:
+        notes[suspect.task].append(f"the task may be at fault, as {suspect.reason}")
     cases = []
     for task in result.tasks:
         if task.failed:
@@ -54,7 +59,7 @@ def comparison(result: Comparison) -> str:
             "pass@1",
             "failure" if pairing.regression else None if pairing.complete else "error",
             whole,
-            [verdict(pairing)],
+            [verdict(pairing), *(f"{c.title}: {share(c.before)}, then {share(c.after)}" for c in pairing.causes)],
         )
         suites[pairing.run] = [first, *cases.values()]
     return _document(suites)

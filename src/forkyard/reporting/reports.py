@@ -20,6 +20,7 @@ from forkyard.reporting.blocks import (
     some,
     span,
 )
+from forkyard.reporting.causes import cause_shifts, causes, suspects
 from forkyard.rollout.manifest import Manifest
 from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
 from forkyard.scores.imported import ImportSummary
@@ -106,7 +107,9 @@ def report(result: Report) -> list[Block]:
     blocks += _retries(result.retries, result.run)
     blocks += _tallies("Errors (no score)", result.error_causes, result.run)
     blocks += _tallies("Crashes (graded)", result.crashes, result.run)
-    return [*blocks, *(Code(crash.detail.strip()) for crash in result.crashes[:3])]
+    blocks += [Code(crash.detail.strip()) for crash in result.crashes[:3]]
+    blocks += suspects(result.suspects, result.run)
+    return blocks + causes(result.causes, result.failed, result.explained, result.run)
 
 
 def _attempts(result: Report) -> str:
@@ -310,4 +313,4 @@ def _pairing(pairing: Pairing, baseline: str) -> list[Block]:
             for c in changes
         ]
         blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
-    return blocks
+    return blocks + cause_shifts(pairing.causes)

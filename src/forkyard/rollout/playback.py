@@ -91,10 +91,14 @@ class Playback:
 
 
 def _gist(step: Step) -> str:
-    """Without what a real clock or chance put in it."""
     action = step.action
     done = repr(action.text) if isinstance(action, Reply) else f"{action.name} {action.arguments}"
-    return _TIME_OR_UUID.sub("#", f"{done} -> {step.observation.text!r}")
+    return without_chance(f"{done} -> {step.observation.text!r}")
+
+
+def without_chance(text: str) -> str:
+    """Without what a real clock or chance put in it."""
+    return _TIME_OR_UUID.sub("#", text)
 
 
 @dataclass

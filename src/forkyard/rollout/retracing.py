@@ -1,25 +1,20 @@
 """Acting out a recorded conversation, and noting where the world answers otherwise than it did."""
 
-import ast
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from forkyard.core.episodes import Exchange, Observation, ResultMismatch, Step
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.recorded import RecordedConversation
-from forkyard.core.schemas import parse_json
 from forkyard.core.text import hide, secret_values
+from forkyard.rollout.keys import NAMES_A_KEY, data_in
 from forkyard.rollout.recorder import EpisodeRecorder
-from forkyard.transcripts.messages import unwrapped
 from forkyard.worlds.replay import renamed_in_data, renamed_in_text
 
 _WORD = re.compile(r"[\w-]+")
 _MCP_PREFIX = re.compile(r"^mcp__.+?__")
-_NAMES_A_KEY = re.compile(r"((^|_)(id|key|number|no|ref)|I[dD])s?$")
 
 
 def user_messages(conversation: RecordedConversation, speaks_first: bool) -> list[Message]:
@@ -98,7 +93,7 @@ def _with_new_keys(reply: Message, renamed: dict[Any, Any]) -> Message:
     calls = []
     for call in reply.tool_calls:
         arguments = {
-            name: renamed_in_data(value, renamed if _NAMES_A_KEY.search(name) else long)
+            name: renamed_in_data(value, renamed if NAMES_A_KEY.search(name) else long)
             for name, value in call.arguments.items()
         }
         calls.append(call.model_copy(update={"arguments": arguments}))
@@ -109,7 +104,7 @@ def _made_up_keys(recorded: str, now: Exchange) -> dict[Any, Any]:
     """Where the new result has a key that the call made, the recorded one has that key's old value."""
     keys = {str(c.new_key.value): c.new_key.value for c in now.changes if c.new_key and not c.new_key.given}
     found: dict[Any, Any] = {}
-    for old, new in _pairs(_data(recorded), _data(now.observation.text)) if keys else ():
+    for old, new in _pairs(data_in(recorded), data_in(now.observation.text)) if keys else ():
         if new in keys and old != new:
             found[old] = new
             if old.isdecimal() and isinstance(keys[new], int):
@@ -133,8 +128,8 @@ def _pairs(old: Any, new: Any) -> Iterator[tuple[str, str]]:
 
 def _same(recorded: str, replayed: Observation, renamed: dict[Any, Any]) -> bool:
     """As text, as data that is spelt another way, or as an error that a framework wrapped in its own words."""
-    old, cause = _data(recorded), replayed.text.removeprefix("Error:").strip()
-    if replayed.says(recorded) or _alike(old, _data(replayed.text), renamed):
+    old, cause = data_in(recorded), replayed.text.removeprefix("Error:").strip()
+    if replayed.says(recorded) or _alike(old, data_in(replayed.text), renamed):
         return True
     return replayed.rejected and bool(cause) and (cause in recorded or cause in str(old))
 
@@ -147,16 +142,3 @@ def _alike(old: Any, new: Any, renamed: dict[Any, Any]) -> bool:
     if isinstance(old, str):
         return new in (old, renamed_in_text(old, renamed))
     return bool(old == new or (type(old) is int and old in renamed and renamed[old] == new))
-
-
-def _data(text: str) -> Any:
-    """From JSON or from what Python's `str` makes of it. Other text stays as it is."""
-    text = text.strip()
-    with suppress(ValueError):
-        value = unwrapped(parse_json(text))
-        return _data(value) if isinstance(value, str) else value
-    if text.startswith(("{", "[")):
-        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.literal_eval(text)
-    return text

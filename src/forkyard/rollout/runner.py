@@ -12,7 +12,7 @@ from forkyard.core.abilities import HostsApplications, ability, resumes
 from forkyard.core.episodes import Check, Episode, Imported, Role, Step, Verdict
 from forkyard.core.errors import Diverged
 from forkyard.core.messages import Message, Usage
-from forkyard.core.protocols import Agent, Instance, World
+from forkyard.core.protocols import Agent, Instance, Model, World
 from forkyard.core.recorded import RecordedConversation
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
@@ -20,6 +20,7 @@ from forkyard.core.text import shorten
 from forkyard.models.judge import ModelJudge
 from forkyard.rollout.causes import failure
 from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.edited import EditedModel, Move, act_out_moves
 from forkyard.rollout.hangs import Hang, HangWatcher, caused_by_call
 from forkyard.rollout.log import EpisodeLog, MeteredModel
 from forkyard.rollout.playback import Playback, model_replies
@@ -153,6 +154,30 @@ class Runner:
         except Exception as error:
             result = {"verdict": None, "error": failure(error)}
         return episode.model_copy(update={**result, "usage": usage})
+
+    async def replay_edited(
+        self, task: Task, episode: Episode, moves: Sequence[Move], config: RolloutConfig
+    ) -> Episode:
+        """What would have come of the episode with these moves. No model is asked, so rubrics go unjudged.
+
+        Only an application's episode needs the agent and the layers of `config`, as only it can make its calls.
+        """
+        if episode.own_tools:
+            model = EditedModel(episode, moves)
+            models: dict[Role, Model] = {"agent": model}
+            if episode.user_said:
+                models["user"] = RecordedUser(episode.user_said)
+            config = replace(config, models=models, max_steps=config.max_steps + len(moves))
+            return await Runner(self.world, model.watch).play_once(task, episode.attempt, config, None)
+        try:
+            async with self.world.open(task, derive(config.seed, task.id, episode.attempt)) as instance:
+                for exchange in episode.opening:
+                    await instance.step(exchange.action)
+                steps = await act_out_moves(instance, moves)
+                verdict = await conduct.grade(instance, task, steps, None)
+        except Exception as error:
+            return Episode(task=task.id, attempt=episode.attempt, error=failure(error))
+        return Episode(task=task.id, attempt=episode.attempt, steps=tuple(steps), verdict=verdict)
 
     async def retrace(
         self, task: Task, attempt: int, conversation: RecordedConversation, config: RolloutConfig

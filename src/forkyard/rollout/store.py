@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.errors import BadInput, StoreError
+from forkyard.core.explanations import Explained, ModelWording
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import digest, explain, require_format
 from forkyard.core.text import encodable, listed
@@ -44,6 +45,11 @@ create table rollouts (task text, attempt integer, replies integer, passed integ
 create index rollouts_by_episode on rollouts (task, attempt);
 create table blamed (task text, attempt integer, body text not null, primary key (task, attempt));
 pragma user_version = {FORMAT};
+"""
+# A run from before these tables gets them when it is next written to.
+_EXPLANATIONS = """
+create table if not exists explained (task text, attempt integer, body text not null, primary key (task, attempt));
+create table if not exists wordings (cause text primary key, body text not null);
 """
 
 
@@ -85,7 +91,9 @@ class Store:
     def set_manifest(self, manifest: Manifest) -> None:
         with self.connection:
             if not self.started:
-                self.connection.execute(f"{_SCHEMA} insert into manifest values ('', ?)", (time.time(),))
+                self.connection.execute(
+                    f"{_SCHEMA} {_EXPLANATIONS} insert into manifest values ('', ?)", (time.time(),)
+                )
             self.connection.execute("update manifest set body = ?", (manifest.model_dump_json(),))
         self.started = True
 
@@ -105,6 +113,7 @@ class Store:
                 """insert into replaced select task, attempt, outcome, body, :reason from episodes
                        where task = :task and attempt = :attempt;
                    delete from blamed where task = :task and attempt = :attempt;
+                   delete from explained where task = :task and attempt = :attempt;
                    delete from rollouts where task = :task and attempt = :attempt;
                    insert or replace into episodes values (:task, :attempt, :outcome, :agent, :cause, :body)""",
                 {
@@ -205,6 +214,31 @@ class Store:
     def set_blamed(self, task: str, attempt: int, body: str) -> None:
         self.connection.execute("insert or replace into blamed values (?, ?, ?)", (task, attempt, body))
 
+    def explained(self, task: str | None = None, attempt: int | None = None) -> Iterator[Explained]:
+        """What `explain` has found, for all episodes or one."""
+        if self.connection.table_exists(None, "explained"):
+            where, key = ("where (task, attempt) = (?, ?)", (task, attempt)) if task else ("", ())
+            for (body,) in self.connection.execute(f"select body from explained {where}", key):
+                yield Explained.model_validate(json.loads(body))
+
+    def set_explained(self, found: Explained) -> None:
+        row = found.task, found.attempt, json.dumps(found.model_dump(exclude_defaults=True))
+        self.connection.execute("insert or replace into explained values (?, ?, ?)", row)
+
+    def forget_explanations(self) -> None:
+        self.connection.execute("delete from explained")
+
+    def wordings(self) -> dict[str, ModelWording]:
+        """A designer's words, by cause."""
+        if not self.connection.table_exists(None, "wordings"):
+            return {}
+        rows: Any = self.connection.execute("select cause, body from wordings")
+        return {cause: ModelWording.model_validate(json.loads(body)) for cause, body in rows}
+
+    def set_wording(self, cause: str, wording: ModelWording) -> None:
+        row = encodable(cause), json.dumps(wording.model_dump())
+        self.connection.execute("insert or replace into wordings values (?, ?)", row)
+
     def baselines(self) -> dict[str, bool]:
         return {task: bool(passes) for task, passes in self.connection.execute("select * from baselines")}
 
@@ -255,6 +289,8 @@ def write_run(folder: Path) -> Iterator[Store]:
     with locked(folder), _errors(folder), closing(apsw.Connection(str(folder / FILE))) as connection:
         store = Store(folder, connection)
         _let_readers_in(store)
+        if store.started:
+            connection.execute(_EXPLANATIONS)
         try:
             yield store
         finally:

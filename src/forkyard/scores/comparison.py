@@ -28,6 +28,15 @@ class TaskChange(Record):
     collapsed: bool  # it is one of the tasks that fell by more than chance explains
 
 
+class CauseShift(Record):
+    """A cause's share of the graded attempts, in each of two runs."""
+
+    key: str
+    title: str
+    before: float
+    after: float
+
+
 class PairedDifference(Record):
     tasks: int
     before: float
@@ -55,6 +64,7 @@ class Pairing(PairedDifference):
     better: tuple[TaskChange, ...]
     worse: tuple[TaskChange, ...]
     same: tuple[str, ...]
+    causes: tuple[CauseShift, ...] = ()  # the largest change first, if both runs are explained
     undecided: tuple[str, ...] = ()  # its attempts without a verdict could turn it either way
     left_out: tuple[str, ...]  # in only one run, edited between them, or without a graded attempt
 
@@ -159,9 +169,24 @@ def _pair(baseline: tuple[Report, Manifest], other: tuple[Report, Manifest]) -> 
         better=tuple(change for change in changes if bounds[change.id][0] > 0),
         worse=tuple(change for change in changes if bounds[change.id][1] < 0),
         same=tuple(id for id, (low, high) in bounds.items() if low == high == 0),
+        causes=_cause_shifts(baseline[0], other[0]),
         undecided=tuple(id for id, (low, high) in bounds.items() if low <= 0 <= high and low < high),
         left_out=tuple(dict.fromkeys(t.id for run, _ in (baseline, other) for t in run.tasks if t.id not in bounds)),
     )
+
+
+def _cause_shifts(before: Report, after: Report) -> tuple[CauseShift, ...]:
+    if any(run.failed and not run.explained for run in (before, after)):
+        return ()
+    old, new = _cause_shares(before), _cause_shares(after)
+    titles = {cause.key: cause.title for cause in (*before.causes, *after.causes)}
+    shifts = [CauseShift(key=k, title=title, before=old.get(k, 0), after=new.get(k, 0)) for k, title in titles.items()]
+    return tuple(sorted(shifts, key=lambda shift: -abs(shift.after - shift.before)))
+
+
+def _cause_shares(run: Report) -> dict[str, float]:
+    """Where only a sample of the failures is explained, it stands for them all."""
+    return {cause.key: cause.episodes * run.failed / run.explained / (run.passed + run.failed) for cause in run.causes}
 
 
 def _graded(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> list[TaskResult]:

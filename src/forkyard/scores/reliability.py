@@ -15,6 +15,7 @@ from forkyard.models.costs import cost_of, total_cost
 from forkyard.models.prices import Price
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.store import read_run
+from forkyard.scores.causes import Cause, Suspect, read_causes
 from forkyard.scores.imported import ImportSummary, ImportTotals
 from forkyard.scores.statistics import Interval, all_of_k, rate_interval
 from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult, Totals
@@ -80,6 +81,9 @@ class Report(Record):
     harness_calls: int
     extending_calls: int  # those of them that went on from the reply before
     left_out: dict[str, int]  # of a harness's requests, with the attempts in which it was
+    explained: int  # failed attempts, by `eval` or `explain`
+    causes: tuple[Cause, ...]  # of those
+    suspects: tuple[Suspect, ...]
     differences: tuple[CommonDifference, ...]
     failed_checks: tuple[Tally, ...]
     error_causes: tuple[Tally, ...]
@@ -139,6 +143,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
             bill.add(episode)
             retried += 1
         retries = tuple(map(Retry.of, store.retried()))
+        causes = read_causes(store)
     plan, k = manifest.plan, manifest.plan.k
     if "agent" in prices and not plan.model:
         raise BadInput(f"{run} was played with no --model, so the agent has no tokens to put a price on")
@@ -183,6 +188,9 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         harness_calls=seen.counts["harness_calls"],
         extending_calls=seen.counts["extending_calls"],
         left_out=dict(seen.left_out.most_common()),
+        explained=causes.explained,
+        causes=causes.causes,
+        suspects=causes.suspects,
         differences=tuple(
             CommonDifference(kind=kind, table=table, columns=columns, attempts=attempts)
             for (kind, table, columns), attempts in seen.differences.most_common(TOP)

@@ -81,7 +81,10 @@ class Links:
         self.worlds = worlds
         self.tasks = [_link(worlds, pair) for pair in dict.fromkeys(pairs)]
         self.hashes = {f"{n}: {key}": value for n, w in enumerate(worlds, 1) for key, value in w.hashes.items()}
-        self.traits = Traits(quick_idle=all(world.traits.quick_idle for world in worlds))
+        self.traits = Traits(
+            quick_idle=all(world.traits.quick_idle for world in worlds),
+            free_form=any(world.traits.free_form for world in worlds),
+        )
         self.problems = [
             Problem(task=task.id, message=problem.message)
             for task in self.tasks

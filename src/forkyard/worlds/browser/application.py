@@ -47,7 +47,9 @@ class _Application(DatabaseWorld):
         self.options, self.chromium = options, chromium
         self.hashes |= host.server_hashes(TOOLS) | HASHES
         self.traits = Traits(
-            notes={k: v for k, v in options.notes.items() if k not in ("judged", "split")}, quick_idle=False
+            notes={k: v for k, v in options.notes.items() if k not in ("judged", "split")},
+            quick_idle=False,
+            free_form=True,
         )
 
     @asynccontextmanager

@@ -62,7 +62,7 @@ class Miniwob:
         self.tasks = [self._task(page, seed) for page in pages for seed in range(options.seeds)]
         self.hashes = HASHES | {"pages": digest([(self.folder / f"{page}.html").read_bytes() for page in pages])}
         notes = {name: value for name, value in options.notes.items() if name not in ("seeds", "pages")}
-        self.traits = Traits(notes=notes, quick_idle=False)
+        self.traits = Traits(notes=notes, quick_idle=False, free_form=True)
         self._solutions = dict[str, Solution]()
 
     def _task(self, page: str, seed: int) -> PageTask:

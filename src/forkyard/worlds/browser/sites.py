@@ -80,7 +80,9 @@ class Sites:
             raise BadInput(f"{path}: there are no tasks")
         self.hashes = HASHES | {"the judge's prompt": prompts.fingerprint("screens")}
         self.traits = Traits(
-            notes={k: v for k, v in options.notes.items() if k not in ("start", "split")}, quick_idle=False
+            notes={k: v for k, v in options.notes.items() if k not in ("start", "split")},
+            quick_idle=False,
+            free_form=True,
         )
 
     @asynccontextmanager

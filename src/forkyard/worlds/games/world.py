@@ -54,7 +54,7 @@ class GameWorld:
             task._solve = self._solve
         self.hashes = {"instructions": digest([instructions, ACT.model_dump()]), "rules": digest(catalogue.version)}
         split = traits.default_split if any(task.split == traits.default_split for task in self.tasks) else None
-        self.traits = traits.model_copy(update={"default_split": split, "quick_idle": False})
+        self.traits = traits.model_copy(update={"default_split": split, "quick_idle": False, "free_form": True})
         self._solutions: dict[str, Solution] = {}
         self._solving: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

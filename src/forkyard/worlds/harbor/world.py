@@ -38,7 +38,7 @@ class HarborWorld:
         self.hashes = {"instructions": digest([self._instructions, SHELL.model_dump()])}
         notes = {"network": options.network, "command timeout": f"{options.timeout:g} seconds"}
         notes |= options.model_dump(include={"image", "history", "env"}, exclude_defaults=True)
-        self.traits = Traits(notes=notes, quick_idle=False)
+        self.traits = Traits(notes=notes, quick_idle=False, free_form=True)
         self._graders = {
             task.id: TerminalGrader(task, self._sources[task.id], options)
             for task in self.tasks

@@ -1,0 +1,1 @@
+"""`explain`: why each failed episode failed, shown by a replay that passes."""

@@ -1,0 +1,42 @@
+"""The tables of causes, which reports, comparisons and `explain` share."""
+
+from collections.abc import Sequence
+
+from forkyard.reporting.blocks import Block, RunLink, section, share
+from forkyard.scores.causes import Cause, Suspect
+from forkyard.scores.comparison import CauseShift
+
+_GAIN = "Gain is the points of pass@1 from the attempts that have no other cause."
+
+
+def causes(found: Sequence[Cause], failed: int, explained: int, run: str) -> list[Block]:
+    if not found:
+        return []
+    rows = [
+        [
+            cause.title,
+            str(cause.episodes),
+            str(cause.tasks),
+            {True: "habitual", False: "occasional", None: ""}[cause.habitual],
+            f"+{100 * cause.gain:.1f}",
+            RunLink(str(cause.examples[0]), run, cause.examples[0].task),
+        ]
+        for cause in found
+    ]
+    blocks = section("Causes", ["Cause", "Attempts", "Tasks", "Pattern", "Gain", "Example"], rows)
+    sample = f" Only {explained:,} of {failed:,} failed attempts are explained so far." if explained < failed else ""
+    return [*blocks, _GAIN + sample]
+
+
+def suspects(found: Sequence[Suspect], run: str) -> list[Block]:
+    rows = [[RunLink(one.task, run, one.task), one.reason] for one in found]
+    return section("Tasks that may be at fault", ["Task", "Why"], rows)
+
+
+def cause_shifts(shifts: Sequence[CauseShift]) -> list[Block]:
+    rows = [
+        [one.title, share(one.before), share(one.after), "grew" if one.after > one.before else "shrank"]
+        for one in shifts
+        if one.after != one.before
+    ]
+    return section("Causes, as a share of all attempts", ["Cause", "Before", "After", "Change"], rows)
