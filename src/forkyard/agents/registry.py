@@ -1,11 +1,13 @@
 """Finding the agent that a name stands for."""
 
 import importlib
+import importlib.util
 import inspect
 import sys
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 
 from forkyard import prompts
@@ -118,17 +120,34 @@ def _import(name: str) -> tuple[Any, str | None]:
     source, _, attribute = name.removeprefix("python:").rpartition(":")
     if not source or not attribute:
         raise BadInput(f"{name}: write python:MODULE:NAME, where MODULE is a module or a .py file")
-    folder, module_name = (Path(source).parent, Path(source).stem) if source.endswith(".py") else (Path(), source)
+    folder = Path(source).parent if source.endswith(".py") else Path()
     if str(folder.absolute()) not in sys.path:
         sys.path.insert(0, str(folder.absolute()))
     try:
-        module = importlib.import_module(module_name)
+        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     except Exception as error:
         raise BadInput(f"{name}: {source} could not be imported: {type(error).__name__}: {error}") from None
     if not hasattr(module, attribute):
         raise BadInput(f"{name}: {source} has no {attribute!r}{suggest(attribute, dir(module))}")
     file = getattr(module, "__file__", None)
     return getattr(module, attribute), _revision(Path(file)) if file else None
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Under its own name, unless another module has that already, such as an agent.py from another folder."""
+    taken = getattr(sys.modules.get(file.stem), "__file__", None)
+    same = file.stem not in sys.modules or (taken and Path(taken).resolve() == file.resolve())
+    name = file.stem if same else f"{file.stem}_{digest(file.resolve())}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file.absolute())
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
 
 
 def _revision(file: Path) -> str:

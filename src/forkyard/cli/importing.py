@@ -35,6 +35,7 @@ def import_(
     --agent and --model say who had them, for blame to play on with. Here only a judge is ever called.
     """
     import asyncio
+    import shlex
 
     from forkyard.cli import output, plans
     from forkyard.cli.reading import show_report
@@ -61,6 +62,8 @@ def import_(
     result = report(out)
     show_report(result, json, markdown, junit, html)
     output.complain("imported", importing.counts(counts))
+    if result.failed and not json:
+        output.complain("next", f"see why attempts failed with `forkyard explain {shlex.quote(str(out))}`")
     if counts.skipped or counts.stopped:
         raise typer.Exit(2 if counts.skipped else 3)
     output.exit_for(result, min_pass)

@@ -27,7 +27,7 @@ class TracedValue(Record):
     name: str  # such as flights[0].date
     wrong: Any = None
     right: Any = None
-    wrong_from: ValueSource | None = None  # None where there was none, or it is a mere choice such as true or false
+    wrong_from: ValueSource | None = None  # None for one that may have been worked out, or a choice such as true
     right_from: ValueSource | None = None
 
 

@@ -53,7 +53,7 @@ class _CauseTally:
     tasks: Counter[str] = field(default_factory=Counter)
     alone: Counter[str] = field(default_factory=Counter)
     repaired: int = 0
-    examples: dict[str, tuple[int, CauseExample]] = field(default_factory=dict)  # each task's simplest
+    examples: dict[str, list[tuple[int, int, CauseExample]]] = field(default_factory=dict)  # each task's simplest
 
     def add(self, found: Explained, mistake: Mistake) -> None:
         self.mistakes[mistake] += 1
@@ -61,13 +61,14 @@ class _CauseTally:
         self.alone[found.task] += len(found.mistakes) == 1
         self.repaired += bool(found.edits)
         rank = 100 * len(found.mistakes) + (len(found.edits) or 99)
-        if found.task not in self.examples or rank < self.examples[found.task][0]:
-            self.examples[found.task] = rank, _example(found, mistake)
+        ranked = [*self.examples.get(found.task, ()), (rank, found.attempt, _example(found, mistake))]
+        self.examples[found.task] = sorted(ranked)[:_EXAMPLES]
 
     def cause(self, key: str, graded: Mapping[str, int], wording: ModelWording | None) -> Cause:
         attempts, episodes = sum(graded[task] for task in self.tasks), self.tasks.total()
         places = Counter(mistake.right_was for mistake in self.mistakes.elements() if mistake.right_was)
-        examples = sorted(self.examples.values(), key=lambda ranked: (ranked[0], ranked[1].task))
+        # Every task's first comes before any task's second.
+        examples = sorted((n, one[0], task, one[2]) for task, own in self.examples.items() for n, one in enumerate(own))
         return Cause(
             key=key,
             title=self._title(),
@@ -79,7 +80,7 @@ class _CauseTally:
             by_task=dict(sorted(self.tasks.items())),
             habitual=None if attempts == len(self.tasks) else episodes >= _HABITUAL * attempts,
             right_was=dict(places.most_common()),
-            examples=tuple(example for _, example in examples[:_EXAMPLES]),
+            examples=tuple(example for *_, example in examples[:_EXAMPLES]),
             by_model=wording,
         )
 

@@ -9,6 +9,7 @@ from forkyard.core.messages import ToolCall
 from forkyard.core.tasks import Task
 from forkyard.rollout.edited import Move
 from forkyard.rollout.keys import KeyMap, leaves
+from forkyard.worlds.words.facts import mentions
 
 
 def conduct_edits(moves: Sequence[Move], task: Task, verdict: Verdict) -> list[AtomicEdit]:
@@ -51,8 +52,9 @@ class CallAlignment:
         tries = [AtomicEdit("drop", i) for i, call in spare if call.name in {*self._writers, *self._task.before}]
         first = [*self._conduct, *writes, *self._edits(lambda call: call.name in needed)]
         second = [*self._conduct, *writes, *tries, *self._edits(lambda call: True)]
-        third = [*second, *(AtomicEdit("drop", index) for index, _ in spare)]
-        for edits in (first, second, third):
+        third = [*second, *(AtomicEdit("drop", index) for index, _ in spare if not self._gave_a_fact(index))]
+        last = [*second, *(AtomicEdit("drop", index) for index, _ in spare)]
+        for edits in (first, second, third, last):
             unique = dict.fromkeys(edits)
             yield Candidate([edit if edit in first else replace(edit, likely=False) for edit in unique], counterparts)
 
@@ -61,6 +63,10 @@ class CallAlignment:
         if recorded is None or recorded.changes:
             return recorded is not None
         return call.name in self._writers and not recorded.observation.rejected
+
+    def _gave_a_fact(self, index: int) -> bool:
+        recorded = self._moves[index].recorded
+        return bool(recorded and any(mentions(recorded.observation.text, fact) for fact in self._task.says))
 
     def _pair(self) -> dict[int, int]:
         """The likest calls first, and of equals the earliest. Replies are paired in order."""

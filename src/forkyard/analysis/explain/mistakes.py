@@ -8,7 +8,7 @@ from forkyard.analysis.explain.edits import AtomicEdit, closing_index
 from forkyard.analysis.explain.rows import author
 from forkyard.analysis.explain.tracing import PlacedEdit
 from forkyard.core.episodes import Check, Difference, Episode, Verdict
-from forkyard.core.explanations import Mistake
+from forkyard.core.explanations import Mistake, Place, TracedValue
 from forkyard.core.messages import ToolCall
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
@@ -123,7 +123,6 @@ class RepairReader:
         )
         for name in edit.arguments[:1] if aimed_elsewhere and edit.arguments[0] in list(target)[:1] else edit.arguments:
             values = [value for value in edit.values if re.match(rf"{re.escape(name)}($|[.\[])", value.name)]
-            right_was = next((value.right_from.place for value in values if value.right_from), None)
             exact = ""
             if name not in made.arguments:
                 exact = f"Left out `{name}`"
@@ -132,7 +131,9 @@ class RepairReader:
             elif re.search("pay|card", name, re.IGNORECASE):
                 exact = f"Paid in another way than was asked for: `{name}`"
             title = f"Chose the wrong `{name}`"
-            yield Mistake(cause=f"change {name}", title=title, exact=exact, tool=edit.tool, right_was=right_was)
+            yield Mistake(
+                cause=f"change {name}", title=title, exact=exact, tool=edit.tool, right_was=_right_was(values)
+            )
 
     def _add(self, placed: PlacedEdit) -> Iterator[Mistake]:
         tool, place = str(placed.edit.tool), placed.first.first
@@ -140,20 +141,20 @@ class RepairReader:
             return
         guarded = next((name for name, needed in self._task.before.items() if needed == tool), None)
         closing = self._moves[self._end].action if self._end < len(self._moves) else None
-        title = f"Did not call `{tool}`"
+        title, right_was = f"Did not call `{tool}`", _right_was(placed.edit.values)
         if guarded and self._broke_order(guarded):
             yield self._order(guarded, tool)
         elif placed.first.value.action.by_user:
             yield Mistake(cause=f"user {tool}", title=f"Did not have the user run `{tool}`")
         elif place < self._end:
-            yield Mistake(cause=f"add {tool}", title=title, exact=f"Skipped `{tool}`")
+            yield Mistake(cause=f"add {tool}", title=title, exact=f"Skipped `{tool}`", right_was=right_was)
         elif self._limit:
             yield self._limit
         elif isinstance(closing, ToolCall):
             title = f"Ended the conversation with `{closing.name}` when it should have done the work"
             yield Mistake(cause=f"end {closing.name}", title=title)
         else:
-            yield Mistake(cause=f"add {tool}", title=title, exact=f"Stopped before `{tool}`")
+            yield Mistake(cause=f"add {tool}", title=title, exact=f"Stopped before `{tool}`", right_was=right_was)
 
     def _move(self, placed: PlacedEdit) -> Iterator[Mistake]:
         tool, index, place = _name(placed.made), placed.first.index, placed.first.place
@@ -180,7 +181,7 @@ class RepairReader:
             yield self._limit
         elif fact and not stopped and not any(mentions(text, fact) for text in results):
             noun = "the amount" if re.fullmatch(r"\W*\d[\d,.]*\W*", fact) else "a fact that was asked for"
-            right_was = next((value.right_from.place for value in placed.edit.values if value.right_from), None)
+            right_was = _right_was(placed.edit.values)
             yield Mistake(cause=f"say {noun}", title=f"Did not tell the user {noun}", right_was=right_was)
         elif not others:
             yield Mistake(cause="no reply", title="Stopped without a word to the user")
@@ -191,6 +192,10 @@ class RepairReader:
 
     def _order(self, tool: str, needed: str) -> Mistake:
         return Mistake(cause=f"{tool} before {needed}", title=f"Called `{tool}` without `{needed}` first")
+
+
+def _right_was(values: Sequence[TracedValue]) -> Place | None:
+    return next((value.right_from.place for value in values if value.right_from), None)
 
 
 def _keys(call: object) -> set[str]:

@@ -15,7 +15,8 @@ from forkyard.rollout.keys import NAMES_A_KEY, data_in, leaves
 from forkyard.worlds.words.facts import mentions
 
 _NUMBER = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d+)?(?![\w:/-])")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"(\d{4})-\d\d-\d\d")
+_MOST_YEARS_BACK = 10  # of a date that follows from others, as a date of birth does not
 _MOST_WORDS = 3  # a longer text is the agent's own wording, and comes from nowhere
 
 
@@ -103,12 +104,14 @@ class AgentView:
         yield SeenText(ValueSource(place="unasked"), self._task.user or "")
 
     def can_be_worked_out(self, value: Any, field: str, step: int, lookups: Sequence[SeenText]) -> bool:
-        """A date, a count, or an amount that is the sum, difference, product or percentage of two that it could see."""
+        """A date that is not long past, a count, or the sum, difference, product or percentage of two known amounts."""
+        texts = [one.text for one in [*self.before(step), *lookups]]
         if isinstance(value, str):
-            return bool(_DATE.match(value))
+            latest = max((int(year) for text in texts for year in _DATE.findall(text)), default=0)
+            date = _DATE.match(value)
+            return bool(date and int(date[1]) >= latest - _MOST_YEARS_BACK)
         if NAMES_A_KEY.search(field):
             return False
-        texts = (one.text for one in [*self.before(step), *lookups])
         known = {*(number for text in texts for number in _numbers(text) if number), *range(1, 10)}
         wanted = abs(value)
         others = ((wanted - a, wanted + a, wanted / a, wanted * a, 100 * wanted / a) for a in known)

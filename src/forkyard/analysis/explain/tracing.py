@@ -57,7 +57,9 @@ async def with_values(placed: PlacedEdit, view: AgentView, lookups: Lookups, rep
     for path, field, wrong, right in list(_differing(placed, right_call))[:_MOST_VALUES]:
         wrong_from = right_from = None
         if is_traceable(wrong):
-            wrong_from = view.seen(wrong, field, edit.step) or ValueSource(place="unseen")
+            wrong_from = view.seen(wrong, field, edit.step)
+            if not (wrong_from or view.can_be_worked_out(wrong, field, edit.step, ())):
+                wrong_from = ValueSource(place="unseen")
         if is_traceable(right):
             right_from = view.seen(right, field, edit.step)
             if not right_from and not _made_by_repair(right, placed.ran, repaired):
