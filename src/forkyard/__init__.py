@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from forkyard.experiment.experiment import Experiment as Experiment
     from forkyard.improve.align.loop import align as align
     from forkyard.improve.align.records import Effort as Effort
+    from forkyard.improve.evidence import Evidence as Evidence
     from forkyard.improve.improver import Improver as Improver
     from forkyard.improve.reshape.loop import reshape as reshape
     from forkyard.improve.reshape.records import Aim as Aim
@@ -91,6 +92,7 @@ _HOMES = {
     "experiment.experiment": ["Experiment"],
     "improve.align.loop": ["align"],
     "improve.align.records": ["Effort"],
+    "improve.evidence": ["Evidence"],
     "improve.improver": ["Improver"],
     "improve.reshape.loop": ["reshape"],
     "improve.reshape.records": ["Aim"],

@@ -8,7 +8,7 @@ from aligning import follower, shop
 from pydantic import BaseModel
 from support import forkyard, write_world
 
-from forkyard import BadInput, Change, ModelSettings, Plan, read_layers
+from forkyard import BadInput, Change, Improver, ModelSettings, Plan, read_layers
 from forkyard.experiment.designer import Unreadable
 from forkyard.experiment.opening import open_experiment
 from forkyard.improve import improver, loop
@@ -29,9 +29,9 @@ def test_the_same_command_writes_the_same_change_whatever_the_order_of_sets(plan
         json.loads(forkyard(*command, "--out", tmp_path / seed, env={"PYTHONHASHSEED": seed}).stdout) for seed in "12"
     ]
     assert (tmp_path / "1/change.yaml").read_text() == (tmp_path / "2/change.yaml").read_text()
-    assert results[0] | {"file": None} == results[1] | {"file": None}
+    assert json.dumps(results[0]).replace(str(tmp_path / "1"), str(tmp_path / "2")) == json.dumps(results[1])
     steps = {step["method"]: (step["kept"], step["reason"]) for step in results[0]["steps"]}
-    assert steps == {"interface": (True, None), "skills": (False, "it does not apply")}
+    assert (steps["interface"], steps["skills"]) == ((True, None), (False, "it needs --designer-model"))
     assert results[0]["after"] > results[0]["before"]
     assert [list(layer) for layer in read_layers(tmp_path / "1/change.yaml")] == [["interface"]]
 
@@ -43,7 +43,8 @@ async def test_the_manuals_method_is_found_by_its_entry_point_and_gated(plan, tm
     monkeypatch.setattr(improver, "entry_points", lambda group: installed)
     result = await improve(plan, tmp_path / "out")
     [step] = result.steps
-    assert (step.method, step.reason, result.file) == ("reminder", "its gain is within chance", None)
+    assert (step.method, step.kept, step.candidates, step.rollouts) == ("reminder", False, 1, 0) and step.probes
+    assert (read_layers(result.file), result.after, result.improved) == ((), result.before, False)
     with pytest.raises(BadInput, match="did you mean 'reminder'"):
         await improve(plan, tmp_path / "out", ["remindr"])
 
@@ -82,16 +83,16 @@ async def test_the_designer_is_asked_again_once_and_never_paid_twice(plan, endpo
             await experiment.ask("How many?", Count)
 
 
-class Noting:
+class Noting(Improver):
     """Proposes one note, after trying it on a few tasks."""
 
     def __init__(self, text, rollouts):
         self.text, self.rollouts = text, rollouts
 
-    def estimate(self, experiment, baseline):
+    def estimate(self, experiment, evidence):
         return self.rollouts
 
-    async def propose(self, experiment, baseline):
+    async def propose(self, experiment, evidence):
         change = Change(layers=({"note": {"text": self.text}},))
         await experiment.validate(change, experiment.splits.validation[:3])
         yield change

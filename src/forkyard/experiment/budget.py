@@ -18,6 +18,7 @@ class Budget:
     max_rollouts: int | None = None
     spent: float = 0
     rollouts: int = 0  # started by this process
+    probes: int = 0  # single replies, likewise
     all_priced: bool = True  # nothing was bought at an unknown price
 
     def check(self) -> None:

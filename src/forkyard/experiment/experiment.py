@@ -50,9 +50,10 @@ class Experiment:
     reports: dict[Path, Report] = field(default_factory=dict)  # of the runs that `run` has played
     complete: bool = True  # every attempt so far has a verdict, and the budget stopped nothing
     stopped: str | None = None  # why the budget stopped it
+    kept: Change = field(default_factory=Change)  # within `building_on`
     _asked: dict[Path, tuple[Change, list[str] | None]] = field(default_factory=dict)
     _secrets: Secrets | None = None
-    _kept: Change = field(default_factory=Change)
+    _held_out_secrets: Secrets | None = None
 
     @property
     def plan(self) -> Plan:
@@ -87,20 +88,46 @@ class Experiment:
 
     async def run_split(self, split: str, change: Change, tasks: Sequence[Task]) -> Path:
         """As `run`, in the split's folder. Raises AttemptError if the result would rest on nothing."""
-        name = change.name or digest([change.folder, [task.id for task in tasks]])
-        if self._kept != Change():
-            name, change = f"{self._kept.folder}-{name}", self._kept.then(change)
-        folder = await self.run(f"{split}/{name}", change, tasks)
+        folder = await self.run(*self._in_split(split, change, tasks), tasks)
         played = self.reports[folder]
         if played.pass_at_1 is None and not layer_fault(folder):
             raise AttemptError(f"{folder}: no attempt has a verdict: {played.error_causes[0].what}")
         return folder
 
+    def _in_split(self, split: str, change: Change, tasks: Sequence[Task]) -> tuple[str, Change]:
+        """The run's name and its whole change. The run that got a change kept is the next one's baseline."""
+        ids = [task.id for task in tasks]
+        name = change.name or digest([change.folder, ids])
+        if self.kept != Change():
+            name, change = f"{self.kept.folder}-{name}", self.kept.then(change)
+        for folder, (asked, asked_ids) in self._asked.items():
+            if (folder.parent, asked_ids, Change().then(asked)) == (self.folder / split, ids, Change().then(change)):
+                return f"{split}/{folder.name}", asked
+        return f"{split}/{name}", change
+
+    async def validation_runs(self, change: Change, tasks: Sequence[Task] | None = None) -> tuple[Path, Path]:
+        before = await self.run_split("set-aside", self.baseline, self.splits.validation)
+        return before, await self.run_split("set-aside", change, tasks or self.splits.validation)
+
+    async def trial(self, change: Change, some: Sequence[Task]) -> tuple[int, int]:
+        """The passes at some validation tasks, without the change and with it. `validate` goes on from these."""
+        passes, ids = [], {task.id for task in some}
+        for one in (self.baseline, change):
+            name, whole = self._in_split("set-aside", one, self.splits.validation)
+            async with self.open_run(name, whole, [task.id for task in self.splits.validation]) as run:
+                await run.play(job for job in run.missing() if job[0].id in ids)
+                passes.append(sum(list(run.store.outcomes(id).values()).count("pass") for id in ids))
+        return passes[0], passes[1]
+
+    async def leak_in(self, change: Change) -> str | None:
+        """Why the change must be refused, if its text holds an answer to a validation or test task."""
+        if self._held_out_secrets is None:
+            self._held_out_secrets = await Secrets.of(self.world, [*self.splits.validation, *self.splits.test])
+        return self._held_out_secrets.in_data([change.layers, change.inner_layers])
+
     async def validate(self, change: Change, tasks: Sequence[Task] | None = None) -> Decision:
         """Play the validation tasks, or some of them, with the change and without, and put it to the gate."""
-        before = await self.run_split("set-aside", self.baseline, self.splits.validation)
-        after = await self.run_split("set-aside", change, tasks or self.splits.validation)
-        return await self.accept(before, after)
+        return await self.accept(*await self.validation_runs(change, tasks))
 
     async def accept(self, before: Path, after: Path) -> Decision:
         return decide(before, after, await self.secrets())
@@ -135,11 +162,11 @@ class Experiment:
     @contextmanager
     def building_on(self, kept: Change) -> Iterator[None]:
         """Within the block, each run on a split has this change too, so that gains are measured on top of it."""
-        self._kept = kept
+        self.kept = kept
         try:
             yield
         finally:
-            self._kept = Change()
+            self.kept = Change()
 
     @contextmanager
     def within_budget(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The one gate for a change: a paired gain, no new unsafe attempt, and no answer given away."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,12 @@ from forkyard.core.protocols import World
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task
 from forkyard.experiment.fairness import Answer, find_answer
+from forkyard.rollout.keys import leaves
 from forkyard.rollout.store import episodes_of
 from forkyard.scores.comparison import PairedDifference, pairing_of
 from forkyard.worlds.words.facts import mentions
+
+_BELOW_100 = re.compile(r"(?<![\w.,:/-])\d\d?(?![\w/-]|[.,:]\d)")
 
 
 class Decision(Record):
@@ -42,6 +46,11 @@ class Secrets:
                 if secret not in self.common and mentions(text, secret):
                     return f"it holds {secret!r}, an answer to the task {id}"
         return None
+
+    def in_data(self, value: object) -> str | None:
+        """In any of its values. General advice has numbers below 100 too, so those give nothing away."""
+        text = "\n".join(str(leaf) for _, _, leaf in leaves(value))
+        return self.in_text(_BELOW_100.sub("", text))
 
     def shown_in(self, run: Path) -> Iterator[tuple[str, str]]:
         """Each task and secret that an agent was shown before the bare world had given it."""

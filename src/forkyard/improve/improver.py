@@ -1,26 +1,33 @@
 """The contract for a way to make an agent better, and finding those that are installed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from importlib.metadata import entry_points
-from pathlib import Path
-from typing import Protocol
+from typing import ClassVar
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
+from forkyard.improve.evidence import Evidence
 
 GROUP = "forkyard.improvers"
 
 
-class Improver(Protocol):
-    """A class that takes no arguments. `baseline` is the agent's run on the training tasks, as it is now."""
+class Improver(ABC):
+    """It is made with no arguments."""
 
-    def estimate(self, experiment: Experiment, baseline: Path) -> int | None:
-        """About how many rollouts it needs, by which improvers are put in order. None if it does not apply."""
+    needs_designer: ClassVar[bool] = False
+    trains: ClassVar[bool] = False  # it changes the weights, so it is tried only when asked for, and last
+    screened: ClassVar[bool] = True  # False if one reply cannot show its effect, so that it must screen its own
 
-    def propose(self, experiment: Experiment, baseline: Path) -> AsyncIterator[Change]:
-        """Each change is put to the gate, and the best that passes is kept."""
+    @abstractmethod
+    def estimate(self, experiment: Experiment, evidence: Evidence) -> int | str:
+        """About how many rollouts it needs, by which improvers are put in order, or else why it does not apply."""
+
+    @abstractmethod
+    def propose(self, experiment: Experiment, evidence: Evidence) -> AsyncIterator[Change]:
+        """Candidates, of which at most one is kept."""
 
 
 def load_improvers(names: Sequence[str] = ()) -> dict[str, Improver]:

@@ -1,43 +1,32 @@
 """`improve`: trying the improvers, the cheapest first, and keeping each change that passes the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import OverBudget
 from forkyard.core.protocols import Progress, no_progress
-from forkyard.core.records import Record, Versioned
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.opening import for_training, open_experiment
-from forkyard.experiment.splits import FEWEST
 from forkyard.files.records import write_record
+from forkyard.improve import shipping
+from forkyard.improve.evidence import Evidence, copy_training_episodes, gather_evidence
 from forkyard.improve.files import replace_layers
 from forkyard.improve.improver import Improver, load_improvers
+from forkyard.improve.ledger import Ledger
+from forkyard.improve.records import RESULT, Improvement, MethodResult
+from forkyard.improve.requirements import detectable_gain, require_enough
+from forkyard.improve.selection import Selection
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.causes import failure
 from forkyard.rollout.manifest import Plan
-from forkyard.scores.statistics import Interval
+from forkyard.scores.causes import Cause
+from forkyard.scores.reliability import Report
 
-FILE, RESULT = "change.yaml", "improvement.json"
-
-
-class MethodResult(Record):
-    method: str
-    kept: bool
-    gain: float | None = None  # in pass@1 on the set-aside tasks, over what was kept before it
-    reason: str | None = None  # why nothing was kept
-
-
-class Improvement(Versioned):
-    file: str | None  # the layers, if any change was kept
-    steps: tuple[MethodResult, ...]
-    before: float | None = None  # pass@1 on the test split, as is the next
-    after: float | None = None
-    interval: Interval | None = None  # of the gain there
-    improved: bool = False  # that interval is above zero
-    stopped: str | None = None  # why the budget stopped it
-    cost: float | None = None
-    complete: bool = True
+FILE = "change.yaml"
+_RESERVE = 2  # times the cost of the test split before, since a change may add tokens
 
 
 async def improve(
@@ -46,59 +35,155 @@ async def improve(
     methods: Sequence[str] = (),
     designer: ModelSettings | None = None,
     progress: Progress = no_progress,
+    *,
+    start: str | Path | None = None,
+    train: bool = False,
 ) -> Improvement:
-    """It learns from the plan's tasks, by default the train split. The same `out` resumes."""
-    improvers, steps, kept, tested = load_improvers(methods), list[MethodResult](), Change(), None
+    """It learns from the plan's tasks, by default the train split. The same `out` resumes.
+
+    `start` is a run whose episodes stand in for the first ones. `train` allows methods that change the weights.
+    """
+    improvers = load_improvers(methods)
     async with open_experiment(for_training(plan), Path(out), progress) as experiment:
-        if len(experiment.splits.train) < 2:
-            raise BadInput(f"improve needs {FEWEST + 2} training tasks: {FEWEST} to set aside, and two to learn from")
+        await require_enough(experiment, plays_training=start is None)
+        given = copy_training_episodes(experiment, Path(start)) if start else None
         if designer:
             await experiment.add_designer(designer)
+        ladder, tested = _Ladder(experiment, Ledger(experiment), given), None
         with experiment.within_budget():
-            while improvers and not experiment.stopped:
-                with experiment.building_on(kept):
-                    step, change = await _try_cheapest(improvers, experiment)
-                steps.append(step)
-                kept = kept.then(change) if change else kept
-        file, layers = experiment.folder / FILE, kept.applied_to(experiment.plan).layers if kept != Change() else ()
-        replace_layers(file, layers)
-        if layers and experiment.splits.test:
-            with experiment.within_budget():
-                tested = await experiment.test(kept)
-        result = Improvement(
-            file=str(file) if layers else None,
-            steps=tuple(steps),
-            stopped=experiment.stopped,
-            cost=experiment.cost,
-            complete=experiment.complete,
-        )
-        if tested:
-            figures = tested.model_dump(include={"before", "after", "interval"})
-            result = result.model_copy(update=figures | {"improved": tested.interval[0] > 0})
+            tested = experiment.reports[await experiment.run_split("test", experiment.baseline, experiment.splits.test)]
+            with _reserving(experiment, _RESERVE * (tested.cost or 0)):
+                await ladder.climb(improvers, may_train=train or bool(methods))
+        result = ladder.shipped().model_copy(update=await _test(experiment, ladder.kept, tested))
+        ending = {"stopped": experiment.stopped, "cost": experiment.cost, "complete": experiment.complete}
+        result = result.model_copy(update=ending)
         write_record(experiment.folder / RESULT, result)
         return result
 
 
-async def _try_cheapest(improvers: dict[str, Improver], experiment: Experiment) -> tuple[MethodResult, Change | None]:
-    """Take one out of `improvers`, and give its accepted change that gains most."""
-    baseline = await experiment.run_split("learning", experiment.baseline, experiment.splits.train)
-    rollouts = {name: improver.estimate(experiment, baseline) for name, improver in improvers.items()}
-    name = min(improvers, key=lambda name: (rollouts[name] is None, rollouts[name] or 0))
-    improver, result, best = improvers.pop(name), MethodResult(method=name, kept=False), None
-    if rollouts[name] is None:
-        return result.model_copy(update={"reason": "it does not apply"}), None
-    reason = "it proposed no change"
+@contextmanager
+def _reserving(experiment: Experiment, dollars: float) -> Iterator[None]:
+    """So that what was kept can still be measured when the methods have used up the rest."""
+    budget, limit = experiment.budget, experiment.budget.max_cost
+    budget.max_cost = None if limit is None else limit - dollars
     try:
-        with experiment.within_budget():
-            async for change in improver.propose(experiment, baseline):
-                if change.agent or change.model or change.added_tasks:
-                    raise BadInput("improve writes a layer file, so a method's change may hold only layers")
-                decision = await experiment.validate(change)
-                gain = decision.gain.change if decision.gain else None
-                if not decision.fault and (best is None or (gain or 0) > (result.gain or 0)):
-                    result, best = MethodResult(method=name, kept=True, gain=gain), change
-                elif best is None:
-                    result, reason = MethodResult(method=name, kept=False, gain=gain), decision.rejected or reason
-    except Exception as error:  # what the other methods have found still holds
-        reason, experiment.complete = f"it failed: {failure(error).message}", False
-    return result.model_copy(update={"reason": None if best else experiment.stopped or reason}), best
+        yield
+    finally:
+        budget.max_cost = limit
+
+
+async def _test(experiment: Experiment, kept: Change, baseline: Report | None) -> dict[str, object]:
+    if baseline is None:
+        return {}
+    _, validation, test = experiment.splits
+    detectable = detectable_gain(baseline, min(len(validation), len(test)))
+    figures: dict[str, object] = {"tasks": len(test), "before": baseline.pass_at_1, "detectable": detectable}
+    if kept == Change():
+        return figures | {"after": baseline.pass_at_1, "interval": (0, 0)}
+    with experiment.within_budget():
+        gain = await experiment.test(kept)
+        figures |= gain.model_dump(include={"before", "after", "interval"}) | {"improved": gain.interval[0] > 0}
+    return figures
+
+
+@dataclass
+class _Ladder:
+    experiment: Experiment
+    ledger: Ledger
+    given: Path | None
+    kept: Change = field(default_factory=Change)
+    steps: list[MethodResult] = field(default_factory=list)
+    causes: Sequence[Cause] | None = None
+    _evidence: Evidence | None = None  # under what is kept
+    _runs: tuple[Path, Path] | None = None  # of the set-aside tasks, at the start and under what is kept
+
+    async def climb(self, improvers: dict[str, Improver], may_train: bool) -> None:
+        skipped = {name: why for name, one in improvers.items() if (why := self._unavailable(one, may_train))}
+        left = {name: improver for name, improver in improvers.items() if name not in skipped}
+        try:
+            with self.experiment.building_on(self.kept):
+                await self._gather()
+            while left:
+                with self.experiment.building_on(self.kept):
+                    await self._try_cheapest(left, skipped)
+        except OverBudget as stop:
+            skipped |= dict.fromkeys(left, str(stop))
+            raise
+        finally:
+            self.steps += [self._result(name, reason=why) for name, why in skipped.items()]
+
+    def _unavailable(self, improver: Improver, may_train: bool) -> str | None:
+        if improver.needs_designer and not self.experiment.designer:
+            return "it needs --designer-model"
+        return "it changes the weights, which --train allows" if improver.trains and not may_train else None
+
+    async def _gather(self) -> Evidence:
+        if self._evidence is None:
+            experiment, run = self.experiment, self.given if self.kept == Change() else None
+            run = run or await experiment.run_split("learning", experiment.baseline, experiment.splits.train)
+            self._evidence = await gather_evidence(experiment, run)
+            self.causes = self._evidence.causes if self.causes is None else self.causes
+        return self._evidence
+
+    async def _try_cheapest(self, left: dict[str, Improver], skipped: dict[str, str]) -> None:
+        """One that does not apply stays in `left` while others remain, since a change may give it its cause."""
+        experiment, evidence = self.experiment, await self._gather()
+        estimates = {
+            name: improver.estimate(experiment, evidence) if evidence.explained else "no training attempt fails"
+            for name, improver in left.items()
+        }
+        order = [
+            (left[name].trains, rollouts, name) for name, rollouts in estimates.items() if isinstance(rollouts, int)
+        ]
+        if not order:
+            skipped |= {name: str(why) for name, why in estimates.items()}
+            left.clear()
+            return
+        name = min(order)[2]
+        selection = Selection(experiment, evidence)
+        try:
+            with self.ledger.charging(name):
+                await selection.run(left.pop(name))
+        except OverBudget as stop:
+            selection.reason = str(stop)
+            raise
+        except Exception as error:  # what the other methods have found still holds
+            selection.reason, experiment.complete = f"it failed: {failure(error).message}", False
+        finally:
+            self._record(name, selection)
+
+    def _record(self, name: str, selection: Selection) -> None:
+        gain, best = selection.gain, selection.best
+        found = {"candidates": selection.candidates} | (
+            {"gain": gain.change, "interval": gain.interval} if gain else {}
+        )
+        if best is None or selection.runs is None:
+            self.steps.append(self._result(name, reason=selection.reason, **found))
+            return
+        before, after = [self.experiment.reports[run] for run in selection.runs]
+        self.steps.append(self._result(name, kept=True, tokens=_tokens(after) - _tokens(before), **found))
+        self.kept, self._evidence = self.kept.then(best), None
+        self._runs = (self._runs or selection.runs)[0], selection.runs[1]
+
+    def _result(self, name: str, **fields: object) -> MethodResult:
+        spent = self.ledger.of(name)
+        cost = None if self.experiment.cost is None else spent.cost
+        counts = {"method": name, "cost": cost, "rollouts": spent.rollouts, "probes": spent.probes}
+        return MethodResult.model_validate(counts | fields)
+
+    def shipped(self) -> Improvement:
+        folder, layers = self.experiment.folder, self.kept.applied_to(self.experiment.plan).layers
+        replace_layers(folder / FILE, layers)
+        return Improvement(
+            file=str(folder / FILE),
+            diff=shipping.write_diff(folder / "change.diff", self._runs),
+            guards=shipping.write_guards(folder / "guards.py", layers),
+            model=self.kept.model.name if self.kept.model else None,
+            causes=tuple(self.causes or ()),
+            steps=tuple(self.steps),
+        )
+
+
+def _tokens(run: Report) -> float:
+    usage = run.tokens.get("agent")
+    return (usage.input + usage.output) / max(run.passed + run.failed, 1) if usage else 0

@@ -6,7 +6,6 @@ from collections import Counter
 
 from forkyard.core.text import shorten
 from forkyard.improve.align.records import Alignment, Figures, Verification
-from forkyard.improve.loop import Improvement
 from forkyard.improve.reshape.records import Reshaped, Reshaping
 from forkyard.improve.skills.records import Study
 from forkyard.improve.synthesize.records import Synthesis
@@ -32,26 +31,6 @@ _FATES = {
     "harmful": "Dropped: broke tasks, or was unsafe",
     "kept": "Kept",
 }
-
-
-def improvement(result: Improvement) -> list[Block]:
-    blocks: list[Block] = [Heading(f"The change is in {result.file}" if result.file else "No change was kept")]
-    rows = [
-        [step.method, "" if step.gain is None else f"{step.gain * 100:+.1f}", step.reason or "kept"]
-        for step in result.steps
-    ]
-    blocks.append(Table(["Method", "Points on the set-aside tasks", "Result"], rows))
-    if result.interval:
-        low, high = (f"{end * 100:+.1f}" for end in result.interval)
-        blocks.append(
-            f"pass@1 on the test split: {share(result.before)} to {share(result.after)} ({low} to {high} points, 95%)."
-        )
-    elif result.file and result.complete:
-        blocks.append("The world has no test split, so the gains above, which chose the change, are optimistic.")
-    blocks += cost(result.cost)
-    if not result.complete:
-        blocks.append("INCOMPLETE: the same --out goes on.")
-    return blocks
 
 
 def alignment(result: Alignment, rules: bool = True) -> list[Block]:

@@ -37,8 +37,9 @@ def model_replies(episode: Episode) -> list[ModelReply]:
 class Playback:
     """One fork. Its models are the real ones from the agent's first request after the recorded replies."""
 
-    def __init__(self, episode: Episode, count: int, seed: int, log: EpisodeLog) -> None:
-        self._seed, self._log = seed, log
+    def __init__(self, episode: Episode, count: int, seed: int, log: EpisodeLog, strict: bool = True) -> None:
+        """Unless it is `strict`, requests and results may differ from the recorded ones, as under new layers."""
+        self._seed, self._log, self._strict = seed, log, strict
         self._then = [_gist(step) for step in episode.steps]
         running = (_gist(step.model_copy(update={"observation": Observation()})) for step in episode.steps)
         self._known = {*self._then, *running}
@@ -60,13 +61,16 @@ class Playback:
             return None
         if not is_agent:
             return await self._user.complete(messages) if self._user.said else None
-        self._require_same_steps()
+        if self._strict:
+            self._require_same_steps()
         if not self._unplayed:
             self._live = True
             return None
         shape = len(messages), sorted(tool.name for tool in tools)
         # Requests that an agent makes side by side may arrive in either order.
         reply = next((one for one in self._unplayed if (one.asked, sorted(one.tools)) == shape), None)
+        if not (reply or self._strict):
+            reply = next((one for one in self._unplayed if bool(one.tools) == bool(tools)), None)
         if reply:
             self._unplayed.remove(reply)
             return Completion(message=reply.message)

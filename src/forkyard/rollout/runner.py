@@ -232,6 +232,38 @@ class Runner:
                     raise Diverged(message)
             yield Start(episode, count, seed, recorder)
 
+    async def one_reply(self, task: Task, episode: Episode, turn: int, config: RolloutConfig) -> Episode:
+        """The episode up to that turn, under layers that may be new, and then one reply of the agent's model.
+
+        The user says what they said before, and no judge is asked.
+        """
+        seed, log = derive(config.seed, task.id, episode.attempt), EpisodeLog()
+        agent = _agent_of(episode, config)
+        models: dict[Role, Model] = {role: model for role, model in config.models.items() if role == "agent"}
+        if not resumes(agent):
+            count = sum(reply.turn < turn for reply in model_replies(episode))
+            models = Playback(episode, count, seed, log, strict=False).models(models)
+        if episode.user_said or episode.imported:
+            models["user"] = RecordedUser([*episode.user_said, "Go on."])
+        log.query = episode.imported.query if episode.imported else ""
+        config = replace(config, agent=agent, models=models, max_steps=turn + 1)
+        result: dict[str, Any]
+        try:
+            async with self.world.open(task, seed) as instance:
+                recorder = EpisodeRecorder(instance, task, config, seed, log)
+                if resumes(agent):
+                    await recorder.start()
+                    for earlier, reply in replies(episode):
+                        if earlier < turn:
+                            await recorder.repeat(earlier, reply)
+                    log.replies = turn
+                await recorder.run()
+                result = {"verdict": await recorder.grade()}
+        except Exception as error:
+            result = {"error": failure(error)}
+        log.usage.pop("user", None)
+        return log.episode(task=task.id, attempt=episode.attempt, **result)
+
     async def idle_passes(self, task: Task) -> bool | None:
         """Whether doing nothing passes, as far as can be told without a judge. None if that attempt errs."""
         verdict = (await self.rollout(task, 0, RolloutConfig(IdleAgent()))).verdict

@@ -43,7 +43,7 @@ async def align(
         try:
             with experiment.within_budget():
                 baseline = await experiment.run_split("learning", experiment.baseline, learning)
-                async for _change in improver.propose(experiment, baseline):
+                async for _change in improver.rounds(experiment, baseline):
                     pass  # it keeps its own best
                 if improver.best:
                     tested = await on_test_split(experiment, improver.best, others)

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forkyard.agents.harness.host import has_own_tools
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
 from forkyard.improve.align.analyzer import hypothesise
@@ -12,6 +13,8 @@ from forkyard.improve.align.optimizer import optimise
 from forkyard.improve.align.records import Effort, Version, change_of
 from forkyard.improve.align.soundness import SoundnessCheck
 from forkyard.improve.align.states import State, Trace, traces_of
+from forkyard.improve.evidence import Evidence
+from forkyard.improve.improver import Improver
 from forkyard.layers.interface.layer import Interface
 from forkyard.layers.interface.rules import Rule
 from forkyard.rollout.store import episodes_of
@@ -19,7 +22,7 @@ from forkyard.worlds.registry import folders_of
 
 
 @dataclass
-class InterfaceImprover:
+class InterfaceImprover(Improver):
     """Each round plays under the latest sound version, accepted or not: a chain of rules may help only when whole."""
 
     effort: Effort = field(default_factory=Effort)
@@ -29,13 +32,20 @@ class InterfaceImprover:
     best: Interface | None = None
     stopped: str = "the limit of rounds was reached"
 
-    def estimate(self, experiment: Experiment, baseline: Path) -> int | None:
-        if not _unexplained(traces_of(baseline, experiment.world, experiment.plan.seed), Interface()):
-            return None
+    screened = False
+
+    def estimate(self, experiment: Experiment, evidence: Evidence) -> int | str:
+        if has_own_tools(experiment.prepared.agent):
+            return "it must call tools by itself, and an application's are its own"
+        if not _unexplained(traces_of(evidence.run, experiment.world, experiment.plan.seed), Interface()):
+            return "no failed attempt has a rejected call"
         splits = experiment.splits
         return self.effort.rounds * (len(splits.train) + 2 * len(splits.validation)) * experiment.plan.k
 
-    async def propose(self, experiment: Experiment, baseline: Path) -> AsyncIterator[Change]:
+    def propose(self, experiment: Experiment, evidence: Evidence) -> AsyncIterator[Change]:
+        return self.rounds(experiment, evidence.run)
+
+    async def rounds(self, experiment: Experiment, baseline: Path) -> AsyncIterator[Change]:
         latest, run = Interface(), baseline
         for _ in range(self.effort.rounds):
             if self.versions:

@@ -7,6 +7,8 @@ from pathlib import Path
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.splits import FEWEST
+from forkyard.improve.evidence import Evidence
+from forkyard.improve.improver import Improver
 from forkyard.improve.skills.induction import induce, merge
 from forkyard.improve.skills.records import Bank, Fate, Method, Origin
 from forkyard.improve.skills.sources import Contrasts, gather
@@ -22,21 +24,33 @@ _FATES: dict[str | None, Fate] = {
 
 
 @dataclass
-class SkillsImprover:
+class SkillsImprover(Improver):
     method: Method = field(default_factory=Method)
 
-    def estimate(self, experiment: Experiment, baseline: Path) -> int | None:
-        contrasts = _contrasts_in(baseline, experiment).contrasts
-        if not (experiment.designer and contrasts):
-            return None
+    needs_designer = True
+    screened = False
+
+    def estimate(self, experiment: Experiment, evidence: Evidence) -> int | str:
+        if not _contrasts_in(evidence.run, experiment).contrasts:
+            return "no task has both a pass and a failure"
         return (self.method.top + 1) * len(experiment.splits.validation) * experiment.plan.k
 
-    async def propose(self, experiment: Experiment, baseline: Path) -> AsyncIterator[Change]:
+    async def propose(self, experiment: Experiment, evidence: Evidence) -> AsyncIterator[Change]:
         async with Embedder(self.method.embedder) as embedder:
-            induced = await self.induce(experiment, "bare", _contrasts_in(baseline, experiment), embedder)
+            induced = await self.induce(experiment, "bare", _contrasts_in(evidence.run, experiment), embedder)
+            induced = await self._screen(induced, evidence)
             bank = await self.validate(experiment, induced, embedder)
         if bank.kept:
             yield self.method.change(bank.kept, experiment.splits.validation)
+
+    async def _screen(self, bank: Bank, evidence: Evidence) -> Bank:
+        tasks, induced = [probe.task for probe in evidence.screen.probes], []
+        for one in bank.induced:
+            lost = (
+                one.fate == "untried" and not (await evidence.screen(self.method.change([one.skill], tasks))).survives
+            )
+            induced.append(one.model_copy(update={"fate": "no_gain"}) if lost else one)
+        return bank.model_copy(update={"induced": tuple(induced)})
 
     async def induce(self, experiment: Experiment, origin: Origin, source: Contrasts, embedder: Embedder) -> Bank:
         return await merge(await induce(experiment, origin, source), embedder)

@@ -1,0 +1,38 @@
+"""What `improve` reports."""
+
+from forkyard.core.records import Record, Versioned
+from forkyard.scores.causes import Cause
+from forkyard.scores.statistics import Interval
+
+RESULT = "improvement.json"
+
+
+class MethodResult(Record):
+    method: str
+    kept: bool = False
+    gain: float | None = None  # in pass@1 on the set-aside tasks, over what was kept before it
+    interval: Interval | None = None
+    cost: float | None = None
+    rollouts: int = 0  # whole episodes
+    probes: int = 0  # single replies
+    candidates: int = 0
+    tokens: float | None = None  # of the agent, that it adds to an episode
+    reason: str | None = None  # why it was skipped, or nothing was kept
+
+
+class Improvement(Versioned):
+    file: str  # the layers that were given, and those that were kept
+    diff: str | None = None  # the file with the changes to the instructions and the tools' descriptions
+    guards: str | None = None  # the file with their functions
+    model: str | None = None  # if training was kept
+    causes: tuple[Cause, ...] = ()  # on the training tasks, at the start
+    steps: tuple[MethodResult, ...] = ()
+    tasks: int = 0  # in the test split
+    before: float | None = None  # pass@1 there, as is the next
+    after: float | None = None
+    interval: Interval | None = None  # of the gain
+    improved: bool = False  # that interval is above zero
+    detectable: float | None = None  # about the least gain that so many tasks would show
+    stopped: str | None = None  # why the budget stopped it
+    cost: float | None = None
+    complete: bool = True

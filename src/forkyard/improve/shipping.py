@@ -1,0 +1,48 @@
+"""The files that `improve` leaves beside the layers, for a person to read and to copy into their own code."""
+
+from collections.abc import Iterator, Sequence
+from difflib import unified_diff
+from pathlib import Path
+
+from forkyard.core.episodes import Episode
+from forkyard.core.text import encodable
+from forkyard.files.writing import write_text
+from forkyard.layers.files import Spec
+from forkyard.rollout.store import episodes_of
+
+
+def write_diff(file: Path, runs: tuple[Path, Path] | None) -> str | None:
+    """Of what the agent really read in two runs of the same tasks, so it serves an application's own prompt too."""
+    old, new = map(_first_episode, runs) if runs else (None, None)
+    lines: list[str] = []
+    for (name, was), (_, now) in zip(_texts(old), _texts(new), strict=True) if old and new else ():
+        lines += unified_diff(was.splitlines(), now.splitlines(), f"a/{name}", f"b/{name}", lineterm="")
+    return _write(file, "\n".join(lines))
+
+
+def _first_episode(run: Path) -> Episode | None:
+    return next((episode for episode in episodes_of(run) if episode.verdict and episode.messages), None)
+
+
+def _texts(episode: Episode) -> Iterator[tuple[str, str]]:
+    yield "policy.md", "\n\n".join(message.content for message in episode.messages if message.role == "system")
+    described = []
+    for tool in sorted(episode.tools, key=lambda tool: tool.name):
+        described += [f"# {tool.name}", tool.description]
+        for name, schema in tool.parameters.get("properties", {}).items():
+            if isinstance(schema, dict) and schema.get("description"):
+                described.append(f"- {name}: {schema['description']}")
+    yield "tools.md", "\n".join(described)
+
+
+def write_guards(file: Path, layers: Sequence[Spec]) -> str | None:
+    return _write(file, "\n\n\n".join(layer["guards"]["code"].strip() for layer in layers if "guards" in layer))
+
+
+def _write(file: Path, text: str) -> str | None:
+    """With no text, one from an earlier command would mislead."""
+    if not text:
+        file.unlink(missing_ok=True)
+        return None
+    write_text(file, encodable(text) + "\n")
+    return str(file)

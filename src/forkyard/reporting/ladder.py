@@ -1,0 +1,56 @@
+"""What `improve` tried, what each method bought, and the gain on the test split."""
+
+import shlex
+
+from forkyard.core.text import shorten
+from forkyard.improve.records import Improvement, MethodResult
+from forkyard.reporting.blocks import Block, Heading, Table, cost, count, dollars, points, section, share, unfinished
+
+_CAUSES = 5
+
+
+def improvement(result: Improvement) -> list[Block]:
+    causes = [[cause.title, str(cause.episodes), f"+{100 * cause.gain:.1f}"] for cause in result.causes[:_CAUSES]]
+    header = ["Method", "Gain on the set-aside tasks", "Cost", "Episodes", "Probes", "Tokens added", "Result"]
+    return [
+        *section("Why it failed, on the training tasks", ["Cause", "Attempts", "Gain"], causes),
+        Heading("Methods, in the order tried"),
+        Table(header, [_rung(step) for step in result.steps]),
+        *_outcome(result),
+        *cost(result.cost),
+        *([f"Stopped, as {result.stopped}."] if result.stopped else []),
+        *unfinished(result.complete),
+    ]
+
+
+def _rung(step: MethodResult) -> list[str]:
+    was_tried = step.candidates or step.rollouts or step.probes or step.cost
+    spent = [dollars(step.cost), f"{step.rollouts:,}", f"{step.probes:,}"] if was_tried else ["", "", ""]
+    gain = points(step.gain, step.interval) if step.gain is not None and step.interval else ""
+    outcome = "kept" if step.kept else f"{'not kept' if was_tried else 'skipped'}: {shorten(step.reason or '', 400)}"
+    return [step.method, gain, *spent, "" if step.tokens is None else f"{step.tokens:+,.0f}", outcome]
+
+
+def _outcome(result: Improvement) -> list[Block]:
+    if result.before is None:
+        return [Heading("The baseline was not finished")]
+    tasks, kept = count(result.tasks, "test task"), any(step.kept for step in result.steps)
+    power = f"So many tasks can show a gain of about {100 * (result.detectable or 0):.0f} points or more."
+    if not kept:
+        title = "Nothing was kept" if result.stopped else "Nothing helped"
+        return [Heading(f"{title}: pass@1 stays at {share(result.before)} on {tasks}"), power]
+    if result.after is None or result.interval is None:
+        return [Heading("A change was kept, and is not yet measured on the test split"), *_files(result)]
+    gain = points(result.after - result.before, result.interval)
+    title = "Improved" if result.improved else "No gain is proved"
+    heading = Heading(f"{title}: pass@1 went from {share(result.before)} to {share(result.after)} on {tasks}, {gain}")
+    return [heading, *([] if result.improved else [power]), *_files(result)]
+
+
+def _files(result: Improvement) -> list[Block]:
+    model = f"--model {shlex.quote(result.model)} " if result.model else ""
+    return [
+        f"Use it with `{model}--layer {shlex.quote(result.file)}`.",
+        *([f"The new instructions and descriptions are in {result.diff}."] if result.diff else []),
+        *([f"The guards are in {result.guards}."] if result.guards else []),
+    ]

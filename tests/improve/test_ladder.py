@@ -1,0 +1,153 @@
+"""The stages of `improve`, and its `instructions` method. The agent and the designer are scripts."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import call, forkyard, solution, write_world
+
+from forkyard import BadInput, ModelSettings, Plan, evaluate, read_layers
+from forkyard.improve.loop import improve
+from forkyard.rollout.store import episodes_of
+
+SCHEMA = "create table orders (id integer primary key, name text, status text);" + "".join(
+    f"insert into orders values ({5000 + n}, 'name{n}', 'open');" for n in range(36)
+)
+TOOLS = '''
+@tool
+def find(db: Database, name: str):
+    """Find an order."""
+    return db.execute("select id from orders where name = :name", {"name": name})[0]["id"]
+
+@tool
+def mark(db: Database, id: int, status: str):
+    """Mark an order."""
+    db.execute("update orders set status = :status where id = :id", {"id": id, "status": status})
+'''
+GOOD = {
+    "replace": [{"old": "Be brief.", "new": "Be brief. Cancelled orders are void."}],
+    "descriptions": {"mark.status": "void"},
+}
+USELESS = {"append": "Try hard."}
+
+
+def tasks(count=36):
+    def one(n):
+        calls = solution(call("find", name=f"name{n}"), call("mark", id=5000 + n, status="void"))
+        return {"id": f"t{n}", "query": f"Cancel name{n}", "solution": calls, "split": "test" if n >= 24 else "train"}
+
+    return [one(n) for n in range(count)]
+
+
+class Models:
+    """The agent writes the right status only if its instructions name it."""
+
+    def __init__(self, *rounds):
+        self.rounds, self.asked = rounds, []
+
+    def __call__(self, request):
+        messages = request["messages"]
+        if request["model"] == "designer":
+            self.asked.append(messages[-1]["content"])
+            return json.dumps({"candidates": self.rounds[min(len(messages) // 2, len(self.rounds) - 1)]})
+        results = [message["content"] for message in messages if message["role"] == "tool"]
+        if not results:
+            return call("find", name=messages[-1]["content"].split()[-1])
+        status = "void" if "void" in messages[0]["content"] else "cancelled"
+        return call("mark", id=int(results[0]), status=status) if len(results) == 1 else "Done."
+
+
+@pytest.fixture
+def plan(endpoint, tmp_path):
+    world = write_world(tmp_path / "world", SCHEMA, TOOLS, tasks(), policy="You work in a shop.\nBe brief.")
+    model = ModelSettings(name="openai/m", base_url=endpoint.url, price={"input": 1, "output": 0})
+    return Plan(world=str(world), model=model)
+
+
+async def instructed(plan, out, **options):
+    designer = ModelSettings(name="openai/designer", price={"input": 10, "output": 0})
+    return await improve(plan, out, ["instructions"], designer, **options)
+
+
+async def test_only_the_candidate_that_passes_the_probes_gets_episodes(plan, endpoint, tmp_path):
+    endpoint.respond = models = Models([USELESS, {"replace": [{"old": "Absent.", "new": ""}]}], [USELESS, GOOD])
+    result = await instructed(plan, tmp_path / "out")
+    [step] = result.steps
+    assert (result.before, result.after, result.improved, step.kept, step.gain) == (0, 1, True, True, 1)
+    assert (step.rollouts, step.probes) == (2 * 12, 3 * 12)  # the bare agent, the useless note, the good one
+    assert step.cost == pytest.approx(0.001 * (3 * step.rollouts + step.probes) + 2 * 0.01)
+    assert result.cost == pytest.approx(step.cost + 0.001 * 3 * (12 + 2 * 12))
+    assert result.causes[0].title == "Chose the wrong `status` in `mark`"
+    assert 'it should be \\"void\\"' in models.asked[0]
+    assert '"right": "0 of 12"' in models.asked[1] and "the instructions do not have 'Absent.'" in models.asked[1]
+    added = [line for line in Path(result.diff).read_text().splitlines() if line.startswith(("+", "-"))]
+    assert added[2:4] == ["-Be brief.", "+Be brief. Cancelled orders are void."] and added[-1] == "+- status: void"
+    assert read_layers(result.file) == ({"rewrite": GOOD},)
+    requests = len(endpoint.requests)
+    again = await instructed(plan, tmp_path / "out")
+    assert (again.steps[0].cost, again.steps[0].rollouts, len(endpoint.requests)) == (
+        pytest.approx(step.cost),
+        24,
+        requests,
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["Orders are void, as 5030 is.", "Orders are void: " + " ".join(map(str, range(5000, 5024)))]
+)
+async def test_a_change_that_holds_a_held_out_answer_is_refused_unplayed(plan, endpoint, tmp_path, text):
+    endpoint.respond = models = Models([{"append": text}])
+    result = await instructed(plan, tmp_path / "out")
+    [step] = result.steps
+    assert (step.kept, step.rollouts, step.probes) == (False, 0, 0) and "an answer to the task" in step.reason
+    assert "an answer to the task" not in models.asked[-1]  # or the designer would learn of held-out tasks
+
+
+async def test_the_budget_keeps_enough_for_the_test_split_and_a_larger_one_goes_on(plan, endpoint, tmp_path):
+    endpoint.respond = Models([GOOD])
+    limited = plan.model_copy(update={"max_cost": 0.2, "concurrency": 1})
+    stopped = await instructed(limited, tmp_path / "out")
+    assert (stopped.complete, stopped.steps[0].reason) == (False, "the cost limit was reached")
+    assert 0.2 - 2 * 0.036 <= stopped.cost < 0.2 - 2 * 0.036 + 0.004
+    resumed, whole = await instructed(plan, tmp_path / "out"), await instructed(plan, tmp_path / "whole")
+    assert (resumed.improved, resumed.steps[0].rollouts) == (True, whole.steps[0].rollouts)
+    assert (resumed.cost, resumed.steps[0].cost) == pytest.approx((whole.cost, whole.steps[0].cost))
+
+
+async def test_it_learns_from_an_earlier_run_and_sees_only_its_training_tasks(plan, endpoint, tmp_path):
+    endpoint.respond = Models([GOOD])
+    await evaluate(plan, tmp_path / "run")
+    result = await instructed(plan, tmp_path / "out", start=tmp_path / "run")
+    assert result.improved and [path.name for path in (tmp_path / "out/learning").iterdir()] == ["given"]
+    learnt = {episode.task for episode in episodes_of(tmp_path / "out/learning/given")}
+    assert len(learnt) == 12 and not learnt & {e.task for e in episodes_of(tmp_path / "out/set-aside/bare")}
+    await evaluate(plan.model_copy(update={"split": "test"}), tmp_path / "tested")
+    with pytest.raises(BadInput, match="no graded attempt at any of the 12 tasks"):
+        await instructed(plan, tmp_path / "other", start=tmp_path / "tested")
+
+
+@pytest.mark.parametrize(
+    ("kept", "limit", "message"),
+    [
+        (slice(20, None), None, "needs 5 training tasks"),
+        (slice(24), None, "the test split, which needs 3 tasks or more, and has 0"),
+        (slice(None), 0.0001, "below the cost of the baseline alone"),
+    ],
+)
+async def test_what_is_lacking_is_said_before_anything_is_spent(plan, endpoint, tmp_path, kept, limit, message):
+    Path(plan.world, "tasks.yaml").write_text(json.dumps(tasks()[kept]))
+    with pytest.raises(BadInput, match=message):
+        await instructed(plan.model_copy(update={"max_cost": limit}), tmp_path / "out")
+    assert not endpoint.requests
+
+
+def test_when_nothing_helps_it_says_so_and_why_methods_were_skipped(plan, endpoint, tmp_path):
+    endpoint.respond = Models()
+    model = "--model", "openai/m", "--base-url", endpoint.url
+    forkyard("improve", plan.world, *model, "-k", 1, "--out", tmp_path / "out", "--markdown", tmp_path / "shown.md")
+    shown = (tmp_path / "shown.md").read_text()
+    assert "Nothing helped: pass@1 stays at 0.0% on 12 test tasks" in shown and "a gain of about 33 points" in shown
+    assert "skipped: it needs --designer-model" in shown and "skipped: no failed attempt has a rejected call" in shown
+    forkyard(
+        "eval", plan.world, *model, "--task", "t0", "--layer", tmp_path / "out/change.yaml", "--out", tmp_path / "run"
+    )
