@@ -7,6 +7,7 @@ import pytest
 from support import call, forkyard, solution, write_world
 
 from forkyard import BadInput, ModelSettings, Plan, evaluate, read_layers
+from forkyard.experiment.importing import import_run
 from forkyard.improve.loop import improve
 from forkyard.rollout.store import episodes_of
 
@@ -151,3 +152,61 @@ def test_when_nothing_helps_it_says_so_and_why_methods_were_skipped(plan, endpoi
     forkyard(
         "eval", plan.world, *model, "--task", "t0", "--layer", tmp_path / "out/change.yaml", "--out", tmp_path / "run"
     )
+
+
+APPLICATION = """
+import json, os, sqlite3, urllib.request
+
+db = sqlite3.connect(os.environ["DATABASE_URL"].removeprefix("sqlite:///"), isolation_level=None)
+
+def find(name):
+    return db.execute("select id from orders where name = ?", (name,)).fetchone()[0]
+
+def mark(id, status):
+    db.execute("update orders set status = ? where id = ?", (status, id))
+
+def reply(text):
+    messages = [{"role": "system", "content": "Our own prompt. Be brief."}, {"role": "user", "content": text}]
+    tools = [{"type": "function", "function": {"name": name}} for name in ("find", "mark")]
+    while True:
+        body = json.dumps({"model": "m", "messages": messages, "tools": tools}).encode()
+        answer = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+        messages.append(message := json.load(answer)["choices"][0]["message"])
+        if not message.get("tool_calls"):
+            return message["content"]
+        for one in message["tool_calls"]:
+            result = globals()[one["function"]["name"]](**json.loads(one["function"]["arguments"]))
+            messages.append({"role": "tool", "tool_call_id": one["id"], "content": str(result)})
+"""
+
+
+async def test_an_applications_own_prompt_is_probed_and_rewritten_through_the_proxy(
+    plan, endpoint, tmp_path, monkeypatch
+):
+    Path(plan.world, "tasks.yaml").write_text(json.dumps(tasks()[19:27]))
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/shop.py").write_text(APPLICATION)
+    monkeypatch.chdir(tmp_path / "app")
+    endpoint.respond = Models([{"replace": GOOD["replace"]}])
+    result = await instructed(plan.model_copy(update={"agent": "app:shop:reply"}), tmp_path / "out")
+    assert (result.before, result.after, result.steps[0].probes) == (0, 1, 4)
+    assert result.steps[0].cost == pytest.approx(0.01 + 0.001 * (4 + 6 * 3))  # a probe is one request
+    assert "+Our own prompt. Be brief. Cancelled orders are void." in Path(result.diff).read_text()
+
+
+async def test_imported_conversations_are_probed_with_their_users_words(plan, endpoint, tmp_path):
+    def conversation(n):
+        messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Yes?"}]
+        messages.append({"role": "user", "content": f"Cancel name{n}"})
+        for made, result in ((call("find", name=f"name{n}"), 5000 + n), (call("mark", id=5000 + n, status="gone"), "")):
+            made = made.model_copy(update={"id": made.name})
+            messages.append({"role": "assistant", "tool_calls": [made.to_chat()]})
+            messages.append({"role": "tool", "tool_call_id": made.id, "content": str(result)})
+        return json.dumps({"task": f"t{n}", "messages": [*messages, {"role": "assistant", "content": "Done."}]})
+
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(conversation, range(36))))
+    await import_run([tmp_path / "chats.jsonl"], Plan(world=plan.world), tmp_path / "run", print)
+    endpoint.respond = Models([GOOD])
+    result = await instructed(plan, tmp_path / "out", start=tmp_path / "run")
+    assert (result.improved, result.steps[0].probes) == (True, 24)
+    assert sum("Yes?" in str(request["messages"]) for request in endpoint.requests if request["model"] == "m") == 24

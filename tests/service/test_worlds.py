@@ -195,3 +195,22 @@ def test_a_run_waits_for_room_at_the_cap(tmp_path):
     with service("--world", "orders", "--max-episodes", 3) as process:
         forkyard("eval", process.address, "--agent", "solution", "--split", "test", "--retries", 0, "--out", tmp_path)
     assert report(tmp_path).passed == 60
+
+
+async def test_served_layers_change_what_callers_see_and_not_the_verdict(tmp_path):
+    layers = [{"rewrite": {"append": "Be kind.", "descriptions": {"sql": "Any SQL."}}}, {"confirm": {"tools": ["sql"]}}]
+    (tmp_path / "change.yaml").write_text(json.dumps(layers))
+    world = write_world(tmp_path / "world", tasks=[{"id": "a", "query": "Do it.", "solution": solution(INSERT)}])
+    with service("--world", world, "--layer", tmp_path / "change.yaml") as process:
+        async with open_world(process.address) as served, served.open(served.tasks[0], 0) as instance:
+            assert (instance.briefing.instructions[-8:], instance.briefing.tools[0].description) == (
+                "Be kind.",
+                "Any SQL.",
+            )
+            await instance.step(call("sql", query=INSERT))
+            async with instance.fork() as branch:
+                await branch.step(call("sql", query=INSERT))
+                assert [len(exchange.changes) for exchange in branch.history] == [0, 1]
+                assert (await branch.grade([])).passed
+            assert not (await instance.grade([])).passed
+    assert "give a --world" in forkyard("serve", "--layer", tmp_path / "change.yaml", status=2).stderr

@@ -18,6 +18,7 @@ def serve(
     option: Annotated[
         list[str] | None, Option("--option", "-o", metavar="NAME.KEY=VALUE", help="A setting of a world; repeatable.")
     ] = None,
+    layer: options.Layers = None,
     image: Annotated[
         list[str] | None, Option(metavar="NAME=IMAGE", help="What a caller's image name stands for; repeatable.")
     ] = None,
@@ -40,11 +41,12 @@ def serve(
     from forkyard.core.errors import BadInput
 
     if interface or command:
-        if not (interface and command) or world:
+        if not (interface and command) or world or layer:
             raise BadInput("write `forkyard serve --interface FILE -- COMMAND`, with your MCP server's command or URL")
         if host != "127.0.0.1":
             raise BadInput("--interface takes no --host: it listens on loopback only")
         raise Exit(_front(interface, command, port))
+    from forkyard.layers.files import read_layers
     from forkyard.service import app
     from forkyard.service.settings import ServiceSettings
 
@@ -68,6 +70,7 @@ def serve(
             runtime=runtime,
             worlds=worlds,
             options=chosen,
+            layers=read_layers(*layer or ()),
             images=options.pairs(image, "--image"),
             max_sandboxes=max_sandboxes,
             max_episodes=max_episodes,

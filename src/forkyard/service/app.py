@@ -17,16 +17,18 @@ from fastapi.responses import JSONResponse
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.text import encodable, redact
 from forkyard.core.version import __version__
+from forkyard.layers.files import open_layers
 from forkyard.sandbox.runtimes import open_runtime
 from forkyard.service import command_routes, replicas, sandbox_routes, socket_routes, world_routes
 from forkyard.service.auth import AuthMiddleware
 from forkyard.service.episodes import Episodes
 from forkyard.service.jobs import Jobs
+from forkyard.service.layered import LayeredWorld
 from forkyard.service.manager import SandboxManager
 from forkyard.service.settings import ServiceSettings
 from forkyard.wire.mcp_server import serve_tools
 from forkyard.wire.schemas import MAX_BODY, keys
-from forkyard.worlds.registry import open_world
+from forkyard.worlds.registry import folders_of, open_world
 
 log = logging.getLogger("forkyard")
 _FILE_STATUS = {errno.ENOENT: 404, errno.EFBIG: 413, errno.ENOSPC: 507}
@@ -46,10 +48,11 @@ async def serve(settings: ServiceSettings, listening: Callable[[str], None] = la
                 raise
             log.warning("serving worlds only, as %s", error)
             state.manager = str(error)
-        state.worlds = {
-            name: await stack.enter_async_context(open_world(world, settings.options.get(name)))
-            for name, world in settings.worlds.items()
-        }
+        hidden = [folder for world in settings.worlds.values() for folder in folders_of(world)]
+        layers, state.worlds = await stack.enter_async_context(open_layers(settings.layers, hidden)), {}
+        for name, place in settings.worlds.items():
+            world = await stack.enter_async_context(open_world(place, settings.options.get(name)))
+            state.worlds[name] = LayeredWorld(world, layers) if layers else world
         state.episodes = Episodes(settings, replicas.suffix(settings.advertise, keys()))
         stack.push_async_callback(lambda: state.episodes.close(list(state.episodes.holders)))
         state.tools = serve_tools(lambda request: request.scope["episode"], MAX_BODY)

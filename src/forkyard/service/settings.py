@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from forkyard.core.records import Record
+from forkyard.layers.files import Spec
 from forkyard.wire.addresses import check_address, is_loopback
 from forkyard.wire.schemas import KEY_VARIABLE, Id, keys
 
@@ -15,6 +16,7 @@ class ServiceSettings(Record):
     runtime: str | None = None
     worlds: dict[Id, str] = {}
     options: dict[str, dict[str, str]] = {}  # by world
+    layers: tuple[Spec, ...] = ()  # around every world
     images: dict[str, str] = {}  # names that callers may use, and what each stands for
     advertise: str | None = None
     max_sandboxes: int = Field(default=1024, ge=0)  # for each key, as is the next
@@ -27,6 +29,10 @@ class ServiceSettings(Record):
             raise ValueError(
                 f"anyone who reaches {self.host!r} could run commands: set {KEY_VARIABLE}, or use loopback"
             )
+        if self.layers and not self.worlds:
+            raise ValueError("--layer goes around the worlds that are served; give a --world")
+        if any("user" in layer for layer in self.layers):
+            raise ValueError("the layer `user` cannot be served, as the simulated user runs with the caller")
         if self.advertise:
             check_address(self.advertise)
         return self

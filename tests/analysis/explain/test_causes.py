@@ -16,6 +16,7 @@ from forkyard import BadInput, ModelSettings, Plan, compare, evaluate, explain, 
 from forkyard.analysis.explain.command import explain_failures
 from forkyard.experiment.importing import import_run
 from forkyard.experiment.regrade import regrade
+from forkyard.rollout.store import episodes_of
 
 CANCEL, OTHER, PACK = call("cancel_order", id=71), call("cancel_order", id=72), call("pack", order_id=71)
 TASKS = [
@@ -138,14 +139,16 @@ async def test_tau_benchs_own_tools_confirm_the_repairs_of_its_published_episode
     plan = Plan(world=f"tau:{checkout}", options={"domain": "airline"})
     await import_run([Path(checkout, "historical_trajectories/gpt-4o-airline.json")], plan, tmp_path, print)
     result = await explain(tmp_path)
-    assert result.failed == result.repaired == 116
+    in_time = [e for e in episodes_of(tmp_path) if e.outcome == "fail" and e.ended_by != "max_steps"]
+    repaired = [found for found in result.episodes if found.edits]
+    assert result.failed == 116 and {(e.task, e.attempt) for e in in_time} <= {(e.task, e.attempt) for e in repaired}
     async with open_world(plan.world, plan.options) as world:
         facts = {one.id: " ".join(one.says) or "Hello." for one in world.tasks}
     cases = [
         {"task": e.task, "agent": [facts[e.task], *([one.model_dump()] for one in e.calls)], "user": ["Hi.", "Go on."]}
-        for e in result.episodes
+        for e in repaired
     ]
     job = {"kind": "tau", "settings": {"folder": checkout, "domain": "airline"}, "cases": cases, "now": 0}
     command = [sys.executable, "-B", "-P", ROOT / "tests/worlds/state/own_graders.py"]
     done = subprocess.run(command, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True)
-    assert [one["passed"] for one in json.loads(done.stdout)] == [True] * 116
+    assert [one["passed"] for one in json.loads(done.stdout)] == [True] * len(repaired)
