@@ -35,7 +35,7 @@ class Ledger:
         for probe in probes:
             experiment.budget.pay(experiment.plan, probe.usage)
         rollouts = 0
-        for file in experiment.folder.glob(f"*/*/{FILE}"):
+        for file in experiment.folder.glob(f"**/{FILE}"):
             with read_run(file, unstarted=True) as store:
                 rollouts += sum(number for *_, number in store.counts()) if store.started else 0
         self._stored = Spending(rollouts=rollouts, probes=len(probes))
