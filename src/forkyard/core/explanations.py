@@ -58,6 +58,7 @@ class Explained(Record):
     step: int | None = None  # the first that needed an edit or, with no repair, that wrote a wrong row
     edits: tuple[Edit, ...] = ()
     calls: tuple[RepairedCall, ...] = ()  # of the repaired episode, as they ran
+    call_steps: tuple[int, ...] = ()  # of each of those; an added call has the step before which it goes
     mistakes: tuple[Mistake, ...] = ()
     reason: str | None = None  # why there is no repair
     unchecked: bool = False  # no judge has seen the repaired episode's rubrics

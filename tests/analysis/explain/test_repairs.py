@@ -82,6 +82,7 @@ async def test_the_agents_own_route_and_look_ups_are_kept(tmp_path):
     [found] = (await explained(tmp_path, [task(CANCEL, PACK)], {"a": [script]})).episodes
     assert edits(found) == [("change", 3, "pack", "order_id")]
     assert [one.tool for one in found.calls] == ["get_orders", "set_status", "get_cards", "pack"]
+    assert found.call_steps == (0, 1, 2, 3)
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,7 @@ class _EpisodeStudy:
             step=edits[0].edit.step,
             edits=tuple(placed.edit for placed in edits),
             calls=tuple(RepairedCall(tool=call.name, arguments=call.arguments) for call in calls),
+            call_steps=tuple(s.turn for s in repair.episode.steps for e in s.below if isinstance(e.action, ToolCall)),
             mistakes=mistakes or tuple(from_verdict(episode, self.moves)[1]),
             unchecked=repair.episode.verdict.unchecked,
             replays=self.replays,
