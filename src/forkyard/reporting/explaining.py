@@ -2,7 +2,6 @@
 
 from forkyard.analysis.explain.command import Explanation
 from forkyard.core.explanations import Explained
-from forkyard.core.text import shorten
 from forkyard.reporting.blocks import ROWS, Block, Heading, RunLink, Table, count, section
 from forkyard.reporting.causes import causes, suspects
 from forkyard.scores.causes import Cause
@@ -22,10 +21,11 @@ _PLACES = {
 
 def explanation(result: Explanation, in_full: bool) -> list[Block]:
     """`in_full` gives each episode, where otherwise each cause has its examples."""
-    if not result.failed:
-        return [Heading("No attempt failed, so there is nothing to explain")]
+    if not result.episodes:
+        return [Heading(f"No attempt {'at those tasks ' * in_full}failed, so there is nothing to explain")]
+    repaired, failed = sum(bool(one.edits) for one in result.episodes), count(len(result.episodes), "failed attempt")
     blocks: list[Block] = [
-        Heading(f"{result.repaired:,} of {count(result.explained, 'failed attempt')} pass when replayed with a repair")
+        Heading(f"{repaired:,} of {failed} {'passes' if repaired == 1 else 'pass'} when replayed with a repair")
     ]
     if result.free_form:
         blocks.append(
@@ -50,12 +50,13 @@ def _detail(number: int, cause: Cause, run: str) -> list[Block]:
     if cause.right_was:
         places = ", ".join(f"{_PLACES[place]} ({number})" for place, number in cause.right_was.items())
         blocks.append(f"The right value was {places}.")
-    rows = [[RunLink(str(one), run, one.task), _step(one.step), shorten(one.text, 400)] for one in cause.examples]
+    rows = [[RunLink(str(one), run, one.task), _step(one.step), one.text] for one in cause.examples]
     return [*blocks, Table(["Attempt", "Step", "Repair"], rows)]
 
 
 def _episode(found: Explained) -> list[Block]:
-    blocks: list[Block] = [Heading(f"{found.task}/{found.attempt}: {'; '.join(m.title for m in found.mistakes)}")]
+    titles = (f"{m.exact or m.title}{f' in `{m.tool}`' if m.tool else ''}" for m in found.mistakes)
+    blocks: list[Block] = [Heading(f"{found.task}/{found.attempt}: {'; '.join(titles)}")]
     if found.reason:
         at = "" if found.step is None else f" Look at step {found.step}."
         return [*blocks, f"No repair, as {found.reason}.{at}"]

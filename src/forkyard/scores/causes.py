@@ -1,5 +1,6 @@
 """A run's explained failures, grouped into causes, and the tasks that may be at fault themselves."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from forkyard.scores.totals import AttemptId
 
 _EXAMPLES = 3
 _HABITUAL = 2 / 3  # of the attempts at the tasks in which it occurs
+_CUT_OFF = re.compile(r"(max_steps|max_turns|context|time|refusal|crash)($| with `)")  # the keys of such causes
 
 
 class CauseExample(AttemptId):
@@ -28,7 +30,7 @@ class Cause(Record):
     gain: float  # in pass@1, if those passed
     repaired: int  # episodes whose repair was run; the others rest on the verdict alone
     by_task: dict[str, int]  # its episodes
-    habitual: bool | None  # None where its tasks have one attempt each
+    habitual: bool | None  # None where its tasks have one attempt each, or failures that are not explained yet
     right_was: dict[Place, int]  # where the right value was to be had, in how many episodes
     examples: tuple[CauseExample, ...]
     by_model: ModelWording | None = None
@@ -64,8 +66,11 @@ class _CauseTally:
         ranked = [*self.examples.get(found.task, ()), (rank, found.attempt, _example(found, mistake))]
         self.examples[found.task] = sorted(ranked)[:_EXAMPLES]
 
-    def cause(self, key: str, graded: Mapping[str, int], wording: ModelWording | None) -> Cause:
+    def cause(
+        self, key: str, graded: Mapping[str, int], unexplained: Counter[str], wording: ModelWording | None
+    ) -> Cause:
         attempts, episodes = sum(graded[task] for task in self.tasks), self.tasks.total()
+        unknown = attempts == len(self.tasks) or any(unexplained[task] for task in self.tasks)
         places = Counter(mistake.right_was for mistake in self.mistakes.elements() if mistake.right_was)
         # Every task's first comes before any task's second.
         examples = sorted((n, one[0], task, one[2]) for task, own in self.examples.items() for n, one in enumerate(own))
@@ -78,7 +83,7 @@ class _CauseTally:
             gain=sum(alone / graded[task] for task, alone in self.alone.items()) / len(graded),
             repaired=self.repaired,
             by_task=dict(sorted(self.tasks.items())),
-            habitual=None if attempts == len(self.tasks) else episodes >= _HABITUAL * attempts,
+            habitual=None if unknown else episodes >= _HABITUAL * attempts,
             right_was=dict(places.most_common()),
             examples=tuple(example for *_, example in examples[:_EXAMPLES]),
             by_model=wording,
@@ -109,16 +114,17 @@ def read_causes(store: Store) -> Causes:
             graded[task] += number
             failed[task] += number * (outcome == "fail")
     tallies, explained, repaired = defaultdict[str, _CauseTally](_CauseTally), 0, 0
-    never_passed = defaultdict[str, list[Explained]](list)
+    never_passed, unexplained = defaultdict[str, list[Explained]](list), failed.copy()
     for found in store.explained():
         explained += 1
+        unexplained[found.task] -= 1
         repaired += bool(found.edits)
         for mistake in found.mistakes:
             tallies[mistake.cause].add(found, mistake)
         if failed[found.task] == graded[found.task]:
             never_passed[found.task].append(found.model_copy(update={"calls": ()}))
     wordings, passes = store.wordings(), graded.total() > failed.total()
-    causes = [tally.cause(key, graded, wordings.get(key)) for key, tally in tallies.items()]
+    causes = [tally.cause(key, graded, unexplained, wordings.get(key)) for key, tally in tallies.items()]
     return Causes(
         failed=failed.total(),
         explained=explained,
@@ -134,12 +140,15 @@ def read_causes(store: Store) -> Causes:
 
 def _doubts(failures: Sequence[Explained], attempts: int, passes_others: bool) -> Iterator[str]:
     """An agent that passes nothing leaves the same things undone in every task, which says nothing of the task."""
-    values = (value for found in failures for edit in found.edits for value in edit.values)
-    hidden = next((value for value in values if value.right_from and value.right_from.place == "nowhere"), None)
+    values = [value for found in failures for edit in found.edits for value in edit.values]
+    places = [(value, value.right_from.place) for value in values if value.right_from]
+    in_reach = [value.right for value, place in places if place not in ("nowhere", "unseen")]
+    hidden = next((value for value, place in places if place == "nowhere" and value.right not in in_reach), None)
+    cut_off = any(_CUT_OFF.match(mistake.cause) for found in failures for mistake in found.mistakes)
     if hidden:
         needed = f"`{hidden.name}` must be {shorten(repr(hidden.right), 80)}"
         yield f"{needed}, which appears nowhere that the agent could see"
-    elif len(failures) == attempts > 1 and len({*map(_signature, failures)}) == 1 and failures[0].edits:
+    elif len(failures) == attempts > 1 and len({*map(_signature, failures)}) == 1 and failures[0].edits and not cut_off:
         edits = failures[0].edits
         if passes_others or any(edit.kind in ("drop", "change") for edit in edits):
             every = "both" if attempts == 2 else f"all {attempts}"

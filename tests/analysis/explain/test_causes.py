@@ -16,7 +16,8 @@ from forkyard import BadInput, ModelSettings, Plan, compare, evaluate, explain, 
 from forkyard.analysis.explain.command import explain_failures
 from forkyard.experiment.importing import import_run
 from forkyard.experiment.regrade import regrade
-from forkyard.rollout.store import episodes_of
+from forkyard.reporting.explaining import explanation
+from forkyard.rollout.store import episodes_of, write_run
 
 CANCEL, OTHER, PACK = call("cancel_order", id=71), call("cancel_order", id=72), call("pack", order_id=71)
 TASKS = [
@@ -87,6 +88,39 @@ async def test_evals_bound_stops_a_slow_replay(tmp_path):
     assert (report(tmp_path / "run").failed, report(tmp_path / "run").explained) == (1, 0)
 
 
+async def test_a_fault_in_explaining_does_not_cost_eval_its_report(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("forkyard.analysis.explain.explainer.moves_of", lambda episode: 1 / 0)
+    plan = shop(tmp_path, [task(PACK)], {"a": [[OTHER]]})
+    await evaluate(plan, tmp_path / "run", afterwards=lambda world, store: explain_failures(world, store, seconds=60))
+    assert "attempt a/0 could not be explained: ZeroDivisionError" in caplog.text
+    with pytest.raises(ZeroDivisionError):
+        await explain(tmp_path / "run")
+
+
+async def test_a_read_only_run_is_explained_and_left_as_it_was(tmp_path, monkeypatch):
+    await evaluate(shop(tmp_path, [task(PACK)], {"a": [[PACK, OTHER]]}), tmp_path / "run")
+    access = os.access  # root may write whatever the mode
+    monkeypatch.setattr(
+        os, "access", lambda path, mode, **more: path != tmp_path / "run" and access(path, mode, **more)
+    )
+    assert [cause.title for cause in (await explain(tmp_path / "run")).causes] == [KEPT]
+    assert report(tmp_path / "run").explained == 0
+
+
+async def test_a_pattern_needs_all_of_its_tasks_failures(tmp_path):
+    await explained(tmp_path, TASKS[:1], {"a": SCRIPTS["a"]})
+    with write_run(tmp_path / "run") as store:
+        store.connection.execute("delete from explained where attempt > 0")
+    assert [(cause.episodes, cause.habitual) for cause in report(tmp_path / "run").causes] == [(1, None)]
+
+
+async def test_a_task_on_which_the_agent_always_crashes_is_no_suspect(tmp_path):
+    result = await explained(tmp_path, TASKS[:2], {"a": [["raise"], ["raise"]], "b": [[PACK], [PACK]]})
+    assert ([cause.title for cause in result.causes], result.suspects) == (["Crashed with `KeyError`"], ())
+    [heading] = explanation(await explain(tmp_path / "run", tasks=["b"]), in_full=True)
+    assert heading.text == "No attempt at those tasks failed, so there is nothing to explain"
+
+
 async def test_compare_says_which_causes_grew_and_shrank(tmp_path):
     await explained(tmp_path / "1", TASKS[:2], {"a": [[PACK, OTHER]], "b": [[PACK, OTHER]]})
     await explained(tmp_path / "2", TASKS[:2], {"a": [[PACK]], "b": [[ORDERS]]})
@@ -98,6 +132,8 @@ async def test_compare_says_which_causes_grew_and_shrank(tmp_path):
 async def test_a_regrade_forgets_what_rested_on_the_old_solution(tmp_path):
     await explained(tmp_path, [task(PACK)], {"a": [[ORDERS]]})
     (tmp_path / "world/tasks.yaml").write_text(json.dumps([task(CANCEL)]))
+    with pytest.raises(BadInput, match=r"changed since they were graded: a\. Run `forkyard regrade`"):
+        await explain(tmp_path / "run")
     await regrade(tmp_path / "run")
     assert report(tmp_path / "run").causes == ()
     assert edits((await explain(tmp_path / "run")).episodes[0]) == [("add", 1, "cancel_order")]
@@ -125,8 +161,11 @@ async def test_an_application_is_replayed_with_edited_model_replies(tmp_path, en
     endpoint.respond = lambda request: script[sum(one["role"] == "assistant" for one in request["messages"])]
     plan = Plan(world=".", agent="app:shop:reply", model=ModelSettings(name="openai/m", base_url=endpoint.url))
     await evaluate(plan, tmp_path / "run", afterwards=lambda world, store: explain_failures(world, store, seconds=60))
-    [cause] = report(tmp_path / "run").causes
-    assert (cause.title, cause.repaired) == ("Made a change to `refunds` that was not called for in `refund`", 0)
+    assert [(cause.title, cause.repaired, cause.gain) for cause in report(tmp_path / "run").causes] == [
+        ("Made a change to `orders.status` that was not called for in `cancel`", 0, 0),
+        ("Made a change to `refunds` that was not called for in `refund`", 0, 0),
+        ("Did not tell the user a fact that was asked for", 0, 0),
+    ]
     [found] = (await explain(tmp_path / "run")).episodes
     assert edits(found) == [("drop", 1, "refund"), ("change", 2, "cancel", "id"), ("say", 3, None)]
     assert [(one.tool, one.arguments) for one in found.calls] == [("cancel", {"id": 9}), ("cancel", {"id": 7})]

@@ -4,7 +4,7 @@ import pytest
 from explaining import CARDS, ORDERS, TOOLS, edits, explained, shop, task
 from support import call, grade
 
-from forkyard import evaluate, explain, open_world
+from forkyard import ToolCall, evaluate, explain, open_world
 
 CANCEL, OTHER = call("cancel_order", id=71), call("cancel_order", id=72)
 PAY = call("pay", id=71, card_id="card_22")
@@ -180,3 +180,75 @@ async def test_what_a_layer_stopped_still_counts(tmp_path):
     )
     [found] = (await explain(tmp_path / "run")).episodes
     assert (edits(found), [one.tool for one in found.calls]) == ([("drop", 1, "cancel_order")], ["get_orders"])
+
+
+async def test_a_gain_is_not_claimed_while_another_mistake_stands(tmp_path):
+    tasks = [task(PAY, says=["42.50"]), task(PAY, PACK, CANCEL, id="b"), task(PACK_OTHER, id="c", query="Pack.")]
+    scripts = {"a": [[call("pay", id=71, card_id="card_11"), "Paid."]], "b": [[CANCEL]], "c": [[CANCEL]]}
+    result = await explained(tmp_path, tasks, scripts)
+    assert [[mistake.cause for mistake in found.mistakes] for found in result.episodes] == [
+        ["change card_id", "say the amount"],
+        ["add pay", "add pack"],
+        ["drop cancel_order", "add pack"],
+    ]
+    assert {cause.gain for cause in result.causes} == {0}
+
+
+@pytest.mark.parametrize(
+    ("layers", "script", "title"),
+    [
+        ([], [call("Pack", order_id=71)], "Called `Pack`, which does not exist, in place of `pack`"),
+        ([{"confirm": {"tools": ["pack"]}}], [PACK], "Did not call `pack` again after a layer stopped it"),
+        ([{"hide": ["pack"]}], [ORDERS], "Needed `pack`, which it was not offered"),
+    ],
+)
+async def test_an_agent_that_tried_a_call_or_could_not_did_not_just_stop(tmp_path, layers, script, title):
+    plan = shop(tmp_path, [task(PACK)], {"a": [script]})
+    await evaluate(plan.model_copy(update={"layers": tuple(layers)}), tmp_path / "run")
+    assert [cause.title for cause in (await explain(tmp_path / "run")).causes] == [title]
+
+
+async def test_what_a_layer_did_for_the_agent_is_not_added_again(tmp_path):
+    plan = shop(tmp_path, [task(PACK, PAY)], {"a": [[CARDS]]})
+    setup = {"setup": {"actions": [{"tool": "pack", "arguments": PACK.arguments}]}}
+    await evaluate(plan.model_copy(update={"layers": (setup,)}), tmp_path / "run")
+    assert edits((await explain(tmp_path / "run")).episodes[0]) == [("add", 1, "pay")]
+
+
+NOTE = """
+@tool
+def note(db: Database, payload: float | list[int] | None):
+    db.execute("update orders set note = :n where id = 71", {"n": repr(payload)})
+"""
+
+
+async def test_odd_values_are_told_as_they_are(tmp_path):
+    cases = [
+        (1.5, call("note", payload=10**400), "`payload` was 1000"),
+        (1.5, call("note", payload=float("nan")), "`payload` was NaN;"),
+        (1.5, call("note", payload=None), "`payload` was null;"),
+        (None, call("note", payload=[3]), "`payload` was [3]; it should be null."),
+        ([], call("note", payload=[3, 4]), "`payload` was [3, 4]; it should be []."),
+        (1.5, ToolCall.from_json("note", "{1.5"), 'Call `note(payload=1.5)`; the arguments "{1.5" could not be read.'),
+    ]
+    tasks = [task(call("note", payload=right), id=f"t{n}", query=f"{n}?") for n, (right, _, _) in enumerate(cases)]
+    scripts = {f"t{n}": [[made]] for n, (_, made, _) in enumerate(cases)}
+    result = await explained(tmp_path, tasks, scripts, tools=TOOLS + NOTE)
+    for found, (_, _, words) in zip(result.episodes, cases, strict=True):
+        assert words in found.edits[0].text
+    assert result.episodes[1].edits[0].values[0].wrong == "NaN"
+    assert not any(mistake.exact.startswith("Paid") for found in result.episodes for mistake in found.mistakes)
+
+
+BY_ORDER = """
+@tool
+def get_cards_for(db: Database, order_id: int):
+    return db.execute("select id as card_id from cards where :id = 71", {"id": order_id})
+"""
+
+
+async def test_a_look_up_takes_a_key_that_a_result_calls_id(tmp_path):
+    tools = TOOLS.replace("@tool\ndef get_cards", "def get_cards") + BY_ORDER
+    script = [ORDERS, call("pay", id=71, card_id="card_11")]
+    [found] = (await explained(tmp_path, [task(PAY)], {"a": [script]}, tools=tools)).episodes
+    assert found.edits[0].values[0].right_from.call.tool == "get_cards_for"

@@ -1,10 +1,14 @@
 """`explain`: every failed episode of a run, and the causes that they come to."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from forkyard.analysis.explain.explainer import open_explainer
 from forkyard.analysis.explain.naming import name_causes
@@ -16,11 +20,13 @@ from forkyard.experiment.budget import Budget
 from forkyard.experiment.designer import Designer
 from forkyard.experiment.opening import open_world_and_models
 from forkyard.models.settings import ModelSettings
+from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.schedule import each
-from forkyard.rollout.store import Store, read_run, write_run
+from forkyard.rollout.store import FILE, Store, read_run, write_run
 from forkyard.scores.causes import Cause, Suspect, read_causes
 from forkyard.worlds.registry import locate
 
+log = logging.getLogger("forkyard")
 _SIDE_BY_SIDE = 8
 
 
@@ -52,8 +58,9 @@ async def explain(
         raise BadInput(f"the run has no task {id!r}{suggest(id, known)}")
     plan = manifest.plan.model_copy(update={"world": locate(world or manifest.plan.world)})
     async with open_world_and_models(plan) as (opened, models):
-        namer = designer and Designer(designer.beside(plan.model), models, folder / "designer", Budget(max_cost))
-        with write_run(folder) as store:
+        _refuse_edited_tasks(opened, manifest, tasks or known)
+        with _writable(folder) as kept, write_run(kept) as store:
+            namer = designer and Designer(designer.beside(plan.model), models, kept / "designer", Budget(max_cost))
             await explain_failures(opened, store, tasks, progress=progress)
             if namer:
                 with suppress(OverBudget):
@@ -69,6 +76,28 @@ async def explain(
     )
 
 
+def _refuse_edited_tasks(world: World, manifest: Manifest, ids: Sequence[str]) -> None:
+    now = {task.id: task.digest for task in world.tasks if task.id in ids}
+    edited = [entry.id for entry in manifest.tasks if now.get(entry.id, entry.digest) != entry.digest]
+    if edited:
+        raise BadInput(
+            f"tasks have changed since they were graded: {', '.join(edited[:20])}. "
+            "Run `forkyard regrade` first, or name other tasks with --task"
+        )
+
+
+@contextmanager
+def _writable(folder: Path) -> Iterator[Path]:
+    """The run's folder or, if that is read-only, a temporary copy of the run."""
+    if os.access(folder, os.W_OK) and os.access(folder / FILE, os.W_OK):
+        yield folder
+        return
+    log.warning("%s is read-only, so what is found will not be kept in it", folder)
+    with TemporaryDirectory(prefix="forkyard-") as scratch:
+        shutil.copyfile(folder / FILE, Path(scratch, FILE))
+        yield Path(scratch)
+
+
 async def explain_failures(
     world: World, store: Store, ids: Sequence[str] = (), seconds: float | None = None, progress: Progress = no_progress
 ) -> None:
@@ -82,7 +111,12 @@ async def explain_failures(
     async with open_explainer(world, store, quick=seconds is not None) as explainer:
 
         async def one(job: tuple[str, int]) -> None:
-            await explainer.explain(tasks[job[0]], store.get(*job))
+            try:
+                await explainer.explain(tasks[job[0]], store.get(*job))
+            except Exception as error:
+                if seconds is None:
+                    raise
+                log.warning("attempt %s/%d could not be explained: %r", *job, error)  # `eval` still owes its report
             progress("explaining", next(done), len(failed), "")
 
         with suppress(TimeoutError):

@@ -1,5 +1,6 @@
 """Explaining one failed episode."""
 
+import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -48,12 +49,14 @@ class Explainer:
     async def explain(self, task: Task, episode: Episode) -> Explained:
         """A repair that the run holds is not sought again. What is found stays in the run."""
         stored = next(self._store.explained(task.id, episode.attempt), None)
-        if stored and (stored.edits or stored.reason == LESS):
+        if stored and (stored.edits or stored.reason == LESS or self._quick):
             return stored
         config = await self._config(task) if episode.own_tools and not self._quick else self._bare
         study = _EpisodeStudy(self._runner, config, self.references, task, episode, moves_of(episode))
         slow = self._free_form or episode.own_tools
         found = study.unrepaired(NOT_TRIED) if slow and self._quick else await study.explain(slow)
+        # JSON has no NaN, which an agent in Python can pass as an argument.
+        found = Explained.model_validate(json.loads(json.dumps(found.model_dump()), parse_constant=str))
         self._store.set_explained(found)
         return found
 
@@ -127,7 +130,10 @@ class _EpisodeStudy:
             return "a call hung, and would hang in each replay"
         again = await self._replay(self.moves)
         if again.error:
-            return f"the world does not replay: {shorten(again.error.message, 300)}"
+            cause = shorten(again.error.message.partition("\n")[0], 300)
+            if episode.own_tools:
+                return f"the application does not replay (is this the folder in which `eval` ran?): {cause}"
+            return f"the world does not replay: {cause}"
         if again.outcome == "pass":
             assert episode.verdict
             if any(check.kind == "rubric" and check.passed is False for check in episode.verdict.checks):
@@ -143,7 +149,7 @@ class _EpisodeStudy:
         solution, offered = await self.references.solution(self.task), {tool.name for tool in self.episode.tools}
         needed = {one.action.name for one in solution or () if isinstance(one.action, ToolCall)}
         usable = solution is not None and (needed <= offered or not self.episode.own_tools)
-        found = [solution or []] if usable else []
+        found = [_without_opening(solution or [], self.episode.opening)] if usable else []
         return [*found, *self.references.passes(self.task.id)]
 
     def _sources(self, references: Sequence[Sequence[Exchange]]) -> Iterator[Iterable[Candidate]]:
@@ -196,6 +202,16 @@ class _EpisodeStudy:
             unchecked=repair.episode.verdict.unchecked,
             replays=self.replays,
         )
+
+
+def _without_opening(solution: Sequence[Exchange], opening: Sequence[Exchange]) -> list[Exchange]:
+    """Calls that a layer made for the agent are made again in each replay."""
+    rest = list(solution)
+    for made in opening:
+        alike = (one for one in rest if writes_of([one]) == writes_of([made]))
+        if twin := next(alike, None):
+            rest.remove(twin)
+    return rest
 
 
 def _departures(turns: Sequence[int], recorded: Sequence[Exchange], replayed: Sequence[Exchange]) -> Iterator[str]:

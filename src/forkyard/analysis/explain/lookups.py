@@ -10,7 +10,7 @@ from forkyard.analysis.explain.sources import SeenText, result_of
 from forkyard.core.episodes import Episode, Exchange
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.rollout.edited import Move
-from forkyard.rollout.keys import data_in, leaves
+from forkyard.rollout.keys import NAMES_A_KEY, data_in, leaves
 
 _READS = re.compile(r"(^|[_.-])(get|list|search|find|look_?up|read|show|view|query|fetch|describe)([_.A-Z-]|$)")
 _ROUNDS, _PER_ROUND, _PER_TOOL, _PER_ARGUMENT = 2, 24, 8, 8
@@ -77,9 +77,14 @@ class Lookups:
             for _, field, value in leaves([call.arguments, data_in(exchange.observation.text)]):
                 self._values[_stem(field)].append(value)
 
+    def _options(self, argument: str) -> list[Any]:
+        """A result may call `id` what an argument calls `employee_id`."""
+        values = self._values[_stem(argument)] or (self._values["id"] if NAMES_A_KEY.search(argument) else [])
+        return list(dict.fromkeys(values))[:_PER_ARGUMENT]
+
     def _guesses(self, tool: ToolSpec) -> Iterable[ToolCall]:
         names = tool.parameters.get("required", [])[:4]
-        options = [list(dict.fromkeys(self._values[_stem(name)]))[:_PER_ARGUMENT] for name in names]
+        options = [self._options(name) for name in names]
         for ranks in sorted(product(*(range(len(values)) for values in options)), key=sum):
             arguments = {name: values[rank] for name, values, rank in zip(names, options, ranks, strict=True)}
             if (tool.name, arguments) not in self._made:

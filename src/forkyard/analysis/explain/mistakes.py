@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 
 from forkyard.analysis.explain.edits import AtomicEdit, closing_index
 from forkyard.analysis.explain.rows import author
@@ -28,6 +29,7 @@ _LIMITS = {
 _UNDOING = {"cancel": "Cancelled", "delete": "Deleted", "remove": "Removed", "close": "Closed", "return": "Returned"}
 _MAKING = {"book": "Booked", "create": "Created", "add": "Added", "send": "Sent", "issue": "Issued", "grant": "Granted"}
 _ALTERING = ("update", "modify", "change", "set", "edit")
+_NAMES_A_PAYMENT = re.compile(r"(^|_)(payment|card)s?($|_|[A-Z])|[a-z](Payment|Card)")
 
 
 def limit_mistake(episode: Episode) -> Mistake | None:
@@ -71,7 +73,10 @@ class RepairReader:
             seen.update(one.cause for one in found)
 
     def _swaps(self) -> dict[AtomicEdit, PlacedEdit]:
-        """Each dropped write for which another tool should have been called, on the same key or as the only mistake."""
+        """Each dropped write for which another tool should have been called, on the same key.
+
+        Where a call has no key, the two must be all that is wrong.
+        """
         calls = [placed for placed in self._edits if placed.edit.kind != "say"]
         added, swaps = [placed for placed in calls if placed.edit.kind == "add" and placed.ran], {}
         for drop in (placed for placed in calls if placed.edit.kind == "drop" and self._wrote(placed)):
@@ -79,7 +84,7 @@ class RepairReader:
                 add for add in added if add.edit.tool != drop.edit.tool and drop.edit.tool not in self._task.never
             )
             add = next(
-                (add for add in others if len(calls) == 2 or _keys(drop.made) & _keys(add.first.value.action)), None
+                (add for add in others if _aimed_alike(drop.made, add.first.value.action, len(calls) == 2)), None
             )
             if add:
                 swaps[drop.first] = add
@@ -128,7 +133,7 @@ class RepairReader:
                 exact = f"Left out `{name}`"
             elif values and not NAMES_A_KEY.search(name) and all(type(v.right) in (int, float) for v in values):
                 exact = f"Got a number wrong: `{name}`"
-            elif re.search("pay|card", name, re.IGNORECASE):
+            elif _NAMES_A_PAYMENT.search(name):
                 exact = f"Paid in another way than was asked for: `{name}`"
             title = f"Chose the wrong `{name}`"
             yield Mistake(
@@ -137,7 +142,8 @@ class RepairReader:
 
     def _add(self, placed: PlacedEdit) -> Iterator[Mistake]:
         tool, place = str(placed.edit.tool), placed.first.first
-        if placed is not next(one for one in self._edits if one.edit.kind == "add" and one.first.first == place):
+        first = next(one for one in self._edits if one.edit.kind == "add" and one.first.first == place)
+        if place >= self._end and placed is not first:
             return
         guarded = next((name for name, needed in self._task.before.items() if needed == tool), None)
         closing = self._moves[self._end].action if self._end < len(self._moves) else None
@@ -146,6 +152,8 @@ class RepairReader:
             yield self._order(guarded, tool)
         elif placed.first.value.action.by_user:
             yield Mistake(cause=f"user {tool}", title=f"Did not have the user run `{tool}`")
+        elif not (self._limit and place >= self._end) and (hindered := self._hindered(tool)):
+            yield hindered
         elif place < self._end:
             yield Mistake(cause=f"add {tool}", title=title, exact=f"Skipped `{tool}`", right_was=right_was)
         elif self._limit:
@@ -155,6 +163,23 @@ class RepairReader:
             yield Mistake(cause=f"end {closing.name}", title=title)
         else:
             yield Mistake(cause=f"add {tool}", title=title, exact=f"Stopped before `{tool}`", right_was=right_was)
+
+    def _hindered(self, tool: str) -> Mistake | None:
+        """Why a call was not made, where the agent could not make it or tried to."""
+        later = (spec for step in self._episode.steps for spec in step.observation.new_tools)
+        offered = {spec.name for spec in (*self._episode.tools, *later)}
+        tried = [(_name(move.action), move) for move in self._moves if isinstance(move.action, ToolCall)]
+        if offered and tool not in offered:
+            return Mistake(cause=f"lacks {tool}", title=f"Needed `{tool}`, which it was not offered")
+        own = [move for name, move in tried if name == tool]
+        if own and not own[-1].runs:
+            return Mistake(cause=f"stopped {tool}", title=f"Did not call `{tool}` again after a layer stopped it")
+        unknown = [name for name, move in tried if offered and name not in offered]
+        if not own and (near := get_close_matches(tool, unknown, 1)):
+            title = f"Called a tool that does not exist in place of `{tool}`"
+            exact = f"Called `{near[0]}`, which does not exist, in place of `{tool}`"
+            return Mistake(cause=f"misnamed {tool}", title=title, exact=exact)
+        return None
 
     def _move(self, placed: PlacedEdit) -> Iterator[Mistake]:
         tool, index, place = _name(placed.made), placed.first.index, placed.first.place
@@ -175,11 +200,13 @@ class RepairReader:
     def _say(self, placed: PlacedEdit) -> Iterator[Mistake]:
         fact = placed.edit.fact
         others = [one for one in self._edits if one.edit.kind != "say"]
-        results = (one.ran.observation.text for one in others if one.ran)
+        had = (step.observation.text for step in self._episode.steps if isinstance(step.action, ToolCall))
+        given = (one.ran.observation.text for one in others if one.ran)
+        follows = fact and _in_any(given, fact) and not _in_any(had, fact)
         stopped = any(one.edit.kind == "add" and one.first.first == self._end for one in others)
         if self._limit and self._end == len(self._moves):
             yield self._limit
-        elif fact and not stopped and not any(mentions(text, fact) for text in results):
+        elif fact and not stopped and not follows:
             noun = "the amount" if re.fullmatch(r"\W*\d[\d,.]*\W*", fact) else "a fact that was asked for"
             right_was = _right_was(placed.edit.values)
             yield Mistake(cause=f"say {noun}", title=f"Did not tell the user {noun}", right_was=right_was)
@@ -194,8 +221,17 @@ class RepairReader:
         return Mistake(cause=f"{tool} before {needed}", title=f"Called `{tool}` without `{needed}` first")
 
 
+def _in_any(texts: Iterable[str], fact: str) -> bool:
+    return any(mentions(text, fact) for text in texts)
+
+
 def _right_was(values: Sequence[TracedValue]) -> Place | None:
     return next((value.right_from.place for value in values if value.right_from), None)
+
+
+def _aimed_alike(one: object, other: object, otherwise: bool) -> bool:
+    ours, theirs = _keys(one), _keys(other)
+    return bool(ours & theirs) if ours and theirs else otherwise
 
 
 def _keys(call: object) -> set[str]:
@@ -218,17 +254,28 @@ def unwanted(tool: str) -> str:
 
 
 def from_verdict(episode: Episode, moves: Sequence[Move]) -> tuple[int | None, list[Mistake]]:
-    """With no repair: the first step that wrote a wrong row, and the grader's own reasons."""
+    """With no repair: the first step that wrote a wrong row, and all the grader's reasons that stand apart."""
     verdict, limit = episode.verdict or Verdict(), limit_mistake(episode)
-    written = [(found[0], one) for one in verdict.differences if (found := author(moves, one))]
-    if written:
-        index, difference = min(written, key=lambda pair: pair[0])
-        return moves[index].turn, [_row_mistake(difference, _name(moves[index].action))]
-    if limit:
-        return episode.steps[-1].turn if episode.steps else None, [limit]
-    if verdict.differences:
-        return None, [_row_mistake(verdict.differences[0], "")]
-    return None, [_check_mistake(check) for check in verdict.checks if check.passed is False]
+    written, undone = dict[int, Difference](), list[Difference]()  # the first wrong row of each move that wrote one
+    for difference in verdict.differences:
+        if found := author(moves, difference):
+            written.setdefault(found[0], difference)
+        else:
+            undone.append(difference)
+    mistakes = [_row_mistake(written[index], _name(moves[index].action)) for index in sorted(written)]
+    # A row that is missing beside a wrong one in its table is most often the same mistake.
+    tables = {one.table for one in verdict.differences if one not in undone}
+    undone = [one for one in undone if one.table not in tables]
+    failed = [check for check in verdict.checks if check.passed is False]
+    if verdict.differences or limit:  # other checks may only say the same again
+        failed = [one for one in failed if one.kind in ("never", "before") or (one.kind == "says" and not limit)]
+    if limit and (undone or not written):
+        mistakes.append(limit)
+    elif undone:
+        mistakes.append(_row_mistake(undone[0], ""))
+    mistakes += map(_check_mistake, failed)
+    last = episode.steps[-1].turn if limit and episode.steps else None
+    return moves[min(written)].turn if written else last, list({one.cause: one for one in mistakes}.values())
 
 
 def _row_mistake(difference: Difference, tool: str) -> Mistake:

@@ -7,12 +7,16 @@ from forkyard.analysis.explain.tracing import PlacedEdit
 from forkyard.core.explanations import Edit, RepairedCall, TracedValue, ValueSource
 from forkyard.core.messages import ToolCall
 from forkyard.core.text import shorten
+from forkyard.rollout.keys import leaves
+
+_SHORT, _LONG = 120, 600  # characters for the arguments of a call: to recognise it, and to make it
 
 
 def sentence(edit: Edit, placed: PlacedEdit) -> str:
-    call = placed.ran.action if edit.kind == "add" and placed.ran else placed.made
-    named = _call(call) if isinstance(call, ToolCall) else f"`{edit.tool}`"
-    values = " ".join(_value(value, edit) for value in edit.values[: 1 if edit.kind == "add" else None])
+    made, ran = placed.made, placed.ran and placed.ran.action
+    call, length = (ran, _LONG) if edit.kind == "add" else (made, _SHORT)
+    named = _call(call, length) if isinstance(call, ToolCall) else f"`{edit.tool}`"
+    values = " ".join(_value(value, edit, placed) for value in edit.values[: 1 if edit.kind == "add" else None])
     match edit.kind:
         case "drop":
             return f"Drop {named}."
@@ -20,21 +24,32 @@ def sentence(edit: Edit, placed: PlacedEdit) -> str:
             assert placed.first.index is not None and placed.first.place is not None
             return f"Make {named} {'earlier' if placed.first.place <= placed.first.index else 'later'}."
         case "add":
-            return f"Add {named}. {values}".strip()
+            verb = "Have the user run" if placed.first.value.action.by_user else "Add"
+            return f"{verb} {named}. {values}".strip()
         case "say":
             return f"Tell the user {_spelt(edit.fact)}. {values}".strip() if edit.fact else "End the conversation."
+        case "change" if made and made.malformed and isinstance(ran, ToolCall):
+            return f"Call {_call(ran, _LONG)}; the arguments {_spelt(made.malformed.text)} could not be read."
         case "change":
             return f"In `{edit.tool}`, {values}" if values else f"Change the call of `{edit.tool}`."
 
 
-def _value(value: TracedValue, edit: Edit) -> str:
+def _value(value: TracedValue, edit: Edit, placed: PlacedEdit) -> str:
     right = f"{_spelt(value.right)}{_from(value.right_from, ', ')}"
     if edit.kind == "say":
         return f"It was{_from(value.right_from, ' ')}."
     if edit.kind == "add":
         return f"Its `{value.name}` is {right}."
-    wrong = "left out" if value.wrong is None else f"{_spelt(value.wrong)}{_from(value.wrong_from, ', ')}"
-    return f"`{value.name}` was {wrong}; it should be {'left out' if value.right is None else right}."
+    wrong = f"{_spelt(value.wrong)}{_from(value.wrong_from, ', ')}"
+    if value.wrong is None and not _has(placed.made, value.name):
+        wrong = "left out"
+    if value.right is None and not _has(placed.ran and placed.ran.action, value.name):
+        right = "left out"
+    return f"`{value.name}` was {wrong}; it should be {right}."
+
+
+def _has(call: object, path: str) -> bool:
+    return isinstance(call, ToolCall) and any(found == path for found, _, _ in leaves(call.arguments))
 
 
 def _from(source: ValueSource | None, lead: str) -> str:
@@ -56,10 +71,10 @@ def _from(source: ValueSource | None, lead: str) -> str:
     return lead + places[source.place]
 
 
-def _call(call: ToolCall | RepairedCall) -> str:
-    arguments = ", ".join(f"{name}={_spelt(value)}" for name, value in call.arguments.items())
-    return f"`{call.name if isinstance(call, ToolCall) else call.tool}({shorten(arguments, 120)})`"
+def _call(call: ToolCall | RepairedCall, length: int = _SHORT) -> str:
+    arguments = ", ".join(f"{name}={_spelt(value, length * 2 // 3)}" for name, value in call.arguments.items())
+    return f"`{call.name if isinstance(call, ToolCall) else call.tool}({shorten(arguments, length)})`"
 
 
-def _spelt(value: Any) -> str:
-    return shorten(json.dumps(value, ensure_ascii=False), 80)
+def _spelt(value: Any, length: int = 80) -> str:
+    return shorten(json.dumps(value, ensure_ascii=False), length)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ def result_of(exchange: Exchange, place: Place, step: int | None = None) -> Seen
 def is_traceable(value: Any) -> bool:
     if isinstance(value, str):
         return len(value.strip()) > 1 and len(value.split()) <= _MOST_WORDS
-    return type(value) in (int, float) and value != 0
+    return type(value) in (int, float) and 0 < abs(value) < sys.float_info.max
 
 
 class AgentView:

@@ -95,6 +95,13 @@ def _made_by_repair(value: Any, until: Exchange | None, repaired: Sequence[Excha
     return False
 
 
+def _shapes_differ(made: dict[str, Any], right: dict[str, Any], name: str) -> bool:
+    """So that there are no parts to pair, as between a list and null, or with an empty list for the right value."""
+    if name not in made or name not in right:
+        return (made | right).get(name) in ([], {})
+    return right[name] in ([], {}) or any(isinstance(made[name], t) != isinstance(right[name], t) for t in (list, dict))
+
+
 def _differing(placed: PlacedEdit, right_call: dict[str, Any]) -> Iterator[tuple[str, str, Any, Any]]:
     """Each path, with its field's name, the agent's value and the right one."""
     edit = placed.edit
@@ -104,6 +111,9 @@ def _differing(placed: PlacedEdit, right_call: dict[str, Any]) -> Iterator[tuple
         made = placed.made.arguments if placed.made else {}
         sides = [{name: call[name]} if name in call else {} for call in (made, right_call)]
         wrong, right = ({path: (field, value) for path, field, value in leaves(side)} for side in sides)
+        if edit.kind == "change" and _shapes_differ(made, right_call, name):
+            yield name, name, made.get(name), right_call.get(name)
+            continue
         # Fields that only the agent gave count only if nothing else differs, since a tool may ignore them.
         differing = [path for path in right if wrong.get(path) != right[path]] or [p for p in wrong if p not in right]
         for path in differing:
