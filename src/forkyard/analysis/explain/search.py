@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import combinations
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import combinations, islice
+from typing import Any, NamedTuple
 
-from forkyard.analysis.explain.edits import AtomicEdit, Candidate, apply, size
+from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, Candidate, apply, closing_index, size
 from forkyard.core.episodes import Episode, Exchange
+from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
 from forkyard.rollout.edited import Move
 
 _MOST_FOR_PAIRS = 6  # edits that touch one row
+_MOST_ORDERS = 16  # that are tried in place of a repair's own
+FieldPath = tuple[str, ...]  # within an argument that is an object
 
 
 class Repair(NamedTuple):
@@ -38,6 +42,8 @@ class RepairSearch:
                 found = await self._try(candidate.edits, candidate)
                 if found:
                     found = await self._shrink(found, candidate)
+                    found = await self._reordered(found, candidate)
+                    found = await self._narrowed(found, candidate)
                     best = found if best is None or size(found.edits) < size(best.edits) else best
                     break
             if best and size(best.edits)[0] == 1:
@@ -79,6 +85,49 @@ class RepairSearch:
         repair = await self._without_halves(repair, edits[: len(edits) // 2], candidate)
         return await self._without_halves(repair, edits[len(edits) // 2 :], candidate)
 
+    async def _reordered(self, repair: Repair, candidate: Candidate) -> Repair:
+        for edits in islice(self._other_orders(repair.edits, candidate), _MOST_ORDERS):
+            found = await self._try(edits, candidate)
+            if found:
+                return found
+        return repair
+
+    def _other_orders(self, edits: Sequence[AtomicEdit], candidate: Candidate) -> Iterator[Sequence[AtomicEdit]]:
+        """The reference's order is one of many. One call put elsewhere may spare moves, and drops of rejected calls."""
+        spared = [edit for edit in edits if edit.kind == "move" or (edit.kind == "drop" and self._rejected(edit))]
+        if not spared:
+            return
+        rest = [edit for edit in edits if edit not in spared]
+        first = min(edit.first for edit in spared)
+        last = max(index for edit in spared for index in (edit.index, edit.place) if index is not None)
+        for add in (edit for edit in rest if edit.kind == "add" and edit.first > first):
+            yield [replace(add, place=first) if edit is add else edit for edit in rest]
+        if len(spared) > 1:
+            paired = [index for index in sorted(candidate.counterparts) if first <= index <= last]
+            calls = [index for index in paired if isinstance(self._moves[index].action, ToolCall)]
+            for place in (first, min(last + 1, closing_index(self._moves))):
+                yield from ([*rest, AtomicEdit("move", i, place)] for i in calls if place not in (i, i + 1))
+
+    def _rejected(self, drop: AtomicEdit) -> bool:
+        recorded = self._moves[drop.first].recorded
+        return recorded is None or recorded.observation.rejected
+
+    async def _narrowed(self, repair: Repair, candidate: Candidate) -> Repair:
+        """Where a changed argument is an object, its fields go back to the agent's as far as they can."""
+        for number, edit in enumerate(repair.edits):
+            made = self._moves[edit.first].action if edit.kind == "change" else None
+            own = made.arguments.get(edit.name) if isinstance(made, ToolCall) else None
+            groups = [list(_differing(own, edit.value))] if isinstance(own, dict) else []
+            while groups:
+                paths, edits = groups.pop(), list(repair.edits)
+                edits[number] = replace(edit, value=_restored(edits[number].value, own, paths))
+                found = edits[number].value != own and await self._try(edits, candidate)
+                if found:
+                    repair = found
+                elif len(paths) > 1:
+                    groups += [paths[len(paths) // 2 :], paths[: len(paths) // 2]]
+        return repair
+
     def _groups(self, edits: Sequence[AtomicEdit]) -> Iterator[Sequence[AtomicEdit]]:
         """Edits that may be needless only together, as when the agent reached a row by another route."""
         by_row = defaultdict[Hashable, list[AtomicEdit]](list)
@@ -92,6 +141,25 @@ class RepairSearch:
             if 2 < len(group) <= _MOST_FOR_PAIRS:
                 pairs = combinations(group, 2)
                 yield from (pair for pair in pairs if pair[0].index != pair[1].index)
+
+
+def _differing(own: Any, other: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
+    if isinstance(own, dict) and isinstance(other, dict):
+        for name in own | other:
+            yield from _differing(own.get(name, ABSENT), other.get(name, ABSENT), (*path, name))
+    elif repr(own) != repr(other):
+        yield path
+
+
+def _restored(value: Any, own: Any, paths: Sequence[FieldPath]) -> Any:
+    """`value` with what `own` has at these paths."""
+    if not paths or () in paths:
+        return own if paths else value
+    fields = {
+        name: _restored(value.get(name, ABSENT), own.get(name, ABSENT), [p[1:] for p in paths if p[0] == name])
+        for name in own | value
+    }
+    return {name: field for name, field in fields.items() if field is not ABSENT}
 
 
 def _rows(exchange: Exchange) -> set[Hashable]:
