@@ -1,10 +1,12 @@
 """`blame`: the reply that lost each failed episode, found by rolling the agent forward from forks of it."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
 from forkyard.analysis.collapse import CollapseSearch, Count
+from forkyard.analysis.explain.explainer import Explainer, open_explainer
 from forkyard.analysis.values import Rollouts, open_rollouts
 from forkyard.core.episodes import Episode
 from forkyard.core.errors import AttemptError, Diverged, OverBudget
@@ -56,7 +58,7 @@ async def blame(
     *,
     tasks: Sequence[str] = (),
     limit: int | None = None,
-    rollouts: int = 8,
+    rollouts: int = 1,
     max_rollouts: int | None = None,
     max_cost: float | None = None,
     price: Price | None = None,
@@ -67,7 +69,10 @@ async def blame(
     with read_run(Path(run)) as store:
         folder, manifest = store.folder, store.manifest
     plan = plan_of(manifest, max_cost, price, base_url)
-    async with open_rollouts(folder, plan, manifest) as forks:
+    async with (
+        open_rollouts(folder, plan, manifest) as forks,
+        open_explainer(forks.experiment.world, forks.store) as explainer,
+    ):
         store, budget, found = forks.store, forks.experiment.budget, dict[tuple[str, int], Blamed]()
         budget.max_rollouts = max_rollouts
         chosen = choose(forks.experiment.tasks, None, tasks)
@@ -79,13 +84,13 @@ async def blame(
 
         async def one(job: tuple[Task, int]) -> None:
             task, attempt = job
-            found[task.id, attempt] = await _blame(forks, task, store.get(task.id, attempt), rollouts)
+            found[task.id, attempt] = await _blame(forks, explainer, task, store.get(task.id, attempt), rollouts)
             store.set_blamed(task.id, attempt, json.dumps(found[task.id, attempt].model_dump()))
             show_progress()
 
         forks.on_rollout = show_progress
         show_progress()
-        await each(jobs, one, max(1, plan.concurrency // rollouts))
+        await each(jobs, one, max(1, plan.concurrency // max(rollouts, 2)))
     episodes = tuple(found[task.id, attempt] for task, attempt in jobs)
     complete = all(episode.complete for episode in episodes)
     return Blame(
@@ -93,9 +98,13 @@ async def blame(
     )
 
 
-async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -> Blamed:
+async def _blame(forks: Rollouts, explainer: Explainer, task: Task, episode: Episode, rollouts: int) -> Blamed:
     made, stopped, complete = fork_points(episode, forks.config), None, True
-    search = CollapseSearch(len(made), rollouts)
+    turns = [turn for turn, _ in made]
+    hints = (
+        {max(0, bisect_right(turns, step) - 1) for step in await _suspects(explainer, task, episode)} if made else ()
+    )
+    search = CollapseSearch(len(made), sorted(hints), rollouts)
     try:
         while made and (wanted := search.wanted(forks.counts(episode))):
             await forks.measure(task, episode, *wanted)
@@ -119,6 +128,12 @@ async def _blame(forks: Rollouts, task: Task, episode: Episode, rollouts: int) -
     before, after = counts[point], counts.get(point + 1, Count())
     named = {"step": made[point][0], "reply": _gist(made[point][1]), "interval": drop_interval(before, after)}
     return result.model_copy(update=named | {"before": before.rate, "after": after.rate})
+
+
+async def _suspects(explainer: Explainer, task: Task, episode: Episode) -> list[int]:
+    """The steps that its repair edits or, with no repair, the one that wrote a wrong row."""
+    explained = await explainer.explain(task, episode)
+    return [step for step in (explained.step, *(edit.step for edit in explained.edits)) if step is not None]
 
 
 def _gist(reply: Message) -> str:

@@ -12,7 +12,7 @@ def blame(
     run: options.Run,
     task: options.Tasks = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first so many failed episodes.")] = None,
-    rollouts: Annotated[int, Option(min=2, max=1000, help="From each step tried; 3 times as many confirm one.")] = 8,
+    rollouts: Annotated[int, Option(min=1, max=1000, help="At least so many from each step tried.")] = 1,
     max_rollouts: Annotated[int | None, Option(min=0, help="Start no rollout after this many.")] = None,
     max_cost: options.MaxCost = None,
     price: options.AgentPrice = None,
