@@ -5,7 +5,7 @@ import json
 from forkyard.core.episodes import Episode, Reply
 from forkyard.core.text import shorten
 from forkyard.improve.evidence import Evidence
-from forkyard.rollout.export import altered
+from forkyard.rollout.export import altered, query_of
 
 _HEAD, _TAIL = 6, 14  # steps of a long episode
 _CAUSES, _EPISODES = 6, 2  # the second of each cause
@@ -30,7 +30,7 @@ def trajectory(episode: Episode, reason: bool = True) -> str:
     end: dict[str, object] = {"outcome": episode.outcome, "ended by": episode.ended_by}
     if reason and episode.verdict and not episode.verdict.passed:
         end["because"] = episode.verdict.reason
-    query = next((message.content for message in episode.messages if message.role == "user"), "")
+    query = query_of(episode)
     return "\n".join(json.dumps(e, ensure_ascii=False) for e in [{"user says": shorten(query, 2000)}, *events, end])
 
 

@@ -12,7 +12,6 @@ from forkyard.core.episodes import Briefing, Observation
 from forkyard.core.messages import ToolCall
 from forkyard.core.schemas import parse_json
 from forkyard.layers.base import Chance, Layer, LayerContext, OnTools, instructed, reworded
-from forkyard.worlds.examples import Example
 
 
 class Terse(OnTools):
@@ -139,26 +138,6 @@ class Note(Layer):
 
     def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
         return instructed(briefing, self.text)
-
-
-class Examples(Layer):
-    """Worked conversations, which come before the query."""
-
-    examples: tuple[Example, ...] = Field(min_length=1)
-
-    shorthand: ClassVar[str] = "examples"
-    only_text: ClassVar[bool] = True
-
-    def brief(self, briefing: Briefing, context: LayerContext) -> Briefing:
-        history = list(briefing.history)
-        id = ""
-        for message in (message for example in self.examples for message in example.messages(briefing.tools)):
-            if message.tool_calls:
-                id = f"example_{len(history)}"
-                call = message.tool_calls[0].model_copy(update={"id": id})
-                message = message.model_copy(update={"tool_calls": (call,)})
-            history.append(message.model_copy(update={"tool_call_id": id}) if message.role == "tool" else message)
-        return briefing.model_copy(update={"history": tuple(history)})
 
 
 class Remind(OnTools):

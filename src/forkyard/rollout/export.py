@@ -78,6 +78,13 @@ def agents_own(episode: Episode) -> list[bool]:
     return own[::-1]
 
 
+def query_of(episode: Episode) -> str:
+    """The user's last message before the agent's first. Earlier ones are worked examples, or a task's history."""
+    own = agents_own(episode)
+    opening = episode.messages[: own.index(True)] if any(own) else episode.messages
+    return next((message.content for message in reversed(opening) if message.role == "user"), "")
+
+
 def _gist(action: Action) -> object:
     return action.text if isinstance(action, Reply) else (action.id, action.name)
 

@@ -19,6 +19,7 @@ from support import FORKYARD, Scripted, call, eventually, forkyard, play, write_
 from forkyard import BadInput, open_world
 from forkyard.agents import clock
 from forkyard.agents.registry import load_agent
+from forkyard.improve.worked import worked_example
 from forkyard.layers.files import build
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.runner import Runner
@@ -262,6 +263,15 @@ async def test_layers_that_change_text_act_at_the_proxy(attempt):
     assert (episode.steps[0].below[0].observation.text, episode.outcome) == ("Cancelled.", "pass")
     unknown = await attempt("Hi.", layers=[{"terse": {"tools": ["cancle"]}}])
     assert "did you mean 'cancel'" in unknown.error.message
+
+
+async def test_an_applications_pass_is_an_example_that_its_model_is_shown(attempt):
+    won = await attempt(call("cancel", id=7), "It is cancelled.")
+    example = await worked_example(attempt.world, attempt.world.tasks[0], [won], attempt.config)
+    layers = [{"examples": {"examples": [example.model_dump()], "top": 1}}]
+    await attempt("No.", layers=layers, task={"id": "b", "query": "Cancel order 8."})
+    said = [message.content for message in attempt.model.requests[-1][1:]]
+    assert said == ["Cancel order 7.", "", "Cancelled.", "It is cancelled.", "Cancel order 8."]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from forkyard.core.explanations import ModelWording
 from forkyard.core.records import Record
 from forkyard.core.text import encodable, shorten
 from forkyard.experiment.designer import Designer, Unreadable
+from forkyard.rollout.export import query_of
 from forkyard.rollout.store import Store
 from forkyard.scores.causes import Cause, read_causes
 
@@ -45,7 +46,7 @@ def _plain(text: str) -> str:
 def _examples(cause: Cause, episodes: list[Episode]) -> str:
     lines = []
     for example, episode in zip(cause.examples, episodes, strict=True):
-        query = next((message.content for message in episode.messages if message.role == "user"), "")
+        query = query_of(episode)
         events: list[object] = [{"user": query}]
         for step in episode.steps:
             action, answer = step.action, shorten(step.observation.text, 600)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from forkyard.core.episodes import Action, Episode, Exchange, Observation
+from forkyard.core.episodes import Action, Exchange, Observation
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, World
 from forkyard.core.records import derive, digest
@@ -14,7 +14,7 @@ from forkyard.core.tasks import SolutionCall as Call
 from forkyard.core.tasks import Task
 from forkyard.layers.interface.forms import named
 from forkyard.layers.interface.rules import REMEMBERED, RESULT, Rejection, RuleTest
-from forkyard.rollout.export import agents_own
+from forkyard.rollout.export import query_of
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import episodes_of
 from forkyard.worlds.replay import replay
@@ -70,17 +70,10 @@ class State:
 def traces_of(run: Path, world: World, seed: int) -> list[Trace]:
     tasks = {task.id: task for task in world.tasks}
     return [
-        Trace(tasks[one.task], derive(seed, one.task, one.attempt), _query(one), one.exchanges, one.outcome == "pass")
+        Trace(tasks[one.task], derive(seed, one.task, one.attempt), query_of(one), one.exchanges, one.outcome == "pass")
         for one in episodes_of(run)
         if one.verdict and not (one.unrecorded or one.own_tools)  # their calls cannot be made on a fork
     ]
-
-
-def _query(episode: Episode) -> str:
-    """The last user's message before the agent's first."""
-    own = agents_own(episode)
-    opening = episode.messages[: own.index(True)] if any(own) else episode.messages
-    return next((message.content for message in reversed(opening) if message.role == "user"), "")
 
 
 def plain(action: Action) -> Call | None:

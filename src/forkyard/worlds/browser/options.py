@@ -1,6 +1,6 @@
 """What `--option` can set for a browser world."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -11,7 +11,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.replace(",", " ")
 
 class BrowserOptions(Record):
     screenshots: int = Field(default=1, ge=0, le=1000)  # the latest that the agent's model sees
-    tree: bool = False  # the accessibility tree in each result
+    tree: bool | Literal["points"] = False  # the accessibility tree in each result, with boxes or their centres
     width: int = Field(default=1280, ge=100, le=4096)
     height: int = Field(default=720, ge=100, le=4096)
     timeout: float = Field(default=30, gt=0, le=3600)  # seconds for a page to answer

@@ -25,6 +25,7 @@ from forkyard.worlds.browser.options import BrowserOptions
 _DOWN = (502, 503, 504)
 _QUIET, _BUSIEST = 0.06, 3  # seconds without a request that count as settled, and the longest wait for those
 _TREE = 20_000  # characters
+_BOX = re.compile(r"\[box=(-?\d+),(-?\d+),(\d+),(\d+)\]")
 
 
 class Site(NamedTuple):
@@ -62,6 +63,12 @@ def _orphaned(request: Request) -> bool:
         return request.frame.is_detached() or request.frame.page.is_closed()
     except Error:  # it is a worker's, or opens a tab
         return False
+
+
+def _centre(box: re.Match[str]) -> str:
+    """As a call takes it, so that a model without eyes has only to copy it."""
+    left, top, width, height = map(int, box.groups())
+    return f"at [{left + (width + 1) // 2}, {top + (height + 1) // 2}]"
 
 
 class Window:
@@ -198,7 +205,8 @@ class Window:
             mark = " (current)" if tab is page else ""
             lines.append(f"Tab {number}{mark}: {shorten(title, 100)} {address}".strip())
         if self.options.tree:
-            lines.append(shorten(await page.aria_snapshot(boxes=True), _TREE))
+            tree = await page.aria_snapshot(boxes=True)
+            lines.append(shorten(_BOX.sub(_centre, tree) if self.options.tree == "points" else tree, _TREE))
         self._notes.clear()
         text = encodable(self._aliased("\n".join(filter(None, lines))))
         return Observation(text=text, images=shots)
