@@ -21,6 +21,10 @@ class Improver(ABC):
     trains: ClassVar[bool] = False  # it changes the weights, so it is tried only when asked for, and last
     screened: ClassVar[bool] = True  # False if one reply cannot show its effect, so that it must screen its own
 
+    async def obstacle(self, experiment: Experiment) -> str | None:
+        """Why it cannot work with this agent or on this machine, whatever the causes. It is asked once."""
+        return None
+
     @abstractmethod
     def estimate(self, experiment: Experiment, evidence: Evidence) -> int | str:
         """About how many rollouts it needs, by which improvers are put in order, or else why it does not apply."""

@@ -98,7 +98,7 @@ class _Ladder:
     _runs: tuple[Path, Path] | None = None  # of the set-aside tasks, at the start and under what is kept
 
     async def climb(self, improvers: dict[str, Improver], may_train: bool) -> None:
-        skipped = {name: why for name, one in improvers.items() if (why := self._unavailable(one, may_train))}
+        skipped = {name: why for name, one in improvers.items() if (why := await self._unavailable(one, may_train))}
         left = {name: improver for name, improver in improvers.items() if name not in skipped}
         try:
             with self.experiment.building_on(self.kept):
@@ -112,10 +112,12 @@ class _Ladder:
         finally:
             self.steps += [self._result(name, reason=why) for name, why in skipped.items()]
 
-    def _unavailable(self, improver: Improver, may_train: bool) -> str | None:
+    async def _unavailable(self, improver: Improver, may_train: bool) -> str | None:
         if improver.needs_designer and not self.experiment.designer:
             return "it needs --designer-model"
-        return "it changes the weights, which --train allows" if improver.trains and not may_train else None
+        if improver.trains and not may_train:
+            return "it changes the weights, which --train allows"
+        return await improver.obstacle(self.experiment)
 
     async def _gather(self) -> Evidence:
         if self._evidence is None:
