@@ -11,6 +11,7 @@ STACKS = {
     "bare": [],
     "ten identity layers": ["identity"] * 10,
     "one rule": [{"rules": "def action(call, memory): pass"}],
+    "five guards": [{"guards": "".join(f"def guard_{n}(call, history): pass\n" for n in range(5))}],
 }
 
 

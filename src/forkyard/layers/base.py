@@ -62,6 +62,9 @@ class Layer(Record):
         """Pass a call on, or change or refuse it, and give what the agent sees of it."""
         return await context.step(call)
 
+    async def hear(self, reply: Reply, answer: Observation, context: LayerContext) -> None:
+        """After a reply has passed, with what the user said to it. It can change neither."""
+
     def __call__(self, env: Env, state: dict[str, Any]) -> "Layered":
         return Layered(self, LayerContext(env, state))
 
@@ -102,7 +105,9 @@ class Layered:
 
     async def step(self, action: Action) -> Observation:
         if isinstance(action, Reply):
-            return await self.context.step(action)
+            answer = await self.context.step(action)
+            await self.kind.hear(action, answer, self.context)
+            return answer
         self.context.state["calls"] = self.context.calls + 1
         return await self.kind.call(action, self.context)
 

@@ -1,6 +1,7 @@
 """The program in the sandbox: a line of JSON in, a line out. It needs only the standard library of any Python 3."""
 
 import json
+import marshal
 import os
 import random
 import resource
@@ -17,10 +18,23 @@ def answer(code: CodeType, request: Any) -> Any:
     random.seed(request["seed"])
     names: Any = {"__name__": "rules"}
     exec(code, names)
+    if "each" in request:
+        arguments = marshal.dumps(request["arguments"])
+        return {"value": [attempt(names[name], marshal.loads(arguments)) for name in request["each"]]}
     if not request["function"]:
         return {"value": [name for name, value in names.items() if callable(value)]}
     memory = request["memory"]
     return {"value": names[request["function"]](*request["arguments"], memory), "memory": memory}
+
+
+def attempt(function: Any, arguments: Any) -> Any:
+    try:
+        value = function(*arguments)
+    except Exception as error:
+        return {"error": describe(error)}
+    if value and not isinstance(value, str):
+        return {"error": f"returns a value of type {type(value).__name__}, not text or None"}
+    return {"text": (value or "").encode(errors="replace").decode()}
 
 
 def describe(error: BaseException) -> str:

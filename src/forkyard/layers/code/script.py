@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import BadInput, LayerError, SandboxError
+from forkyard.core.records import Record
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import encodable, shorten
 from forkyard.sandbox.sandbox import Sandbox
@@ -48,6 +49,11 @@ async def open_script(source: str, seconds: float, hidden: Sequence[str]) -> Asy
             yield script
 
 
+class TextOrError(Record):
+    text: str = ""
+    error: str | None = None
+
+
 class RuleProcess:
     """One process answers every episode in turn. It is started again only after it has failed."""
 
@@ -62,7 +68,15 @@ class RuleProcess:
 
     async def call(self, function: str, arguments: Sequence[Any], memory: Any, seed: int) -> tuple[Any, Any]:
         """The function's value, and `memory` as it left it."""
-        request = {"function": function, "arguments": arguments, "memory": memory, "seed": seed}
+        return await self._ask({"function": function, "arguments": arguments, "memory": memory, "seed": seed})
+
+    async def call_each(self, functions: Sequence[str], arguments: Sequence[Any]) -> list[TextOrError]:
+        """Of functions that return text or None, in one round trip. Each gets its own copy of the arguments."""
+        answers, _ = await self._ask({"each": functions, "arguments": arguments, "seed": 0})
+        return [TextOrError.model_validate(answer) for answer in answers]
+
+    async def _ask(self, request: dict[str, Any]) -> tuple[Any, Any]:
+        function = request.get("function")
         async with self._lock:
             terminal = self._idle
             self._idle = None  # until it has answered, so that a call that fails or is cancelled starts a new one
