@@ -68,8 +68,8 @@ def save_coin(folder):
     return folder / "out" / "model"
 
 
-def coin_world(folder, says="cancel", **task):
-    splits = ["train"] * 4 + ["test"] * 3
+def coin_world(folder, says="cancel", train=4, test=3, **task):
+    splits = ["train"] * train + ["test"] * test
     tasks = [
         {"id": f"t{n}", "query": f"Task {n}.", "solution": [], "says": [says], "split": split} | task
         for n, split in enumerate(splits)

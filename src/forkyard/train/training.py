@@ -1,11 +1,13 @@
 """Running a recipe's stages in order, and measuring each on held-out tasks."""
 
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.core.protocols import Progress, World, no_progress
 from forkyard.core.records import Record
 from forkyard.core.text import listed
+from forkyard.experiment.budget import Budget
 from forkyard.files.reading import read_text
 from forkyard.files.writing import write_text
 from forkyard.improve.synthesize.building import as_line
@@ -50,7 +52,8 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
                 file = (out / SYNTHESIZED / TASKS).resolve()
                 larger_world = await added.with_tasks(world, added.read_added(file))
                 loaded = await _ready(_adding(recipe, file), larger_world, out)
-            results = await _run_stages(loaded, _backend(loaded.setup, identity, progress), out, progress)
+            backend = _backend(loaded.setup, identity, progress)
+            results = [result async for result in _run_stages(loaded, backend, out, progress)]
     policies = [stage.job.folder for stage in loaded.stages if stage.trains_policy]
     evaluated = [out / START, *policies] if loaded.setup.tasks.test else []
     return Training(
@@ -62,11 +65,20 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
     )
 
 
+async def train_in_stages(
+    recipe: Recipe, world: World, out: Path, budget: Budget, progress: Progress
+) -> AsyncIterator[StageResult]:
+    """For a longer command, which has the world, the lock on `out` and a budget. Each stage as it ends."""
+    loaded = await _ready(recipe, world, out)
+    backend = _backend(loaded.setup, claim(out, recipe, loaded.hashes()), progress, budget)
+    async for result in _run_stages(loaded, backend, out, progress):
+        yield result
+
+
 async def _run_stages(
     loaded: LoadedRecipe, backend: TrainingBackend, out: Path, progress: Progress
-) -> list[StageResult]:
+) -> AsyncIterator[StageResult]:
     setup = loaded.setup
-    results = []
     latest = out / START
     await _evaluate(setup, backend, setup.recipe.model.name, latest)
     for stage in loaded.stages:
@@ -75,8 +87,7 @@ async def _run_stages(
         if stage.trains_policy:
             latest = stage.job.folder
             await _evaluate(setup, backend, f"hf/{stage.job.target}", latest)
-        results.append(await stage.assess(setup, before))
-    return results
+        yield await stage.assess(setup, before)
 
 
 async def _ready(recipe: Recipe, world: World, out: Path) -> LoadedRecipe:
@@ -113,14 +124,14 @@ async def _synthesized(recipe: Recipe, folder: Path, progress: Progress) -> Synt
     return result
 
 
-def _backend(setup: TrainingSetup, identity: str, progress: Progress) -> TrainingBackend:
+def _backend(setup: TrainingSetup, identity: str, progress: Progress, budget: Budget | None = None) -> TrainingBackend:
     if setup.recipe.backend == "verl":
         from forkyard.train.backends.verl.driver import Verl
 
         return Verl(setup, progress)
     from forkyard.train.backends.embedded.trainer import Embedded
 
-    return Embedded(setup, identity, progress)
+    return Embedded(setup, identity, progress, budget)
 
 
 async def _evaluate(setup: TrainingSetup, backend: TrainingBackend, model: str, folder: Path) -> None:

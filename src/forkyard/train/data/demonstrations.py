@@ -57,7 +57,8 @@ def passes_in(run: Path, recipe: Recipe, stage: Imitation, tasks: TrainingTasks)
         model = store.manifest.plan.model
         episodes = _allowed(store, "pass", stage, tasks, found.left_out)
         outcomes = Counter(outcome for task in store.manifest.tasks for outcome in store.outcomes(task.id).values())
-        found.left_out.update(not_passing=0 if stage.credit else outcomes["fail"], in_error=outcomes["error"])
+        found.left_out.update(not_passing=0 if stage.credit or stage.repairs else outcomes["fail"])
+        found.left_out.update(in_error=outcomes["error"])
         _add(found, episodes, own_ids=bool(model and _encoding_of(model) == _encoding_of(recipe.model)))
     return found
 

@@ -102,6 +102,7 @@ class Imitation(Supervised):
     shortest: bool = False  # of a task's passes
     per_tag: Count | None = None
     credit: Annotated[Credit, _short_for("values")] | None = None
+    repairs: bool = False  # failed episodes are learnt from too, as `explain` mends them
 
 
 class Sft(Imitation):
@@ -113,8 +114,9 @@ class Sft(Imitation):
 
     @model_validator(mode="after")
     def _has_failures(self) -> Self:
-        if self.credit and self.data == "solutions":
-            raise ValueError("credit needs failed episodes: give `data` an earlier stage or a run")
+        if (self.credit or self.repairs) and self.data == "solutions":
+            setting = "credit" if self.credit else "repairs"
+            raise ValueError(f"{setting} needs failed episodes: give `data` an earlier stage or a run")
         return self
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from forkyard.core.episodes import Episode
-from forkyard.core.errors import AttemptError, CheckFailed
+from forkyard.core.errors import AttemptError
+from forkyard.train.errors import NothingToLearn
 from forkyard.train.journal import Entry
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.rl.curriculum import learnt
@@ -74,5 +75,5 @@ class RolloutBatch:
         if unsound:
             reason += f"; {len(unsound)} tasks were left out, as a known cheat passes them or they did not replay"
         if not trained:
-            raise CheckFailed(f"{reason}. Pick tasks with `forkyard select`, add a warm start, or raise max_refills")
+            raise NothingToLearn(f"{reason}. Pick tasks with `forkyard select`, add a warm start, or raise max_refills")
         return self.figures() | {"stopped": reason}

@@ -7,7 +7,7 @@ from forkyard.agents.registry import load_agent
 from forkyard.analysis.values import refuse_unresumable
 from forkyard.core.abilities import needs_model
 from forkyard.core.episodes import Briefing
-from forkyard.core.errors import AttemptError, BadInput, CheckFailed
+from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.protocols import Progress, labelled
 from forkyard.core.records import digest
 from forkyard.experiment.evaluation import evaluate
@@ -25,8 +25,10 @@ from forkyard.train.data.demonstrations import (
     narrow,
     passes_in,
 )
+from forkyard.train.data.repairs import PLAIN_AGENTS, add_repaired, without_rejected
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.data.sft_data import write_demonstrations
+from forkyard.train.errors import NothingToLearn
 from forkyard.train.recipes.methods import Distil, Imitation, Sft
 from forkyard.train.setup import ROLLOUTS, TrainingSetup
 from forkyard.train.stages.supervised import SupervisedStage
@@ -35,12 +37,16 @@ Settings = TypeVar("Settings", bound=Imitation)
 
 
 class ImitationStage(SupervisedStage[Settings]):
-    def credit_summary(self) -> str:
+    def failures_summary(self) -> str:
         credit = self.settings.credit
-        return f", with credit from {credit.values}" if credit else ""
+        return (f", with credit from {credit.values}" if credit else "") + ", with repairs" * self.settings.repairs
+
+    async def load(self, setup: TrainingSetup) -> None:
+        if self.settings.repairs and self.recipe.agent not in PLAIN_AGENTS:
+            raise BadInput(f"{self.name}: repairs are conversations of the `tools` agent, not of {self.recipe.agent}")
 
     async def imitate(self, run: Path, setup: TrainingSetup, backend: TrainingBackend, progress: Progress) -> None:
-        """Train on a run's passes and, with `credit`, on the good replies of its failures."""
+        """Train on a run's passes and, with `credit` or `repairs`, on what its failures can teach."""
         settings = self.settings
         found = passes_in(run, self.recipe, settings, setup.tasks)
         narrow(found, self.recipe, settings, setup.tasks)
@@ -50,12 +56,15 @@ class ImitationStage(SupervisedStage[Settings]):
             found.left_out["without_values"] = len(failed) - len(values)
             rises = {key: rising(values[key], settings.credit.threshold) for key in failed if key in values}
             add_rising(found, run, rises)
+        if settings.repairs:
+            found.conversations = [one for one in map(without_rejected, found.conversations) if any(one.taught)]
+            await add_repaired(found, run, setup.world, setup.tasks.train, progress)
         codec, budget = self.codec_and_budget()
         briefing = await setup.briefing_of(setup.tasks.train[0])
         samples = encode(found, codec, briefing, budget, drop_long=settings.clean)
         if not samples:
             causes = ", ".join(f"{n} {why.replace('_', ' ')}" for why, n in found.left_out.items() if n)
-            raise CheckFailed(
+            raise NothingToLearn(
                 f"{self.name}: there is no success to learn from in {run} (left out: {causes or 'nothing'}). "
                 "The episodes and the earlier stages' work are kept"
             )
@@ -69,10 +78,11 @@ class SftStage(ImitationStage[Sft]):
     samples: list[list[TrainingSample]]
 
     def data_summary(self) -> str:
-        return self.settings.data + self.credit_summary()
+        return self.settings.data + self.failures_summary()
 
     async def load(self, setup: TrainingSetup) -> None:
-        if not self.settings.credit and self.settings.data not in self.recipe.stage_names:
+        await super().load(setup)
+        if not (self.settings.credit or self.settings.repairs or self.settings.data in self.recipe.stage_names):
             self.demonstrations = await gather(self.recipe, self.settings, setup.world, setup.tasks)
 
     def tokenise(self, codec: Codec, briefing: Briefing, budget: int, downloads: bool) -> None:
@@ -103,9 +113,10 @@ class DistilStage(ImitationStage[Distil]):
 
     def data_summary(self) -> str:
         player = self.settings.teacher.name if self.settings.teacher else self.agent
-        return f"{self.settings.k} attempts a task by {player}{self.credit_summary()}"
+        return f"{self.settings.k} attempts a task by {player}{self.failures_summary()}"
 
     async def load(self, setup: TrainingSetup) -> None:
+        await super().load(setup)
         agent, _ = load_agent(self.agent, setup.tasks.train)
         if not self.settings.teacher and needs_model(agent):
             raise BadInput(f"distil: the {self.agent} agent needs a model, so give `teacher`")

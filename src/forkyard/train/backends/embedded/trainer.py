@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forkyard.core.protocols import Progress, labelled
 from forkyard.core.records import derive
+from forkyard.experiment.budget import Budget
 from forkyard.experiment.evaluation import evaluate
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.run import Run
@@ -32,6 +33,7 @@ class Embedded:
     setup: TrainingSetup
     identity: str  # of the recipe and its content, for the checkpoints
     progress: Progress
+    budget: Budget | None = None  # that GRPO's attempts are paid out of, if it is part of a longer command
 
     async def evaluate(self, model: str, out: Path) -> None:
         label = f"{out.parent.name}, held out"
@@ -58,6 +60,7 @@ class Embedded:
         out = job.folder / ROLLOUTS
         plan = self.setup.rollout_plan(job, curriculum, max(stage.pool_size, _attempts_in(out)), stage.pool_size)
         async with open_experiment(plan, out, one_run=True) as experiment:
+            experiment.budget = self.budget or experiment.budget
             models = experiment.models
             weights = models.serve(learner.network)
             policy = weights.model(plan.models["agent"])

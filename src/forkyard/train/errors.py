@@ -1,0 +1,7 @@
+"""What training raises besides the errors of `core`."""
+
+from forkyard.core.errors import CheckFailed
+
+
+class NothingToLearn(CheckFailed):
+    """A stage has no success to imitate, or no group with both a pass and a failure."""
