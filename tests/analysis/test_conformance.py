@@ -208,7 +208,7 @@ SETTINGS = {
     "setup": {"actions": [{"tool": "add", "arguments": {"amount": 5}}]},
     "user": "angry",
 }
-NEED_MORE = {"rules", "skills", "denied", "broken"}  # a sandbox, an embedder or a terminal
+NEED_MORE = {"rules", "guards", "skills", "denied", "broken"}  # a sandbox, an embedder or a terminal
 
 
 @pytest.mark.parametrize("name", sorted(kinds().names - NEED_MORE))

@@ -38,7 +38,7 @@ def imitator(request):
     messages = request["messages"]
     if messages[-1]["role"] == "user":
         return call("find", name=messages[-1]["content"].split()[1])
-    shown = re.findall(r'status\\": \\"(\w+)', json.dumps(messages))
+    shown = re.findall(r'status\\":\\"(\w+)', json.dumps(messages))
     found = messages[-1]["content"]
     return call("mark", id=int(found), status=shown[-1] if shown else "done") if found.isdigit() else "Done."
 
@@ -60,12 +60,12 @@ async def test_the_nearest_examples_are_kept_and_none_holds_a_held_out_answer(en
     assert len(learnt) > layer["examples"]["top"] and learnt <= {f"t{n}" for n in range(6, 16)}
 
 
-async def example_of(tmp_path, *attempts, user=(), **task):
+async def example_of(tmp_path, *attempts, answers=(), **task):
     task = {"id": "a", "query": "Cancel name3"} | task
     async with open_world(write_world(tmp_path, SCHEMA, TOOLS, [task])) as world:
         passes = []
         for replies in attempts:
-            models = {"agent": Scripted(*replies)} | ({"user": Scripted(*user)} if user else {})
+            models = {"agent": Scripted(*replies)} | ({"user": Scripted(*answers)} if answers else {})
             passes.append(await play(world, world.tasks[0], 0, RolloutConfig(ToolsAgent(), models)))
         assert all(episode.outcome == "pass" for episode in passes)
         return await worked_example(world, world.tasks[0], passes, RolloutConfig(SolutionAgent(world.tasks)))
@@ -92,7 +92,9 @@ async def test_a_long_result_is_cut_but_keeps_the_value_that_is_used(tmp_path):
 async def test_a_conversation_is_shown_with_what_the_user_told(tmp_path):
     task = {"query": "Cancel it.", "user": "You are name3.", "solution": solution(FIND, VOID)}
     assert await example_of(tmp_path, **task) is None
-    example = await example_of(tmp_path, ["Who are you?", FIND, VOID, "Done."], user=["I am name3.", "<DONE>"], **task)
+    example = await example_of(
+        tmp_path, ["Who are you?", FIND, VOID, "Done."], answers=["I am name3.", "<DONE>"], **task
+    )
     said = [message.content for message in example.messages([]) if message.role != "tool" and not message.tool_calls]
     assert said == ["Cancel it.", "Who are you?", "I am name3.", "Done."]
 

@@ -127,7 +127,7 @@ async def test_it_says_why_it_does_not_apply(guarded, endpoint, monkeypatch, run
 
 
 async def test_nothing_can_stop_the_calls_of_an_application(tmp_path):
-    (tmp_path / "app.yaml").write_text("command: [python, app.py]")
+    (tmp_path / "app.yaml").write_text("{run: [python, app.py], route: /chat}")
     agent, _ = load_agent(f"app:{tmp_path}/app.yaml", [])
     assert "runs its own tools" in await GuardsImprover().obstacle(
         SimpleNamespace(prepared=SimpleNamespace(agent=agent))

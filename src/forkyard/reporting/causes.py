@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from forkyard.reporting.blocks import Block, RunLink, section, share
-from forkyard.scores.causes import Cause, Suspect
+from forkyard.scores.causes import Cause, SuspectTask
 from forkyard.scores.comparison import CauseShift
 
 _GAIN = "Gain is the points of pass@1 from the attempts that have no other cause."
@@ -28,7 +28,7 @@ def causes(found: Sequence[Cause], failed: int, explained: int, run: str) -> lis
     return [*blocks, _GAIN + sample]
 
 
-def suspects(found: Sequence[Suspect], run: str) -> list[Block]:
+def suspects(found: Sequence[SuspectTask], run: str) -> list[Block]:
     rows = [[RunLink(one.task, run, one.task), one.reason] for one in found]
     return section("Tasks that may be at fault", ["Task", "Why"], rows)
 

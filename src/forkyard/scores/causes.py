@@ -36,7 +36,7 @@ class Cause(Record):
     by_model: ModelWording | None = None
 
 
-class Suspect(Record):
+class SuspectTask(Record):
     task: str
     reason: str
 
@@ -46,7 +46,7 @@ class Causes(Record):
     explained: int = 0
     repaired: int = 0
     causes: tuple[Cause, ...] = ()
-    suspects: tuple[Suspect, ...] = ()
+    suspects: tuple[SuspectTask, ...] = ()
 
 
 @dataclass
@@ -131,7 +131,7 @@ def read_causes(store: Store) -> Causes:
         repaired=repaired,
         causes=tuple(sorted(causes, key=lambda cause: (-cause.episodes, -cause.gain, cause.key))),
         suspects=tuple(
-            Suspect(task=entry.id, reason=reason)
+            SuspectTask(task=entry.id, reason=reason)
             for entry in store.manifest.tasks
             for reason in _doubts(never_passed.get(entry.id, ()), graded[entry.id], passes)
         ),

@@ -15,7 +15,7 @@ from forkyard.models.costs import cost_of, total_cost
 from forkyard.models.prices import Price
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.store import read_run
-from forkyard.scores.causes import Cause, Suspect, read_causes
+from forkyard.scores.causes import Cause, SuspectTask, read_causes
 from forkyard.scores.imported import ImportSummary, ImportTotals
 from forkyard.scores.statistics import Interval, all_of_k, rate_interval
 from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult, Totals
@@ -83,7 +83,7 @@ class Report(Record):
     left_out: dict[str, int]  # of a harness's requests, with the attempts in which it was
     explained: int  # failed attempts, by `eval` or `explain`
     causes: tuple[Cause, ...]  # of those
-    suspects: tuple[Suspect, ...]
+    suspects: tuple[SuspectTask, ...]
     differences: tuple[CommonDifference, ...]
     failed_checks: tuple[Tally, ...]
     error_causes: tuple[Tally, ...]

@@ -123,7 +123,7 @@ def stress(folders: Folders, folder: Path) -> Page:
     return {"blocks": probing.stress(result, out), "bars": bars(rows)}
 
 
-class Evidence(NamedTuple):
+class RuleEvidence(NamedTuple):
     task: str
     after: list[str]
     rejected: str
@@ -131,10 +131,10 @@ class Evidence(NamedTuple):
     told: str
 
 
-def _evidence(rule: Rule, experiment: RuleTest) -> Evidence:
+def _evidence(rule: Rule, experiment: RuleTest) -> RuleEvidence:
     values = split(experiment.call, rule.any_tool)[1]
     repair = [quoted(fill(form, values)) for form in rule.repair]
-    return Evidence(
+    return RuleEvidence(
         experiment.task, [*map(quoted, experiment.after)], quoted(experiment.call), repair, rule.explain(values)
     )
 

@@ -25,10 +25,10 @@ async def test_the_experts_win_and_idleness_loses():
 
 
 async def test_the_tree_can_give_the_point_to_click():
-    async with open_world("miniwob:click-test", {"seeds": "1", "tree": "points", "screenshots": "0"}) as world:
-        async with world.open(world.tasks[0], 0) as page:
-            point = json.loads(page.briefing.query.partition('button "Click Me!" at ')[2])
-            assert (await page.step(call("click", point_2d=point))).over and (await page.grade([])).passed
+    options = {"seeds": "1", "tree": "points", "screenshots": "0"}
+    async with open_world("miniwob:click-test", options) as world, world.open(world.tasks[0], 0) as page:
+        point = json.loads(page.briefing.query.partition('button "Click Me!" at ')[2])
+        assert (await page.step(call("click", point_2d=point))).over and (await page.grade([])).passed
 
 
 async def test_time_does_not_run_out_the_page_cannot_be_left_and_forks_part_ways():

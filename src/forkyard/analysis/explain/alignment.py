@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, Candidate, closing_index
+from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, CandidateRepair, closing_index
 from forkyard.core.episodes import Exchange, Reply, Verdict
 from forkyard.core.messages import ToolCall
 from forkyard.core.tasks import Task
@@ -43,7 +43,7 @@ class CallAlignment:
         if not self._writers:  # the world may not report its rows
             self._writers = {e.action.name for e in reference if isinstance(e.action, ToolCall)}
 
-    def candidates(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[CandidateRepair]:
         """From the one that keeps most of the agent's path to the one that keeps only its words."""
         counterparts = {index: self._reference[number] for number, index in self._pairs.items()}
         needed = {*self._writers, *self._task.before.values()}
@@ -56,7 +56,9 @@ class CallAlignment:
         last = [*second, *(AtomicEdit("drop", index) for index, _ in spare)]
         for edits in (first, second, third, last):
             unique = dict.fromkeys(edits)
-            yield Candidate([edit if edit in first else replace(edit, likely=False) for edit in unique], counterparts)
+            yield CandidateRepair(
+                [edit if edit in first else replace(edit, likely=False) for edit in unique], counterparts
+            )
 
     def _wrote(self, move: Move, call: ToolCall) -> bool:
         recorded = move.recorded

@@ -23,7 +23,7 @@ from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import FILE, Store, read_run, write_run
-from forkyard.scores.causes import Cause, Suspect, read_causes
+from forkyard.scores.causes import Cause, SuspectTask, read_causes
 from forkyard.worlds.registry import locate
 
 log = logging.getLogger("forkyard")
@@ -37,7 +37,7 @@ class Explanation(Record):
     repaired: int
     episodes: tuple[Explained, ...]  # those of the tasks that were asked for
     causes: tuple[Cause, ...]  # of the whole run, the commonest first
-    suspects: tuple[Suspect, ...]
+    suspects: tuple[SuspectTask, ...]
     free_form: bool  # only dropping steps could be tried
 
 

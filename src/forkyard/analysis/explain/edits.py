@@ -31,7 +31,7 @@ class AtomicEdit:
         return min(index for index in (self.index, self.place) if index is not None)
 
 
-class Candidate(NamedTuple):
+class CandidateRepair(NamedTuple):
     edits: Sequence[AtomicEdit]
     counterparts: Mapping[int, Exchange] = {}  # of the agent's moves, by index
 

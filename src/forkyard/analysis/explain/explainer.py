@@ -9,11 +9,11 @@ from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.registry import load_agent
 from forkyard.analysis.explain import rows
 from forkyard.analysis.explain.alignment import CallAlignment, calls_in, conduct_edits
-from forkyard.analysis.explain.edits import AtomicEdit, Candidate, closing_index
+from forkyard.analysis.explain.edits import AtomicEdit, CandidateRepair, closing_index
 from forkyard.analysis.explain.lookups import Lookups
 from forkyard.analysis.explain.mistakes import RepairReader, from_verdict
 from forkyard.analysis.explain.references import References, writes_of
-from forkyard.analysis.explain.search import Repair, RepairSearch
+from forkyard.analysis.explain.search import EditSearch, Repair
 from forkyard.analysis.explain.sentences import sentence
 from forkyard.analysis.explain.sources import AgentView
 from forkyard.analysis.explain.tracing import whole_edits, with_values
@@ -92,7 +92,7 @@ class _EpisodeStudy:
             return self.unrepaired(obstacle)
         free_form = self.runner.world.traits.free_form
         references = [] if free_form else await self._references()
-        search = RepairSearch(self.moves, self._replay, MOST_SLOW_REPLAYS if slow else MOST_REPLAYS)
+        search = EditSearch(self.moves, self._replay, MOST_SLOW_REPLAYS if slow else MOST_REPLAYS)
         repair = await search.smallest(self._sources(references))
         if not (repair or free_form):
             repair = await search.smallest([self._from_rows()])
@@ -152,7 +152,7 @@ class _EpisodeStudy:
         found = [_without_opening(solution or [], self.episode.opening)] if usable else []
         return [*found, *self.references.passes(self.task.id)]
 
-    def _sources(self, references: Sequence[Sequence[Exchange]]) -> Iterator[Iterable[Candidate]]:
+    def _sources(self, references: Sequence[Sequence[Exchange]]) -> Iterator[Iterable[CandidateRepair]]:
         assert self.episode.verdict
         distinct = {writes_of(reference): reference for reference in reversed(references)}
         for reference in references:
@@ -163,19 +163,19 @@ class _EpisodeStudy:
         assert self.episode.verdict
         return conduct_edits(self.moves, self.task, self.episode.verdict)
 
-    def _from_rows(self) -> Iterator[Candidate]:
+    def _from_rows(self) -> Iterator[CandidateRepair]:
         assert self.episode.verdict
         return rows.candidates(self.moves, self.episode.verdict.differences, self.references.examples, self._conduct())
 
-    def _drops(self) -> Iterator[Candidate]:
+    def _drops(self) -> Iterator[CandidateRepair]:
         """All that came after some point, and then each call alone, from the last back."""
         conduct, end = self._conduct(), closing_index(self.moves)
         drops = [AtomicEdit("drop", index) for index, _ in calls_in(self.moves) if index != end]
-        yield Candidate(conduct)
+        yield CandidateRepair(conduct)
         for count in range(1, len(drops) + 1):
-            yield Candidate(list(dict.fromkeys([*conduct, drops[-count]])))
+            yield CandidateRepair(list(dict.fromkeys([*conduct, drops[-count]])))
             if count.bit_count() == 1:
-                yield Candidate(list(dict.fromkeys([*conduct, *drops[-count:]])))
+                yield CandidateRepair(list(dict.fromkeys([*conduct, *drops[-count:]])))
 
     async def _described(self, repair: Repair, references: Sequence[Sequence[Exchange]]) -> Explained:
         episode, ran = self.episode, repair.episode.exchanges

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from forkyard.analysis.explain.edits import AtomicEdit, Candidate, closing_index
+from forkyard.analysis.explain.edits import AtomicEdit, CandidateRepair, closing_index
 from forkyard.core.episodes import Cell, Difference, Exchange, Observation, RowChange
 from forkyard.core.messages import ToolCall
 from forkyard.rollout.edited import Move
@@ -33,7 +33,7 @@ def _holds(row: dict[str, Cell], cells: dict[str, Cell]) -> bool:
 
 def candidates(
     moves: Sequence[Move], differences: Sequence[Difference], examples: Sequence[Exchange], conduct: list[AtomicEdit]
-) -> Iterator[Candidate]:
+) -> Iterator[CandidateRepair]:
     """`examples` are calls from anywhere in the run, which show how a table is written."""
     missing = [difference for difference in differences if difference.kind == "missing"]
     edits = list(conduct)
@@ -55,11 +55,11 @@ def candidates(
         missing = [one for one in missing if not (changes and one is meant)]
     changed = {edit.index for edit in edits if edit.kind == "change"}
     edits = [edit for edit in dict.fromkeys(edits) if edit.kind != "drop" or edit.index not in changed]
-    yield Candidate(edits)
+    yield CandidateRepair(edits)
     calls = [made for one in missing if (made := _call_for(one, examples))]
     added = [Exchange(action=call, observation=Observation()) for n, call in enumerate(calls) if call not in calls[:n]]
     end = closing_index(moves)
-    yield Candidate([*edits, *(AtomicEdit("add", place=end, order=n, value=one) for n, one in enumerate(added))])
+    yield CandidateRepair([*edits, *(AtomicEdit("add", place=end, order=n, value=one) for n, one in enumerate(added))])
 
 
 def _meant(extra: Difference, missing: Sequence[Difference]) -> Difference | None:

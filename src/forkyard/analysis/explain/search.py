@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
-from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, Candidate, apply, closing_index, size
+from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, CandidateRepair, apply, closing_index, size
 from forkyard.core.episodes import Episode, Exchange
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
@@ -23,7 +23,7 @@ class Repair(NamedTuple):
     episode: Episode  # their replay, which passed
 
 
-class RepairSearch:
+class EditSearch:
     """For one episode. Past `limit` replays it tries nothing new, and what it has found stands."""
 
     def __init__(self, moves: Sequence[Move], replay: Callable[[Sequence[Move]], Awaitable[Episode]], limit: int):
@@ -34,7 +34,7 @@ class RepairSearch:
     def exhausted(self) -> bool:
         return len(self._tried) >= self._limit
 
-    async def smallest(self, sources: Iterable[Iterable[Candidate]]) -> Repair | None:
+    async def smallest(self, sources: Iterable[Iterable[CandidateRepair]]) -> Repair | None:
         """Each source gives candidates in order, and the first of them that passes is shrunk."""
         best = None
         for candidates in sources:
@@ -50,7 +50,7 @@ class RepairSearch:
                 break
         return best
 
-    async def _try(self, edits: Sequence[AtomicEdit], candidate: Candidate) -> Repair | None:
+    async def _try(self, edits: Sequence[AtomicEdit], candidate: CandidateRepair) -> Repair | None:
         if not edits:
             return None  # that is the episode itself
         moves = apply(self._moves, edits, candidate.counterparts)
@@ -61,7 +61,7 @@ class RepairSearch:
             self._tried[key] = await self._replay(moves)
         return Repair(edits, moves, self._tried[key]) if self._tried[key].outcome == "pass" else None
 
-    async def _shrink(self, repair: Repair, candidate: Candidate) -> Repair:
+    async def _shrink(self, repair: Repair, candidate: CandidateRepair) -> Repair:
         """The earliest edits are the first to be left out, so that the agent's own path lasts as long as it can."""
         unlikely = sorted((edit for edit in repair.edits if not edit.likely), key=lambda edit: edit.first)
         repair = await self._without_halves(repair, unlikely, candidate)
@@ -75,24 +75,24 @@ class RepairSearch:
             if repair is before:
                 return repair
 
-    async def _without(self, repair: Repair, edits: Sequence[AtomicEdit], candidate: Candidate) -> Repair | None:
+    async def _without(self, repair: Repair, edits: Sequence[AtomicEdit], candidate: CandidateRepair) -> Repair | None:
         return await self._try([edit for edit in repair.edits if edit not in edits], candidate)
 
-    async def _without_halves(self, repair: Repair, edits: Sequence[AtomicEdit], candidate: Candidate) -> Repair:
+    async def _without_halves(self, repair: Repair, edits: Sequence[AtomicEdit], candidate: CandidateRepair) -> Repair:
         smaller = await self._without(repair, edits, candidate)
         if smaller or len(edits) <= 1:
             return smaller or repair
         repair = await self._without_halves(repair, edits[: len(edits) // 2], candidate)
         return await self._without_halves(repair, edits[len(edits) // 2 :], candidate)
 
-    async def _reordered(self, repair: Repair, candidate: Candidate) -> Repair:
+    async def _reordered(self, repair: Repair, candidate: CandidateRepair) -> Repair:
         for edits in islice(self._other_orders(repair.edits, candidate), _MOST_ORDERS):
             found = await self._try(edits, candidate)
             if found:
                 return found
         return repair
 
-    def _other_orders(self, edits: Sequence[AtomicEdit], candidate: Candidate) -> Iterator[Sequence[AtomicEdit]]:
+    def _other_orders(self, edits: Sequence[AtomicEdit], candidate: CandidateRepair) -> Iterator[Sequence[AtomicEdit]]:
         """The reference's order is one of many. One call put elsewhere may spare moves, and drops of rejected calls."""
         spared = [edit for edit in edits if edit.kind == "move" or (edit.kind == "drop" and self._rejected(edit))]
         if not spared:
@@ -112,7 +112,7 @@ class RepairSearch:
         recorded = self._moves[drop.first].recorded
         return recorded is None or recorded.observation.rejected
 
-    async def _narrowed(self, repair: Repair, candidate: Candidate) -> Repair:
+    async def _narrowed(self, repair: Repair, candidate: CandidateRepair) -> Repair:
         """Where a changed argument is an object, its fields go back to the agent's as far as they can."""
         for number, edit in enumerate(repair.edits):
             made = self._moves[edit.first].action if edit.kind == "change" else None

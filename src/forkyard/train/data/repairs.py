@@ -67,6 +67,7 @@ def without_rejected(conversation: Conversation) -> Conversation:
 @dataclass
 class _ScriptAgent:
     actions: Sequence[Action]
+    resumable: bool = False
 
     async def run(self, env: Env, model: Model, prefix: Sequence[Message]) -> None:
         for action in self.actions:
