@@ -19,8 +19,8 @@ test-recipes: export MALLOC_MMAP_MAX_ = 0
 test-recipes: export MALLOC_TRIM_THRESHOLD_ = 4000000000
 
 demo: $(READY)
-	$(BIN)/forkyard eval orders --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \
-		--split test -k 3 --max-steps 4 --max-tokens 24 --concurrency 32
+	$(BIN)/forkyard improve depot --model hf/HuggingFaceTB/SmolLM2-135M-Instruct \
+		-k 1 --temperature 0 --max-steps 6 --max-tokens 32
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not slow and not recipes"
