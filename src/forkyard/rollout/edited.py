@@ -24,6 +24,7 @@ class Move:
     borrowed: frozenset[str] = frozenset()  # the arguments that are the counterpart's
     inserted: bool = False  # it is not where the agent had it
     facts: tuple[str, ...] = ()  # added to a reply
+    follows_keys: bool = True  # whether the keys that it makes now replace the recorded ones in later calls
 
 
 def moves_of(episode: Episode) -> list[Move]:
@@ -61,7 +62,10 @@ class KeyFollower:
         return action.model_copy(update={"arguments": arguments})
 
     def learn(self, move: Move, now: Exchange) -> None:
-        for keys, then in ((self._own, move.recorded), (self._borrowed, move.counterpart)):
+        for keys, then in (
+            (self._own, move.recorded if move.follows_keys else None),
+            (self._borrowed, move.counterpart),
+        ):
             if then:
                 keys.learn(then, now)
 

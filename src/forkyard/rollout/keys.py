@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from forkyard.core.schemas import parse_json
 from forkyard.transcripts.messages import unwrapped
 
 NAMES_A_KEY = re.compile(r"((^|_)(id|key|number|no|ref)|I[dD])s?$")
+_WORD = r"[\w-]+"
 Leaves = Iterator[tuple[str, str, Any]]
 
 
@@ -39,6 +40,19 @@ def leaves(value: Any, path: str = "", name: str = "") -> Leaves:
             yield from leaves(item, f"{path}[{index}]", name)
     else:
         yield path, name, value
+
+
+def new_keys(exchanges: Iterable[Exchange]) -> Iterator[set[str]]:
+    """For each, the values in its result that are named like keys and are new, so that it may have made them."""
+    met: set[str] = set()
+    for one in exchanges:
+        if isinstance(one.action, ToolCall):
+            met.update(str(value) for _, _, value in leaves(one.action.arguments))
+        found = [] if one.observation.rejected else list(leaves(data_in(one.observation.text)))
+        yield {
+            str(value) for path, name, value in found if NAMES_A_KEY.search(name) and "[" not in path and value
+        } - met
+        met.update(str(value) for _, _, value in found)
 
 
 class KeyMap:
@@ -75,8 +89,12 @@ class KeyMap:
             return False
         return not _is_short(text) or bool(NAMES_A_KEY.search(name))
 
+    def holds_key(self, value: Any, name: str) -> bool:
+        words = re.findall(_WORD, value) if isinstance(value, str) else []
+        return self.is_key(value, name) or any(word in self.renamed and not _is_short(word) for word in words)
+
     def _in_text(self, text: str) -> str:
-        return re.sub(r"[\w-]+", lambda w: w[0] if _is_short(w[0]) else str(self.renamed.get(w[0], w[0])), text)
+        return re.sub(_WORD, lambda w: w[0] if _is_short(w[0]) else str(self.renamed.get(w[0], w[0])), text)
 
     def _note(self, data: Any) -> None:
         self._older.update((name, str(value)) for _, name, value in leaves(data) if str(value) not in self.renamed)

@@ -11,6 +11,15 @@ from forkyard import Plan
 
 CANCEL, PAY = call("cancel_order", id=71), call("pay", id=72, card_id="card_22")
 PACK, PACK_OTHER = call("pack", order_id=71), call("pack", order_id=72)
+TICKETS = """
+@tool
+def open_ticket(db: Database, topic: str, note: str):
+    return db.execute("insert into parcels (label) values (:topic) returning id", {"topic": topic})[0]
+
+@tool
+def close_ticket(db: Database, id: int):
+    db.execute("update parcels set order_id = 71 where id = :id", {"id": id})
+"""
 UPDATE = """
 @tool
 def update(db: Database, fields: dict):
@@ -62,3 +71,11 @@ async def test_only_the_wrong_field_of_an_object_is_changed(tmp_path):
     [found] = (await explained(tmp_path, [task(right)], {"a": [[wrong]]}, tools=TOOLS + UPDATE)).episodes
     assert found.calls[0].arguments == {"fields": {"order": {"status": "held", "why": "My words", "more": 1}}}
     assert [value.name for value in found.edits[0].values] == ["fields.order.status"]
+
+
+async def test_the_needless_one_of_two_new_rows_is_dropped_though_it_looks_more_like_the_solutions(tmp_path):
+    wanted = task(call("open_ticket", topic="late", note="Asked"), call("close_ticket", id=1))
+    script = [call("open_ticket", topic="lost", note="Asked"), call("open_ticket", topic="late", note="My words")]
+    script = [[*script, call("close_ticket", id=2)]]
+    [found] = (await explained(tmp_path, [wanted], {"a": script}, tools=TOOLS + TICKETS)).episodes
+    assert edits(found) == [("drop", 0, "open_ticket")] and found.calls[-1].arguments == {"id": 1}

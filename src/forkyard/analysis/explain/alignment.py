@@ -8,7 +8,7 @@ from forkyard.core.episodes import Exchange, Reply, Verdict
 from forkyard.core.messages import ToolCall
 from forkyard.core.tasks import Task
 from forkyard.rollout.edited import Move
-from forkyard.rollout.keys import KeyMap, leaves
+from forkyard.rollout.keys import KeyMap, leaves, new_keys
 from forkyard.worlds.words.facts import mentions
 
 
@@ -42,6 +42,7 @@ class CallAlignment:
         self._writers = {e.action.name for e in [*reference, *recorded] if isinstance(e.action, ToolCall) and e.changes}
         if not self._writers:  # the world may not report its rows
             self._writers = {e.action.name for e in reference if isinstance(e.action, ToolCall)}
+            self._keys.renamed = {key: key for keys in new_keys(reference) for key in keys}
 
     def candidates(self) -> Iterator[CandidateRepair]:
         """From the one that keeps most of the agent's path to the one that keeps only its words."""
@@ -108,7 +109,7 @@ class CallAlignment:
         for name in wanted.arguments | made.arguments:
             value = wanted.arguments.get(name, ABSENT)
             differs = repr(made.arguments.get(name, ABSENT)) != repr(value)
-            if differs or any(self._keys.is_key(leaf, field) for _, field, leaf in leaves(value, name, name)):
+            if differs or any(self._keys.holds_key(leaf, field) for _, field, leaf in leaves(value, name, name)):
                 yield AtomicEdit("change", index, name=name, value=value, likely=differs)
         if made.malformed and not wanted.arguments:
             yield AtomicEdit("change", index, value=ABSENT)

@@ -34,6 +34,7 @@ class AtomicEdit:
 class CandidateRepair(NamedTuple):
     edits: Sequence[AtomicEdit]
     counterparts: Mapping[int, Exchange] = {}  # of the agent's moves, by index
+    follows_keys: bool = True  # or else the agent's arguments stay as it typed them
 
 
 def closing_index(moves: Sequence[Move]) -> int:
@@ -50,8 +51,11 @@ def turn_at(moves: Sequence[Move], index: int) -> int:
     return moves[index].turn if index < len(moves) else moves[-1].turn + 1 if moves else 0
 
 
-def apply(moves: Sequence[Move], edits: Collection[AtomicEdit], counterparts: Mapping[int, Exchange]) -> list[Move]:
-    edited = [replace(move, counterpart=counterparts.get(index)) for index, move in enumerate(moves)]
+def apply(moves: Sequence[Move], edits: Collection[AtomicEdit], candidate: CandidateRepair) -> list[Move]:
+    edited = [
+        replace(move, counterpart=candidate.counterparts.get(index), follows_keys=candidate.follows_keys)
+        for index, move in enumerate(moves)
+    ]
     for edit in edits:
         if edit.kind == "change" and edit.index is not None:
             edited[edit.index] = _changed(edited[edit.index], edit)

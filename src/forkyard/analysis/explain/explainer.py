@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.registry import load_agent
-from forkyard.analysis.explain import rows
+from forkyard.analysis.explain import rows, twins
 from forkyard.analysis.explain.alignment import CallAlignment, calls_in, conduct_edits
 from forkyard.analysis.explain.edits import AtomicEdit, CandidateRepair, closing_index
 from forkyard.analysis.explain.lookups import Lookups
@@ -158,6 +158,8 @@ class _EpisodeStudy:
         for reference in references:
             if distinct[writes_of(reference)] is reference:
                 yield CallAlignment(self.moves, reference, self.task, self.episode.verdict).candidates()
+        if references:
+            yield twins.candidates(self.moves, self._conduct())
 
     def _conduct(self) -> list[AtomicEdit]:
         assert self.episode.verdict

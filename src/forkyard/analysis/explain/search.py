@@ -53,8 +53,8 @@ class EditSearch:
     async def _try(self, edits: Sequence[AtomicEdit], candidate: CandidateRepair) -> Repair | None:
         if not edits:
             return None  # that is the episode itself
-        moves = apply(self._moves, edits, candidate.counterparts)
-        key = digest([(move.action, move.facts, sorted(move.borrowed)) for move in moves])
+        moves = apply(self._moves, edits, candidate)
+        key = digest([candidate.follows_keys, [(move.action, move.facts, sorted(move.borrowed)) for move in moves]])
         if key not in self._tried:
             if self.exhausted:
                 return None
