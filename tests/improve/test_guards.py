@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -79,7 +80,27 @@ def guarded(endpoint, tmp_path):
 
     world = write_world(tmp_path / "world", SCHEMA, TOOLS, [task(n) for n in range(24)], policy="Keep what was sent.")
     plan = Plan(world=str(world), model=ModelSettings(name="openai/m", base_url=endpoint.url))
-    return lambda: improve(plan, tmp_path / "out", ["guards"], ModelSettings(name="openai/designer"))
+    designer = ModelSettings(name="openai/designer")
+    return lambda *layers: improve(plan.model_copy(update={"layers": layers}), tmp_path / "out", ["guards"], designer)
+
+
+async def test_the_file_of_guards_has_only_the_new_ones(guarded, endpoint):
+    endpoint.respond = Models(SOUND)
+    given = {"guards": {"code": "def guard_sent(call, history):\n    return None\n"}}
+    result = await guarded(given)
+    assert read_layers(result.file) == (given, {"guards": {"code": SOUND}})
+    assert Path(result.guards).read_text() == SOUND
+
+
+@pytest.mark.parametrize("stops", [False, True])
+async def test_an_earlier_file_of_guards_is_put_aside(guarded, endpoint, tmp_path, stops):
+    endpoint.respond = Models(SOUND, stops=stops)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/guards.py").write_text("mine")
+    await guarded()
+    await guarded()
+    files = {path.name: path.read_text() for path in (tmp_path / "out").glob("guards.*")}
+    assert files == {"guards.1.py": "mine"} | ({} if stops else {"guards.py": SOUND})
 
 
 async def test_only_the_guards_that_hold_are_played_and_shipped(guarded, endpoint):

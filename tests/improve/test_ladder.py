@@ -9,6 +9,9 @@ from support import call, forkyard, solution, write_world
 from forkyard import BadInput, ModelSettings, Plan, evaluate, read_layers
 from forkyard.experiment.importing import import_run
 from forkyard.improve.loop import improve
+from forkyard.improve.records import Improvement
+from forkyard.reporting import ladder
+from forkyard.reporting.blocks import Heading
 from forkyard.rollout.store import episodes_of
 
 SCHEMA = "create table orders (id integer primary key, name text, status text);" + "".join(
@@ -102,6 +105,40 @@ async def test_a_change_that_holds_a_held_out_answer_is_refused_unplayed(plan, e
     [step] = result.steps
     assert (step.kept, step.rollouts, step.probes) == (False, 0, 0) and "an answer to the task" in step.reason
     assert "an answer to the task" not in models.asked[-1]  # or the designer would learn of held-out tasks
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [("Say void, as 5030 is.", True), ("Say void, and R-30x.", True), ("Say void, not archived.", False)],
+)
+async def test_a_task_with_no_solution_has_its_answer_in_its_checks(plan, endpoint, tmp_path, text, is_refused):
+    def without_solution(n, task):
+        keep = " and status <> 'archived'" * (n == 30)
+        result = f"update orders set status = 'void' where id = {5000 + n}{keep}"
+        return task | {"solution": None, "result": result} | ({"says": ["R-30x"]} if n == 30 else {})
+
+    written = [without_solution(n, task) for n, task in enumerate(tasks())]
+    Path(plan.world, "tasks.yaml").write_text(json.dumps(written[18:31]))
+    endpoint.respond = Models([{"append": text}])
+    [step] = (await instructed(plan, tmp_path / "out")).steps
+    assert (step.kept, "an answer to the task t30" in (step.reason or "")) == (not is_refused, is_refused)
+
+
+async def test_an_agent_that_cannot_be_probed_goes_on_to_the_gate(plan, endpoint, tmp_path):
+    def agent(session):
+        id = int(session.call("find", {"name": session.query.split()[-1]}))
+        session.call("mark", {"id": id, "status": "void" if "void" in session.instructions else "cancelled"})
+        return "Done."
+
+    endpoint.respond = Models([USELESS, GOOD])
+    designer = ModelSettings(name="openai/designer", base_url=endpoint.url)
+    result = await improve(Plan(world=plan.world, agent=agent), tmp_path / "out", ["instructions"], designer)
+    assert (result.complete, result.improved, result.steps[0].probes) == (True, True, 0)
+
+
+def test_a_baseline_that_the_budget_stops_has_no_empty_table():
+    blocks = ladder.improvement(Improvement(file="change.yaml", stopped="the cost limit was reached", complete=False))
+    assert blocks[0] == Heading("The baseline was not finished")
 
 
 async def test_the_budget_keeps_enough_for_the_test_split_and_a_larger_one_goes_on(plan, endpoint, tmp_path):

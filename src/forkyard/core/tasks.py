@@ -75,6 +75,11 @@ class Task(Record):
         """Whether a query and a solution are all that it takes to write a task like it."""
         return self.solution is not None and not self.user
 
+    @property
+    def end_values(self) -> Sequence[str]:
+        """The ids, amounts and dates that its checks name, where they stand in for a solution."""
+        return ()
+
     async def reference(self) -> Sequence[SolutionCall] | None:
         """The solution, which some worlds have to work out first."""
         return self.solution

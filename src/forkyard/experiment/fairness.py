@@ -29,11 +29,12 @@ class Answer:
     told: str
     solution: Sequence[SolutionCall] = ()  # the task's own
     blind: bool = False  # the calls use facts that they never look up, so an agent needs more than these
+    end_values: Sequence[str] = ()  # the task's own, where there are no calls to show them
 
     def facts(self, first: int = 0) -> list[str]:
         """What an agent must know to make the calls from `first` on, and to say what it must."""
         values = (value for call in self.calls[first:] for value in _scalars(call.arguments))
-        return list(dict.fromkeys([*values, *self.says]))
+        return list(dict.fromkeys([*values, *self.end_values, *self.says]))
 
     @property
     def secrets(self) -> list[str]:
@@ -86,6 +87,16 @@ async def find_answer(world: World, task: Task, wins: Sequence[Episode] = ()) ->
     made = [step.action for step in min(wins, key=lambda won: len(won.steps)).steps if not step.observation.rejected]
     calls = [SolutionCall(tool=a.name, arguments=a.arguments) for a in made if not isinstance(a, Reply)]
     return Answer(calls, task.says, told, solution or ())
+
+
+async def written_answer(world: World, task: Task) -> Answer | None:
+    """What the task itself spells out: its solution, or else what its checks ask for."""
+    if task.solution is not None:
+        return await find_answer(world, task)
+    if not (task.says or task.end_values):
+        return None
+    async with world.open(task, 0) as instance:
+        return Answer((), task.says, _text_of(instance.briefing), blind=True, end_values=task.end_values)
 
 
 async def _is_blind(env: Env, calls: Sequence[SolutionCall], known: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal
 from forkyard.core.protocols import World
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task
-from forkyard.experiment.fairness import Answer, find_answer
+from forkyard.experiment.fairness import Answer, written_answer
 from forkyard.rollout.keys import leaves
 from forkyard.rollout.store import episodes_of
 from forkyard.scores.comparison import PairedDifference, pairing_of
@@ -35,7 +35,7 @@ class Secrets:
     @classmethod
     async def of(cls, world: World, tasks: Sequence[Task]) -> "Secrets":
         """A game's solution is costly to work out, and its facts are whole commands, so only given ones are read."""
-        found = {task.id: await find_answer(world, task) for task in tasks if task.solution is not None}
+        found = {task.id: await written_answer(world, task) for task in tasks}
         answers = {id: answer for id, answer in found.items() if answer}
         counts = Counter(fact for answer in answers.values() for fact in answer.secrets)
         return cls(answers, {fact for fact, count in counts.items() if count > max(2, len(answers) / 10)})

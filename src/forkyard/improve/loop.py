@@ -179,7 +179,7 @@ class _Ladder:
         return Improvement(
             file=str(folder / FILE),
             diff=shipping.write_diff(folder / "change.diff", self._runs),
-            guards=shipping.write_guards(folder / "guards.py", layers),
+            guards=shipping.write_guards(folder / "guards.py", self.kept),
             model=self.kept.model.name if self.kept.model else None,
             causes=tuple(self.causes or ()),
             steps=tuple(self.steps),

@@ -23,7 +23,7 @@ class MethodResult(Record):
 class Improvement(Versioned):
     file: str  # the layers that were given, and those that were kept
     diff: str | None = None  # the file with the changes to the instructions and the tools' descriptions
-    guards: str | None = None  # the file with their functions
+    guards: str | None = None  # the file with the functions of those that were kept
     model: str | None = None  # if training was kept
     causes: tuple[Cause, ...] = ()  # on the training tasks, at the start
     steps: tuple[MethodResult, ...] = ()

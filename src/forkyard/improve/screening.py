@@ -62,7 +62,7 @@ class Screen:
 
     async def __call__(self, change: Change) -> Screened:
         if not (resumes(self.experiment.prepared.agent) or self.experiment.plan.model):
-            return Screened(gain=None)
+            return Screened(gain=None, results=(ProbeResult(score=None),) * len(self.probes))
         try:
             after = await self.results(change)
         except BadInput as error:  # as from a layer's settings, or code that does not load

@@ -1,13 +1,14 @@
 """The files that `improve` leaves beside the layers, for a person to read and to copy into their own code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import unified_diff
 from pathlib import Path
 
 from forkyard.core.episodes import Episode
 from forkyard.core.text import encodable
-from forkyard.files.writing import write_text
-from forkyard.layers.files import Spec
+from forkyard.experiment.change import Change
+from forkyard.improve.files import replace_text
+from forkyard.layers.files import checked
 from forkyard.rollout.store import episodes_of
 
 
@@ -35,14 +36,12 @@ def _texts(episode: Episode) -> Iterator[tuple[str, str]]:
     yield "tools.md", "\n".join(described)
 
 
-def write_guards(file: Path, layers: Sequence[Spec]) -> str | None:
-    return _write(file, "\n\n\n".join(layer["guards"]["code"].strip() for layer in layers if "guards" in layer))
+def write_guards(file: Path, kept: Change) -> str | None:
+    """Only the new ones. In one file with those that were given, a function could hide another of its name."""
+    layers = [checked(layer) for layer in (*kept.inner_layers, *kept.layers) if "guards" in layer]
+    return _write(file, "\n\n\n".join(layer["guards"]["code"].strip() for layer in layers))
 
 
 def _write(file: Path, text: str) -> str | None:
-    """With no text, one from an earlier command would mislead."""
-    if not text:
-        file.unlink(missing_ok=True)
-        return None
-    write_text(file, encodable(text) + "\n")
-    return str(file)
+    replace_text(file, text and encodable(text) + "\n")
+    return str(file) if text else None

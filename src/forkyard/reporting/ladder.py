@@ -4,7 +4,7 @@ import shlex
 
 from forkyard.core.text import shorten
 from forkyard.improve.records import Improvement, MethodResult
-from forkyard.reporting.blocks import Block, Heading, Table, cost, count, dollars, points, section, share, unfinished
+from forkyard.reporting.blocks import Block, Heading, cost, count, dollars, points, section, share, unfinished
 
 _CAUSES = 5
 
@@ -14,8 +14,7 @@ def improvement(result: Improvement) -> list[Block]:
     header = ["Method", "Gain on the set-aside tasks", "Cost", "Episodes", "Probes", "Tokens added", "Result"]
     return [
         *section("Why it failed, on the training tasks", ["Cause", "Attempts", "Gain"], causes),
-        Heading("Methods, in the order tried"),
-        Table(header, [_rung(step) for step in result.steps]),
+        *section("Methods, in the order tried", header, [_rung(step) for step in result.steps]),
         *_outcome(result),
         *cost(result.cost),
         *([f"Stopped, as {result.stopped}."] if result.stopped else []),

@@ -1,5 +1,6 @@
 """Reading a database world's tasks, and finding the mistakes that show without playing them."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +18,7 @@ from forkyard.worlds.task_records import tidied, yaml_records
 
 Kind = TypeVar("Kind", bound=Task)
 _CHECKS = ("says", "never", "before", "rubrics", "expect")
+_LITERAL = re.compile(r"""--.*|"[^"]*"|'((?:[^']|'')*)'|\b(\d+(?:\.\d+)?)\b""")
 
 
 class DatabaseTask(Task):
@@ -35,6 +37,12 @@ class DatabaseTask(Task):
     @property
     def stands_alone(self) -> bool:
         return super().stands_alone and not self.setup
+
+    @property
+    def end_values(self) -> Sequence[str]:
+        """A plain word in SQL is mostly a state's name, which any instructions may use."""
+        found = _LITERAL.findall("\n".join([self.result or "", *self.expect]))
+        return [text.replace("''", "'") or number for text, number in found if number or re.search(r"[\d@]", text)]
 
     def _givens(self) -> list[str | None]:
         return [*super()._givens(), self.setup]
