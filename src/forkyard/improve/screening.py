@@ -1,7 +1,7 @@
 """Trying a change for the price of one reply at each probe, where an episode would take many."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
@@ -59,6 +59,7 @@ class Screen:
     experiment: Experiment
     run: Path  # that the probes are from
     probes: Sequence[Probe]
+    _read: set[Path] = field(default_factory=set)
 
     async def __call__(self, change: Change) -> Screened:
         if not (resumes(self.experiment.prepared.agent) or self.experiment.plan.model):
@@ -79,6 +80,12 @@ class Screen:
         whole = experiment.kept.then(change)
         file = experiment.folder / FOLDER / f"{digest([self.run.name, whole.folder])}.json"
         known = dict(read_record(file, ProbeResults, "screening").results) if file.exists() else {}
+        known = {
+            key: result
+            for key, result in known.items()
+            if result.score is not None or result.layer_error or file in self._read
+        }
+        self._read.add(file)  # an earlier command's errors are tried again, once
         missing = [probe for probe in self.probes if probe.key not in known]
         if missing:
             plan = whole.applied_to(experiment.plan)

@@ -37,6 +37,8 @@ class InterfaceImprover(Improver):
     def estimate(self, experiment: Experiment, evidence: Evidence) -> int | str:
         if has_own_tools(experiment.prepared.agent):
             return "it must call tools by itself, and an application's are its own"
+        if experiment.world.traits.free_form and not experiment.world.traits.quick_idle:
+            return "its search takes thousands of forks, which are slow in a browser or a terminal"
         if not _unexplained(traces_of(evidence.run, experiment.world, experiment.plan.seed), Interface()):
             return "no failed attempt has a rejected call"
         splits = experiment.splits
