@@ -43,7 +43,7 @@ def imitator(request):
     return call("mark", id=int(found), status=shown[-1] if shown else "done") if found.isdigit() else "Done."
 
 
-async def test_the_nearest_examples_are_kept_and_none_holds_a_held_out_answer(endpoint, tmp_path):
+async def test_the_nearest_examples_are_kept_and_none_holds_a_held_out_answer(endpoint, tmp_path, monkeypatch):
     def task(n, order):
         verb, status = [("Cancel", "void"), ("Send", "sent")][n % 2]
         calls = solution(call("find", name=f"name{order}"), call("mark", id=5000 + order, status=status))
@@ -58,6 +58,8 @@ async def test_the_nearest_examples_are_kept_and_none_holds_a_held_out_answer(en
     [layer] = read_layers(result.file)
     learnt = {e["task"] for e in layer["examples"]["examples"]}
     assert len(learnt) > layer["examples"]["top"] and learnt <= {f"t{n}" for n in range(6, 16)}
+    monkeypatch.setattr("forkyard.improve.examples.worked_example", None)  # a resumed command plays no solution
+    assert (await improve(plan, tmp_path / "out", ["examples"])).steps == result.steps
 
 
 async def example_of(tmp_path, *attempts, answers=(), **task):

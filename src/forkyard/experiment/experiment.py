@@ -135,7 +135,9 @@ class Experiment:
     async def test(self, change: Change) -> PairedDifference:
         """The change's gain on the test tasks. It is for the report, and must decide nothing."""
         before = await self.run_split("test", self.baseline, self.splits.test)
-        return pairing_of(before, await self.run_split("test", change, self.splits.test)).shift
+        after = await self.run_split("test", change, self.splits.test)
+        self.complete &= self.reports[after].complete  # here even a layer's error leaves the figure unfinished
+        return pairing_of(before, after).shift
 
     def episodes(self, run: Path) -> Iterator[Episode]:
         return episodes_of(run)

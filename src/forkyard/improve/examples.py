@@ -8,9 +8,11 @@ from itertools import chain, zip_longest
 from forkyard import prompts
 from forkyard.agents.builtin import SolutionAgent
 from forkyard.core.episodes import Episode
+from forkyard.core.records import Versioned
 from forkyard.core.tasks import Task
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
+from forkyard.files.records import read_record, write_record
 from forkyard.improve.evidence import Evidence
 from forkyard.improve.improver import Improver
 from forkyard.improve.worked import worked_example
@@ -35,7 +37,7 @@ class ExamplesImprover(Improver):
         return 2 * len(experiment.splits.validation) * experiment.plan.k + len(evidence.screen.probes)
 
     async def propose(self, experiment: Experiment, evidence: Evidence) -> AsyncIterator[Change]:
-        bank = await _bank(experiment, evidence)
+        bank = await _stored_bank(experiment, evidence)
         if not bank:
             return
         talks = any(task.user or task.simulator for task in experiment.splits.train)
@@ -50,6 +52,19 @@ class ExamplesImprover(Improver):
 def _showing(examples: Sequence[Example], top: int, preface: str = "") -> Change:
     shown = [example.model_dump(mode="json") for example in examples]
     return Change(layers=(checked({"examples": {"examples": shown, "top": top, "preface": preface}}),))
+
+
+class _Bank(Versioned):
+    examples: tuple[Example, ...]
+
+
+async def _stored_bank(experiment: Experiment, evidence: Evidence) -> Sequence[Example]:
+    """A solution may play a little differently each time, and a resumed command would then pay for new candidates."""
+    file = experiment.folder / "examples" / f"{evidence.run.name}.json"
+    if not file.exists():
+        file.parent.mkdir(exist_ok=True)
+        write_record(file, _Bank(examples=tuple(await _bank(experiment, evidence))))
+    return read_record(file, _Bank, "bank of examples").examples
 
 
 async def _bank(experiment: Experiment, evidence: Evidence) -> list[Example]:
