@@ -129,7 +129,7 @@ async def ours(plan, folder, designer):
     result = await improve(plan, folder, ["instructions"], designer)
     parts = {"probes": stored_probes(folder)}
     for split in ("learning", "set-aside"):
-        parts |= {f"{split}/{run.name}": list(episodes_of(run)) for run in sorted((folder / split).iterdir())}
+        parts |= {f"{split}/{run.name}": list(episodes_of(run)) for run in sorted(folder.glob(f"{split}/*"))}
     for name, played in parts.items():
         print(f"improve, {name}: {tokens(played):,} tokens in {len(played)}")
     print("improve:", result.steps[0])

@@ -1,12 +1,13 @@
 """The stages of `improve`, and its `instructions` method. The agent and the designer are scripts."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 from support import call, forkyard, solution, write_world
 
-from forkyard import BadInput, ModelSettings, Plan, evaluate, read_layers
+from forkyard import BadInput, ModelSettings, Plan, evaluate, open_world, read_layers
 from forkyard.experiment.importing import import_run
 from forkyard.improve.loop import improve
 from forkyard.improve.records import Improvement
@@ -122,6 +123,24 @@ async def test_a_task_with_no_solution_has_its_answer_in_its_checks(plan, endpoi
     endpoint.respond = Models([{"append": text}])
     [step] = (await instructed(plan, tmp_path / "out")).steps
     assert (step.kept, "an answer to the task t30" in (step.reason or "")) == (not is_refused, is_refused)
+
+
+async def test_a_change_that_only_teaches_recovery_from_a_rejection_passes_the_probes(endpoint, tmp_path):
+    def respond(request):
+        messages = request["messages"]
+        if request["model"] == "designer":
+            return json.dumps({"candidates": [{"append": "Recover."}]})
+        first = next(number for number, message in enumerate(messages) if message["role"] == "user")
+        order, made = re.findall(r"\d+", messages[first]["content"] + " 0")[0], (len(messages) - first) // 2
+        tools = ["ship", "pack", "ship"] if "Recover." in json.dumps(messages) else ["ship"]
+        return call(tools[made], order=int(order)) if made < len(tools) else "Done."
+
+    async with open_world("depot") as world:
+        ids = [task.id for task in world.tasks if task.split == "train" and task.solution[0].tool == "pack"]
+    endpoint.respond, model = respond, ModelSettings(name="openai/m", base_url=endpoint.url)
+    plan = Plan(world="depot", model=model, tasks=tuple(ids), k=2)
+    result = await improve(plan, tmp_path / "out", ["instructions"], ModelSettings(name="openai/designer"))
+    assert result.steps[0].gain == 1
 
 
 async def test_an_agent_that_cannot_be_probed_goes_on_to_the_gate(plan, endpoint, tmp_path):

@@ -33,7 +33,7 @@ async def choose_probes(
     for task in tasks:
         outcomes = store.outcomes(task.id)
         for found in (explained[task.id, n] for n in outcomes if (task.id, n) in explained):
-            by_cause[found.mistakes[0].cause if found.mistakes else ""].append((task, found))
+            by_cause[_cause(found)].append((task, found))
         passed = next((attempt for attempt, outcome in outcomes.items() if outcome == "pass"), None)
         if passed is not None and len(passes) < MOST_PASSES:
             passes.append(_at_first_write(task, store.get(task.id, passed)))
@@ -41,10 +41,23 @@ async def choose_probes(
     failures = []
     for task, found in filter(None, chain(*zip_longest(*sorted(groups, key=len, reverse=True)))):
         probe = await _at_mistake(task, store.get(task.id, found.attempt), found)
-        failures += [probe] if probe else []
+        if probe:
+            is_second = [pair[1] for pair in by_cause[_cause(found)]].index(found) % 2
+            failures.append(_after_rejection(probe) if is_second else probe)
         if len(failures) == MOST_FAILURES:
             break
     return [*failures, *passes] if failures else []
+
+
+def _cause(found: Explained) -> str:
+    return found.mistakes[0].cause if found.mistakes else ""
+
+
+def _after_rejection(probe: Probe) -> Probe:
+    """A rejected call has done no harm yet, and a change may help by teaching the agent to recover from it."""
+    steps = [step for step in probe.episode.steps if step.turn == probe.turn]
+    is_harmless = steps and all(step.observation.rejected and not step.observation.over for step in steps)
+    return probe._replace(turn=probe.turn + 1) if is_harmless else probe
 
 
 def _calls(steps: Sequence[Step]) -> list[ToolCall]:
