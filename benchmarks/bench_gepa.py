@@ -1,7 +1,8 @@
 """`improve --method instructions` beside gepa's own loop: the gain of each, and the agent's tokens that it took.
 
 It needs `pip install gepa==0.1.4`, and a designer in FORKYARD_DESIGNER, with FORKYARD_DESIGNER_URL for a compatible
-server. FORKYARD_GEPA_DESIGNER gives gepa's side another name for it. A folder as its argument keeps the work.
+server. FORKYARD_GEPA_DESIGNER gives gepa's side another name for it. Its arguments are a world, and a folder
+that keeps the work.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from forkyard.rollout.store import episodes_of
 from forkyard.scores.comparison import pairing_of
 
 MODEL = ModelSettings(name="hf/ibm-granite/granite-4.0-350m", temperature=0, max_tokens=48)
-PLAN = Plan(world="depot", split="train", model=MODEL, k=1, max_steps=5)
+PLAN = Plan(world=sys.argv[1] if sys.argv[1:] else "orders", split="train", model=MODEL, k=1, max_steps=5)
 TRAINING_TASKS = 40
 METRIC_CALLS = 300  # the middle of the 100 to 500 that gepa's README says it needs
 
@@ -171,4 +172,4 @@ if __name__ == "__main__":
         print("skipped: it needs gepa, and a designer model in FORKYARD_DESIGNER")
         sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(sys.argv[1] if sys.argv[1:] else scratch).resolve(), os.environ["FORKYARD_DESIGNER"]))
+        asyncio.run(main(Path(sys.argv[2] if sys.argv[2:] else scratch).resolve(), os.environ["FORKYARD_DESIGNER"]))
