@@ -49,7 +49,7 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Forkyard needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[train,bedrock,postgres,kubernetes,ray,miniwob,dev]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[train,bedrock,postgres,kubernetes,ray,miniwob,swe,dev]'
 	touch $@
 
 .venv-verl/.ready: pyproject.toml

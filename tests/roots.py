@@ -24,7 +24,7 @@ def busybox_root(folder):
     return folder
 
 
-def layer(folder=None, files=(), links=()):
+def layer(folder=None, files=(), links=(), owner=0):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         if folder:
             archive.add(folder, ".")
@@ -32,7 +32,7 @@ def layer(folder=None, files=(), links=()):
             (info := tarfile.TarInfo(name)).type, info.linkname = tarfile.SYMTYPE, target
             archive.addfile(info)
         for name, text in dict(files).items():
-            (info := tarfile.TarInfo(name)).size = len(text)
+            (info := tarfile.TarInfo(name)).size, info.uid = len(text), owner
             archive.addfile(info, io.BytesIO(text.encode()))
     return buffer.getvalue()
 

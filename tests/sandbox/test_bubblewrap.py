@@ -13,6 +13,7 @@ from support import eventually, forkyard
 from forkyard import BadInput, Limits, SandboxError, open_sandboxes
 from forkyard.core.errors import NoShell
 from forkyard.sandbox.bubblewrap.layers import MAX_DEPTH
+from forkyard.sandbox.bubblewrap.owners import id_maps
 from forkyard.sandbox.bubblewrap.registry import parse
 
 
@@ -110,6 +111,26 @@ async def test_an_image_is_pulled_once_and_its_layers_stay_inside(local, registr
         await local.create(other)
     async with open_sandboxes("bubblewrap") as later:
         assert await (await later.create(name)).read("/etc/old/a") == b""
+
+
+async def test_a_folder_replaces_a_link_and_an_image_keeps_its_owners_for_several_users(local, registry, tmp_path):
+    first = roots.layer(roots.busybox_root(tmp_path / "root"), {"target/kept": ""}, {"link": "/target"})
+    (tmp_path / "second/link").mkdir(parents=True)
+    second = roots.layer(tmp_path / "second", {"link/new": "", "link/.wh..wh..opq": ""}, owner=33)
+    name = roots.push(registry, "team/links", [first, second], User="www", Entrypoint=["/start"])
+    for users in (False, True):
+        box = await local.create(name, users=users)
+        seen = await box.exec("ls /link; ls /target; stat -c %F /link; stat -c %u /link/new")
+        assert seen.stdout.split() == ["new", "kept", "directory", "33" if users and not id_maps().single else "0"]
+        assert box.machine.image_settings() == ("www", ("/start",))
+
+
+async def test_with_several_users_root_has_no_more_than_a_containers_rights(local):
+    box = await local.create(users=True)
+    assert "CapBnd:\t00000000000004fb" in (await box.exec("cat /proc/self/status")).stdout
+    for command in ("unshare -U true", "mount -t tmpfs none /tmp", "chown 5 /usr/bin/env", "chmod 666 /dev/null"):
+        assert (await box.exec(command)).exit_code, command
+    assert (await box.exec("echo 9 > /proc/sys/user/max_user_namespaces || cat /proc/$PPID/environ")).exit_code
 
 
 def test_references_read_as_docker_reads_them():

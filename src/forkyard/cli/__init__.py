@@ -11,6 +11,7 @@ import typer
 
 from forkyard.cli import (
     aligning,
+    caching,
     explaining,
     importing,
     improving,
@@ -51,6 +52,7 @@ app.command()(training.train)
 app.command()(training.rerank)
 app.command()(serving.serve)
 app.command()(serving.proxy)
+app.command()(caching.cache)
 
 
 def _version(asked: bool) -> None:

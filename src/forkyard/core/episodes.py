@@ -160,10 +160,16 @@ class Verdict(Record):
     differences: tuple[Difference, ...] = ()
     checks: tuple[Check, ...] = ()
     cheats: tuple[str, ...] = ()  # known ways to pass this task without doing it, each of which was tried and worked
+    reward: float | None = Field(default=None, exclude_if=lambda value: value is None)  # the task's own, if not 0 or 1
 
     @property
     def passed(self) -> bool:
         return not self.differences and all(check.passed is not False for check in self.checks)
+
+    @property
+    def score(self) -> float:
+        """From 0 to 1: the task's own reward, or else whether it passed."""
+        return float(self.passed) if self.reward is None or self.unsafe else min(max(self.reward, 0), 1)
 
     @property
     def unchecked(self) -> bool:
@@ -251,6 +257,10 @@ class Episode(Record):
     @property
     def outcome(self) -> Outcome:
         return "error" if self.verdict is None else "pass" if self.verdict.passed else "fail"
+
+    @property
+    def score(self) -> float:
+        return self.verdict.score if self.verdict else 0
 
     @property
     def trainable(self) -> bool:

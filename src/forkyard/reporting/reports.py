@@ -159,6 +159,8 @@ def _summary(result: Report) -> Iterator[list[str]]:
             "INCOMPLETE",
             f"{lacking}; with them pass@1 is {span(result.bounds)}. The same --out plays those again.",
         ]
+    if result.reward is not None:
+        yield ["Mean reward", f"{result.reward:.3f}"]
     for name, figure in result.figures.items():
         counts = f"{figure.passed} of {count(figure.attempts, 'attempt')}"
         yield [name.capitalize(), f"{share(figure.rate)} (95% interval {span(figure.interval)}), {counts}"]

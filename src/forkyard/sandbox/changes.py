@@ -54,12 +54,24 @@ async def clear(box: Sandbox, paths: Collection[str]) -> None:
             pass
 
 
+async def share(box: Sandbox, folder: str) -> None:
+    """Make a folder in which every user may write."""
+    async for _ in _answers(box, do="share", path=folder):
+        pass
+
+
+async def owner(box: Sandbox, user: str) -> tuple[int, int]:
+    """The ids of `USER` or `USER:GROUP`."""
+    [found] = [answer async for answer in _answers(box, do="find_account", user=user)]
+    return found["uid"], found["gid"]
+
+
 async def copy(source: Sandbox, target: Sandbox, path: str, kind: str) -> None:
     if kind.startswith(LINK):
         link = message(path="", mode=stat.S_IFLNK, target=kind.removeprefix(LINK))
         await transfer.push(target.machine, [link], do="take_tree", path=path)
         return
-    async with aclosing(transfer.pull(source.machine, do="send_tree", path=path)) as frames:
+    async with aclosing(transfer.pull(source.machine, do="send_tree", path=path, owners=True)) as frames:
         await transfer.push(target.machine, frames, do="take_tree", path=path)
 
 

@@ -4,11 +4,12 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol, runtime_checkable
 
 from forkyard.core.errors import ForkyardError, SandboxError
 from forkyard.sandbox.channel import SandboxChannel
-from forkyard.sandbox.spec import SandboxInfo
+from forkyard.sandbox.spec import ImageSettings, SandboxInfo
 
 Status = tuple[Literal["pending", "unschedulable", "ready", "failed"], str]  # with a remark
 
@@ -42,6 +43,22 @@ class MountsPaths(Protocol):
     """A machine that can show this computer's paths without copying them."""
 
     def mounted(self) -> Sequence[str]: ...
+
+
+@runtime_checkable
+class DescribesImage(Protocol):
+    def image_settings(self) -> ImageSettings: ...
+
+
+@runtime_checkable
+class CachesSteps(Protocol):
+    """A machine that keeps what the steps of a build do to its files, between runs."""
+
+    async def version(self) -> str:
+        """The same for two machines only if the same kept steps made their files from the same image."""
+
+    def cached_step(self, key: str) -> AbstractAsyncContextManager[bool]:
+        """True if that step was kept, and the files are now as it left them. Otherwise the block is the step."""
 
 
 class Runtime(Protocol):

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from forkyard.sandbox.inside.frames import DATA, MESSAGE, Message
 from forkyard.sandbox.machine import Machine
 from forkyard.sandbox.spec import CommandResult, Spec, Text, Variables
 
+Seen = TypeVar("Seen")
 OnOutput = Callable[[Literal["stdout", "stderr"], bytes], object]
 MAX_OUTPUT = 1 << 20
 _PATIENCE = 10  # seconds past a time limit, after which the supervisor is taken to be stopped
@@ -26,6 +27,7 @@ class CommandSpec(Record):
     env: Variables = {}
     timeout: float | None = Field(default=None, gt=0, le=7 * 86_400)
     login: bool = False
+    user: Text | None = None
     max_output: int = Field(default=MAX_OUTPUT, ge=0, le=8 << 20)
 
     def request(self, spec: Spec, services: Mapping[str, str] = {}, stdin: bytes = b"") -> Message:
@@ -78,6 +80,19 @@ async def kill_all(machine: Machine) -> None:
         await channel.tell(do="kill_all")
         with suppress(ConnectionLost):  # two of these may end each other
             await channel.hear()
+
+
+async def undisturbed(machine: Machine, look: Callable[[], Awaitable[Seen]]) -> Seen:
+    """Call `look`. If a process that the agent left ends the request, end all processes and try again.
+
+    Otherwise an agent could turn its failure into an error.
+    """
+    for _try in range(20):
+        with suppress(ConnectionLost):
+            return await look()
+        with suppress(ConnectionLost):
+            await kill_all(machine)
+    return await look()
 
 
 @asynccontextmanager

@@ -80,11 +80,13 @@ class Sandbox(Snapshot):
         stdin: bytes | str = b"",
         timeout: float | None = 300,
         login: bool = False,
+        user: str | None = None,
         max_output: int = MAX_OUTPUT,
         on_output: OnOutput | None = None,
     ) -> CommandResult:
         """Run a shell line, or a program with its arguments. Cancelling the call ends the command's whole tree."""
         settings = {"cwd": cwd, "env": env, "timeout": timeout, "login": login, "max_output": max_output}
+        settings["user"] = user
         data = stdin.encode() if isinstance(stdin, str) else stdin
         if len(data) > MAX_STDIN:
             raise BadInput(f"stdin takes up to {MAX_STDIN >> 20} MiB; write more to a file")
@@ -198,11 +200,12 @@ class Sandboxes:
         env: Mapping[str, str] = {},
         hidden: Sequence[str] = (),
         mounts: Sequence[str] = (),
+        users: bool = False,
     ) -> Sandbox:
         name = str(image.absolute()) if isinstance(image, Path) else image
         fields = {"network": network, "limits": limits or Limits(), "workdir": workdir, "env": env, "hidden": hidden}
         with _validating():
-            info = SandboxInfo(spec=Spec.model_validate({"image": name, "mounts": mounts, **fields}))
+            info = SandboxInfo(spec=Spec.model_validate({"image": name, "mounts": mounts, "users": users, **fields}))
         return await _with_mounts(await _started(await self.runtime.create(info)), mounts)
 
 
@@ -213,6 +216,7 @@ class Workplace(NamedTuple):
     workdir: str = "/workspace"
     env: Mapping[str, str] = {}
     seconds: float = math.inf
+    user: str | None = None
 
 
 async def _with_mounts(machine: Machine, mounts: Sequence[str]) -> Sandbox:

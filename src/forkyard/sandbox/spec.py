@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from forkyard.core.records import Record
+from forkyard.core.records import Record, rare
 
 HOST = "host"
 Text = Annotated[str, Field(max_length=32_768, pattern=r"^[^\x00]*$")]
@@ -30,6 +31,18 @@ class Spec(Record):
     env: Variables = {}
     hidden: tuple[Text, ...] = ()  # folders of the host that the `host` image must not show
     mounts: tuple[Text, ...] = ()  # paths of this machine, shown read-only at the same place
+    users: bool = rare(False)  # whether it has other users than root, as a container always does
+
+
+class ImageSettings(NamedTuple):
+    """What an image asks of a container, and a sandbox leaves to its user."""
+
+    user: str = ""
+    entrypoint: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "ImageSettings":
+        return cls(config.get("User") or "", tuple(config.get("Entrypoint") or ()))
 
 
 class SandboxInfo(Record):

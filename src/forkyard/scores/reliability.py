@@ -67,6 +67,7 @@ class Report(Record):
     pass_at_1: float | None
     interval: Interval | None
     bounds: Interval
+    reward: float | None = None  # the mean over tasks, if some give their own
     pass_at_k: dict[int, float | None]
     pass_hat_k: dict[int, float | None]
     pass_hat_k_bounds: dict[int, Interval]
@@ -153,6 +154,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
     ]
     whole, planned = group(tasks), sum(task.planned for task in tasks)
     passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
+    rewards = [seen.rewards[task.id] / (task.passed + task.failed) for task in tasks if task.passed + task.failed]
     any_of, all_of = ([*curve, *[None] * (k - len(curve))][:k] for curve in curves(tasks))
     result = Report(
         run=str(run),
@@ -171,6 +173,7 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         pass_at_1=whole.pass_at_1,
         interval=whole.interval,
         bounds=whole.bounds,
+        reward=fmean(rewards) if seen.counts["own_rewards"] and rewards else None,
         pass_at_k=dict(enumerate(any_of, 1)),
         pass_hat_k=dict(enumerate(all_of, 1)),
         pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),

@@ -103,6 +103,7 @@ class Totals:
         self.unsafe: Counter[str] = Counter()
         self.cheats: dict[str, set[str]] = defaultdict(set)
         self.diverged: list[AttemptId] = []
+        self.rewards: dict[str, float] = defaultdict(float)  # summed over each task's graded attempts
         self.figures: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))  # by name and task
 
     def pay(self, episode: Episode) -> None:
@@ -131,6 +132,8 @@ class Totals:
             self.diverged.append(AttemptId(task=task, attempt=episode.attempt))
         if verdict:
             self.unsafe[task] += verdict.unsafe
+            self.rewards[task] += verdict.passed if verdict.reward is None else verdict.reward
+            self.counts["own_rewards"] += verdict.reward is not None
             for check in verdict.checks:
                 if check.figure and check.passed is not None:
                     self.figures[check.figure][task].append(check.passed)

@@ -1,7 +1,13 @@
+import os
+
 import pytest
 import roots
 
-from forkyard.core.errors import PermanentError
+from forkyard.core.errors import BadInput, PermanentError
+from forkyard.sandbox.bubblewrap import machine
+from forkyard.sandbox.inside.users import IdMaps
+
+several_ids = pytest.mark.skipif(machine.id_maps().single, reason="it needs root, or subordinate ids")
 
 HISTORY = """FROM host
 WORKDIR /app
@@ -154,4 +160,77 @@ async def test_chmod_does_not_follow_a_copied_link(write, start, sh, image):
 
 async def test_a_bad_range_in_dockerignore_is_named(start, image):
     with pytest.raises(PermanentError, match=r"\.dockerignore: .*\[z-a\]"):
-        await start({"environment/.dockerignore": "[z-a].txt"}, dockerfile=f"FROM {image}")
+        await start({"environment/.dockerignore": "[z-a].txt"}, dockerfile=f"FROM {image}\nCOPY . /w")
+
+
+USERS = "RUN echo ada:x:1500:1600::/home/ada:/bin/sh >> /etc/passwd; echo staff:x:50:ada >> /etc/group"
+
+
+@several_ids
+async def test_users_and_owners(start, sh, image):
+    dockerfile = f"""FROM {image}
+{USERS}
+RUN mkdir /fonts && chown 0:50 /fonts && echo hidden > /secret && chmod 600 /secret
+COPY --chown=ada:staff tree /owned
+COPY --chown=7 tree/f /seven
+USER ada
+WORKDIR /work
+RUN id -G > built; echo $HOME > /dev/stdout
+"""
+    files = {"environment/tree/f": "f", "solution/solve.sh": "#!/bin/sh\ntouch done"}
+    attempt = await start(files, dockerfile=dockerfile, check='[ -f done ] && [ "$(id -u)" = 1500 ]')
+    owners = await sh(attempt, "stat -c %u:%g /fonts /owned /owned/f /seven . built")
+    assert owners.split() == ["0:50", "1500:50", "1500:50", "7:7", "1500:1600", "1500:1600"]
+    assert (await sh(attempt, "cat built; whoami; echo $HOME; ! cat /secret")).startswith(
+        "1600 50\nada\n/home/ada\ncat:"
+    )
+    await sh(attempt, attempt.grader.trials.task.solution[0].arguments["command"])
+    assert (await attempt.grade([])).passed
+
+
+@several_ids
+async def test_a_task_names_its_users(start, sh, image):
+    task = {"toml": "[agent]\nuser = 'ada'", "dockerfile": f"FROM {image}\n{USERS}", "check": '[ "$(id -u)" = 0 ]'}
+    attempt = await start(**task)
+    assert await sh(attempt, "whoami") == "ada" and (await attempt.grade([])).passed
+    with pytest.raises(PermanentError, match="no user bob"):
+        await start(**task | {"toml": "[verifier]\nuser = 'bob'"})
+
+
+async def test_with_one_id_a_change_of_owner_or_user_does_nothing(start, sh, image, monkeypatch):
+    monkeypatch.setattr(machine, "id_maps", lambda: IdMaps([[0, os.getuid(), 1]], [[0, os.getgid(), 1]], []))
+    attempt = await start(dockerfile=f"FROM {image}\n{USERS}\nRUN mkdir /fonts && chown 0:50 /fonts\nUSER ada")
+    assert await sh(attempt, "stat -c %u:%g /fonts; id -u") == "0:0\n0"
+
+
+async def test_several_stages(start, sh, image):
+    dockerfile = f"""FROM {image} AS Base
+ENV KEPT=kept
+WORKDIR /w
+FROM base AS unused
+RUN exit 1
+FROM base AS builder
+RUN mkdir -p out/bin; echo $KEPT > out/a.txt; echo b > out/b.txt; ln -s /bin/sh out/bin/sh; touch litter
+FROM base
+COPY --from=builder /w/out /opt/out
+COPY --from=2 w/out/*.txt texts/
+COPY --from={image} /etc/old/file .
+"""
+    attempt = await start(dockerfile=dockerfile)
+    found = await sh(attempt, "find . -type f | sort; cat texts/a.txt; readlink /opt/out/bin/sh")
+    assert found.split() == ["./file", "./texts/a.txt", "./texts/b.txt", "kept", "/bin/sh"]
+    with pytest.raises(PermanentError, match="line 12: COPY: /none is not in builder"):
+        await start(dockerfile=f"{dockerfile}COPY --from=builder /none /")
+
+
+async def test_from_is_mapped_to_a_folder_or_to_a_dockerfile(start, sh, image, tmp_path):
+    (tmp_path / "3.11").mkdir()
+    (tmp_path / "3.11/Dockerfile").write_text("FROM debian:12\nCOPY note /\nENV FROM=base")
+    (tmp_path / "3.11/note").write_text("note")
+    images = {"images": f"python:*-slim={tmp_path}/*/Dockerfile, debian:*={image}"}
+    attempt = await start(dockerfile="FROM python:3.11-slim\nRUN echo $FROM >> /note", options=images)
+    assert await sh(attempt, "cat /note /etc/old/file") == "notebase\nfrom the image"
+    with pytest.raises(PermanentError, match="built on itself"):
+        await start(options={"images": f"*={tmp_path}/3.11/Dockerfile"}, dockerfile="FROM a")
+    with pytest.raises(BadInput, match="NAME=OTHER"):
+        await start(options={"images": image})

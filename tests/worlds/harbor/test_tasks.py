@@ -1,7 +1,9 @@
 import codecs
+import hashlib
 
 import pytest
 
+from forkyard import Plan, evaluate
 from forkyard.analysis.checks import check
 from forkyard.core.errors import BadInput, PermanentError
 
@@ -32,7 +34,6 @@ async def test_nested_folders_are_listed_without_a_runtime(write, load):
         ("task.toml", '[environment]\nos = "windows"', "windows"),
         ("task.toml", '[[environment.mcp_servers]]\nname = "a"', "MCP servers"),
         ("task.toml", '[[steps]]\nname = "a"', "several steps"),
-        ("task.toml", '[agent]\nuser = "ada"', "other than root"),
         ("task.toml", '[verifier]\nenvironment_mode = "separate"', "separate"),
         ("task.toml", '[verifier.env]\nKEY = "${HOME}"', "--option env=HOME"),
         ("instruction.md", " \n", "empty"),
@@ -40,14 +41,13 @@ async def test_nested_folders_are_listed_without_a_runtime(write, load):
         ("tests/test.sh", None, "No such file"),
         ("environment/docker-compose.yaml", "services: {}", "several containers"),
         ("environment/Dockerfile", "# nothing", "no FROM"),
-        ("environment/Dockerfile", "FROM a\n\nFROM b", "line 3: FROM: builds of several stages"),
-        ("environment/Dockerfile", "FROM a\nCOPY --from=b x y", "--from=b"),
+        ("environment/Dockerfile", "FROM a\n\nCOPY --from=1 x y", "line 3: COPY: there is no stage 1"),
+        ("environment/Dockerfile", "FROM a\nADD --from=b x y", "--from is not supported"),
         ("environment/Dockerfile", "FROM a\nCOPY ../tests /t", "../tests is not in environment/"),
         ("environment/Dockerfile", "FROM a\nADD https://example.com/x /x", "an address"),
         ("environment/Dockerfile", "FROM a\nRUNN x", "no such instruction"),
         ("environment/Dockerfile", "FROM a\nRUN <<END\nx", "ends the heredoc"),
         ("environment/Dockerfile", "FROM a\nENV A=b c", "NAME=VALUE"),
-        ("environment/Dockerfile", "FROM a\nUSER ada", "other than root"),
     ],
 )
 async def test_a_problem_names_the_task_the_file_and_the_cause(write, load, file, text, cause):
@@ -100,10 +100,20 @@ async def test_no_tasks_and_bad_options_are_refused(load, tmp_path):
 async def test_hashes_cover_the_files(write, load, file, text, same_situation):
     write()
     [before] = (await load()).tasks
+    digest, situation = before.digest, before.situation
     write({file: text})
     [after] = (await load()).tasks
-    assert after.digest != before.digest
-    assert (after.situation == before.situation) == same_situation
+    assert after.digest != digest == before.digest
+    assert (after.situation == situation) == same_situation
+
+
+async def test_only_the_tasks_that_are_played_are_hashed(write, load, monkeypatch, tmp_path):
+    write({"environment/data": "a"}, name="a")
+    write({"environment/data": "b"}, name="b")
+    hashed, real = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda file, kind: hashed.append(file.name) or real(file, kind))
+    await evaluate(Plan(world=f"harbor:{tmp_path}/tasks", agent="idle", tasks=("b",)), tmp_path / "run")
+    assert sorted(hashed) == [f"{tmp_path}/tasks/b/environment/data", f"{tmp_path}/tasks/b/tests/test.sh"]
 
 
 @pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])

@@ -41,10 +41,12 @@ class HarnessProcess:
         for name, content in self.setup.files.items():
             await self.place.box.write(f"{HOME}/{name}", file_text(name, self.filled(content)))
         await self.place.box.write(f"{HOME}/bin/world", self.filled(CLIENT), 0o755)
+        if self.place.user:
+            await self.place.box.exec(["chown", "-R", self.place.user, HOME])
 
     async def run(self, arguments: Sequence[str], message: str, seconds: float) -> str | None:
         """Run the program on a message. Gives its model's last words, or None if the episode ended meanwhile."""
-        recorder = self.recorder
+        recorder, place = self.recorder, self.place
         calls = self.recorder.calls
         words = [*arguments, *self.setup.options]
         as_argument = any("<<message>>" in word for word in words)
@@ -54,7 +56,9 @@ class HarnessProcess:
         stdin = b"" if as_argument else message.encode()
         started = time.monotonic()
         running = asyncio.create_task(
-            self.place.box.exec(command, cwd=self.place.workdir, env=env, stdin=stdin, timeout=max(seconds, 0.01))
+            place.box.exec(
+                command, cwd=place.workdir, env=env, user=place.user, stdin=stdin, timeout=max(seconds, 0.01)
+            )
         )
         ending = asyncio.create_task(recorder.ended.wait())
         try:

@@ -18,15 +18,18 @@ _OWN_SETTINGS = {
     "passwd": "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n",
     "group": "root:x:0:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "apt/apt.conf.d/00-one-user": 'APT::Sandbox::User "root";\n',  # there may be no other to download as
 }
 
 
 def sandbox(bwrap: str, spec: Spec, lowers: Sequence[Path], upper: Path, work: Path) -> list[str]:
-    """`lowers` are the base, the image and the frozen layers."""
-    isolation = ["--unshare-all", "--unshare-user", "--disable-userns"]
-    if spec.network:
-        isolation.append("--share-net")
-    identity = ["--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--hostname", "sandbox"]
+    """`lowers` are the base, the image and the frozen layers. The launcher makes the namespace of `users`."""
+    isolation = ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"]
+    if not spec.network:
+        isolation.append("--unshare-net")
+    if not spec.users:
+        isolation += ["--unshare-user", "--disable-userns", "--uid", "0", "--gid", "0"]
+    identity = ["--cap-drop", "ALL", "--hostname", "sandbox"]
     life = ["--as-pid-1", "--die-with-parent", "--new-session", "--info-fd", "3", "--chdir", "/"]
     root = [
         *(word for lower in lowers for word in ("--overlay-src", str(lower))),
@@ -48,15 +51,9 @@ def sandbox(bwrap: str, spec: Spec, lowers: Sequence[Path], upper: Path, work: P
     return [bwrap, *isolation, *identity, *life, *root, *mounts, "/bin/sh", "-c", _HOLDER]
 
 
-def as_owner(bwrap: str) -> list[str]:
-    """For work on layers from outside, where a sandbox may have left files that even their owner cannot read."""
-    rights = ["--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER", "--cap-add", "CAP_SYS_CHROOT"]
-    return [bwrap, "--unshare-user", "--uid", "0", "--gid", "0", *rights, "--dev-bind", "/", "/"]
-
-
 def make_base(folder: Path) -> None:
     """The lowest layer: what every sandbox needs and an image may lack."""
-    for name in ("proc", "dev", "etc", "root", "tmp"):
+    for name in ("proc", "dev", "etc/apt/apt.conf.d", "root", "tmp"):
         (folder / name).mkdir(parents=True)
     (folder / "tmp").chmod(0o1777)
     for name, text in _OWN_SETTINGS.items():

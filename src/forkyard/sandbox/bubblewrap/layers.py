@@ -67,6 +67,8 @@ class Layers:
         return flat
 
     async def size(self, layers: Sequence[Path]) -> int:
+        if not layers:
+            return 0
         script = 'du -skc -- "$@" 2>/dev/null | tail -n 1'
         total = await run_program(*self.as_owner, "sh", "-c", script, "du", *(layer / "files" for layer in layers))
         return int(total.split()[0]) << 10

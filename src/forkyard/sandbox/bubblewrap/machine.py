@@ -3,23 +3,26 @@
 import asyncio
 import os
 import re
+import secrets
 import signal
 import socket
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forkyard.core.errors import ConnectionLost, NoShell, SandboxError
 from forkyard.sandbox.bubblewrap import arguments
+from forkyard.sandbox.bubblewrap.built import BuiltLayers, move_layer
 from forkyard.sandbox.bubblewrap.images import UnpackedImage
 from forkyard.sandbox.bubblewrap.monitor import ResourceMonitor
+from forkyard.sandbox.bubblewrap.owners import id_maps
 from forkyard.sandbox.bubblewrap.shared import SharedResources
 from forkyard.sandbox.channel import SandboxChannel, StreamChannel
 from forkyard.sandbox.inside import linux
 from forkyard.sandbox.machine import LocalMachine, LocalRuntime
-from forkyard.sandbox.spec import SandboxInfo
+from forkyard.sandbox.spec import ImageSettings, SandboxInfo
 
 
 class Holder(NamedTuple):
@@ -32,13 +35,20 @@ class Holder(NamedTuple):
 
 class OverlayMachine(LocalMachine):
     def __init__(
-        self, runtime: LocalRuntime, shared: SharedResources, info: SandboxInfo, frozen: Sequence[Path] = ()
+        self,
+        runtime: LocalRuntime,
+        shared: SharedResources,
+        info: SandboxInfo,
+        frozen: Sequence[Path] = (),
+        built: BuiltLayers | None = None,
     ) -> None:
         super().__init__(runtime, info)
         self.shared = shared
         self.layers = shared.layers
         self.name = self.layers.new_name()
         self.frozen = self.layers.hold(frozen)
+        self.built = built.copy() if built else BuiltLayers()  # these lie below the frozen ones
+        self.users = id_maps() if info.spec.users else None
         self.top: Path | None = None
         self.holder: Holder | None = None
         self.confinement: dict[str, Any] = {}
@@ -46,7 +56,7 @@ class OverlayMachine(LocalMachine):
         self.monitor = ResourceMonitor(self, self.layers.folder, info.spec.limits.disk_mb << 20)
 
     async def start(self) -> None:
-        self.image: UnpackedImage = await self.shared.image(self.info.spec.image)
+        self.image: UnpackedImage = await self.shared.image(self.info.spec, self.built.locks)
         if self.info.kind == "sandbox":
             async with self.lock:
                 await self._start_holder()
@@ -76,7 +86,7 @@ class OverlayMachine(LocalMachine):
                         self.frozen = [*self.frozen, self.top]
                         self.top = None
                     self.frozen = await self.layers.shallow(self.frozen)
-                    child = OverlayMachine(self.runtime, self.shared, info, self.frozen)
+                    child = OverlayMachine(self.runtime, self.shared, info, self.frozen, self.built)
             child.monitor.used = self.monitor.used
             later = old_mount.pop_all()
         child.begin().add_done_callback(lambda _: threading.Thread(target=later.close).start())
@@ -91,7 +101,7 @@ class OverlayMachine(LocalMachine):
         extra = self.layers.hold([self.layers.new()])
         try:
             await self.layers.copy(top, extra[0])
-            return OverlayMachine(self.runtime, self.shared, info, [*self.frozen, *extra])
+            return OverlayMachine(self.runtime, self.shared, info, [*self.frozen, *extra], self.built)
         except SandboxError:  # the files matter more than the processes
             return None
         finally:
@@ -99,6 +109,37 @@ class OverlayMachine(LocalMachine):
 
     def mounted(self) -> Sequence[str]:
         return self.info.spec.mounts
+
+    def image_settings(self) -> ImageSettings:
+        return self.image.settings
+
+    async def version(self) -> str:
+        if self.frozen:  # so a step was not kept
+            return secrets.token_hex()
+        return self.built.version or await self.shared.version(self.info.spec.image, self.image)
+
+    @asynccontextmanager
+    async def cached_step(self, key: str) -> AsyncIterator[bool]:
+        """Whatever was written since the last step becomes part of this one, or is lost if this one is kept already."""
+        if self.frozen or self.built.full:
+            yield False
+            await self._freeze(None)
+            return
+        async with self.built.adding([await self.version(), key]) as target:
+            yield target is None
+            await self._freeze(target, discard=target is None)
+
+    async def _freeze(self, target: Path | None, discard: bool = False) -> None:
+        """End its processes. The writable layer is discarded, or moved to `target`, or else stays where it is."""
+        async with self.lock:
+            await self._stop()
+            top, self.top = [self.top] if self.top else [], None
+            try:
+                if discard or (target and top and await move_layer(top[0] / "files", target)):
+                    self.layers.drop(top)
+                    top = []
+            finally:
+                self.frozen = [*self.frozen, *top]
 
     async def disk_used(self) -> int:
         return await self.layers.size(self._all_layers())
@@ -109,6 +150,7 @@ class OverlayMachine(LocalMachine):
             await self._stop()
             self.monitor.stop()
             self.layers.drop(self._all_layers())
+            self.built.locks.close()
             self.shared.cgroups.remove(self.name)
 
     def _all_layers(self) -> list[Path]:
@@ -122,10 +164,14 @@ class OverlayMachine(LocalMachine):
         self._refuse_closed()
         self.frozen = await self.layers.shallow(self.frozen)
         self.top = self.top or self.layers.hold([self.layers.new()])[0]
-        lowers = [self.shared.base, self.image.root, *(layer / "files" for layer in self.frozen)]
+        lowers = [
+            self.shared.base,
+            self.image.root,
+            *(layer / "files" for layer in (*self.built.entries, *self.frozen)),
+        ]
         argv = arguments.sandbox(self.shared.bwrap, self.info.spec, lowers, self.top / "files", self.top / "work")
         async with self.shared.starts:
-            line = await self.shared.launcher.start({"argv": argv})
+            line = await self.shared.launcher.start({"argv": argv, "users": self.users})
             try:
                 pid = await _holder_pid(line, self.info.spec.image)
                 self.holder = Holder(pid, os.pidfd_open(pid), line)
@@ -140,7 +186,7 @@ class OverlayMachine(LocalMachine):
         room = 1 if self.monitor.full else spec.limits.disk_mb << 20  # when it is full, files can only be removed
         setting = {"env": self.image.env, "workdir": self.image.workdir, "file_size": room}
         line = await self.shared.launcher.start(
-            self.confinement | setting | {"own_network": not spec.network}, holder.pidfd
+            self.confinement | setting | {"own_network": not spec.network, "users": self.users}, holder.pidfd
         )
         channel = StreamChannel(*await asyncio.open_unix_connection(sock=line, limit=1 << 20))
         greeting = asyncio.create_task(channel.greeted())

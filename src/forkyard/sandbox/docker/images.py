@@ -5,7 +5,7 @@ import json
 import os
 import tarfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, SandboxError
@@ -16,7 +16,7 @@ from forkyard.sandbox.docker.engine import LABEL, DockerEngine
 from forkyard.sandbox.guard import scratch_folder
 from forkyard.sandbox.image_cache import ImageCache
 from forkyard.sandbox.programs import HERE
-from forkyard.sandbox.spec import HOST, is_folder
+from forkyard.sandbox.spec import HOST, ImageSettings, is_folder
 
 MOST_LAYERS = 100  # Docker stops at 125
 
@@ -30,6 +30,7 @@ class DockerImage:
     env: tuple[str, ...] = ()
     workdir: str = "/"
     written: int = 0  # bytes, by the sandboxes that it descends from
+    settings: ImageSettings = field(default_factory=ImageSettings)
     users: int | None = None  # counted for a fork's image, which goes with the last
 
 
@@ -95,7 +96,8 @@ class Images:
         layers = found["RootFS"].get("Layers") or ()
         if LABEL in (config.get("Labels") or {}):  # a few digits of its id would do to name it
             raise BadInput(f"{name} holds another sandbox's files")
-        return DockerImage(found["Id"], len(layers), tuple(config.get("Env") or ()), config.get("WorkingDir") or "/")
+        env, workdir = tuple(config.get("Env") or ()), config.get("WorkingDir") or "/"
+        return DockerImage(found["Id"], len(layers), env, workdir, settings=ImageSettings.of(config))
 
     async def _from_folder(self, name: str) -> DockerImage:
         root = Path(name).expanduser().resolve()

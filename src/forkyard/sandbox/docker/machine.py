@@ -8,7 +8,7 @@ from forkyard.sandbox import kit
 from forkyard.sandbox.channel import SandboxChannel
 from forkyard.sandbox.docker.images import DockerImage, Images
 from forkyard.sandbox.machine import LocalMachine, LocalRuntime
-from forkyard.sandbox.spec import SandboxInfo
+from forkyard.sandbox.spec import ImageSettings, SandboxInfo
 
 _PERIOD = 100_000  # microseconds. Docker refuses `--cpus` above what the machine has, but not a quota.
 _FEWEST_PROCESSES = 16  # the engine needs threads of its own to enter a container
@@ -58,6 +58,10 @@ class Container(LocalMachine):
             child = Container(self.runtime, self.images, info, image)
             child.begin()
         return child
+
+    def image_settings(self) -> ImageSettings:
+        assert self.image
+        return self.image.settings
 
     async def disk_used(self) -> int:
         assert self.image

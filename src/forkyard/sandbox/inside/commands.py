@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from . import linux
+from . import linux, users
 from .frames import CHUNK, DATA, ERRORS, FramePipe, Message
 from .output import Capped
 
@@ -197,7 +197,7 @@ class Command:
 
 def _spawn(request: Message, streams: list[int]) -> int | None:
     """A shell, without the cost of copying this process. All else, and naming a failure, is left to `_exec`."""
-    if request.get("size") or not isinstance(request["command"], str):
+    if request.get("size") or request.get("user") or not isinstance(request["command"], str):
         return None
     with suppress(OSError, ValueError):
         argv = _arguments(request["command"], request.get("login", False))
@@ -228,6 +228,9 @@ def _exec(request: Message, streams: list[int], confine: Callable[[], None]) -> 
         confine()
         subject = request.get("cwd") or "."
         os.chdir(subject)
+        if request.get("user"):
+            subject = "the user"
+            users.become(request["user"], request["env"])
         status, subject = 127, argv[0]
         os.execvpe(argv[0], argv, request["env"])
     except Exception as error:

@@ -34,7 +34,7 @@ def main(mode: str, settings: Message) -> NoReturn:
     if not (_is_beside_daemon() if mode == "stdio" else os.getpid() == 1):
         sys.exit("this runs only in a container of its own, since a supervisor may kill every process that it sees")
     born = time.clock_gettime_ns(FILE_CLOCK)
-    setting = Setting(_environment(), os.getcwd(), settings["file_size"], born=born)
+    setting = Setting(_environment(), os.getcwd(), settings["file_size"], born=born, port=settings.get("port"))
     linux.hide()
     if mode == "stdio":
         serve(_take_streams(), setting)

@@ -5,7 +5,7 @@ import os
 import stat
 from contextlib import suppress
 
-from . import trees
+from . import trees, users
 from .frames import CHUNK, DATA, FramePipe, Message
 
 
@@ -47,8 +47,23 @@ def remove(link: FramePipe, request: Message) -> Message:
     return {}
 
 
+def share(link: FramePipe, request: Message) -> Message:
+    """Make a folder in which every user may write."""
+    os.makedirs(request["path"], exist_ok=True)
+    os.chmod(request["path"], 0o777)
+    return {}
+
+
+def find_account(link: FramePipe, request: Message) -> Message:
+    try:
+        return users.find_account(request["user"])._asdict()
+    except LookupError as error:
+        raise OSError(errno.EINVAL, str(error), request["user"]) from None
+
+
 def send_tree(link: FramePipe, request: Message) -> Message:
-    for frame in trees.walk(request["path"], request.get("since", 0), mounts() if request.get("since") else ()):
+    since = request.get("since", 0)
+    for frame in trees.walk(request["path"], since, mounts() if since else (), request.get("owners", False)):
         link.send(*frame)
     return {}
 

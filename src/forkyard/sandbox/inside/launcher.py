@@ -11,7 +11,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from . import linux
+from . import linux, users
 from .frames import FramePipe, Message
 from .supervisor import Setting, serve
 
@@ -29,7 +29,7 @@ def main() -> None:
             os.set_inheritable(descriptor, False)
         with suppress(OSError):  # the caller sees its connection close
             request = json.loads(data)
-            if "argv" in request:
+            if "argv" in request and not request["users"]:
                 streams = [(os.POSIX_SPAWN_DUP2, descriptors[0], number) for number in range(4)]
                 os.posix_spawn(
                     request["argv"][0], request["argv"], {}, file_actions=streams, setsigdef=[signal.SIGCHLD]
@@ -37,16 +37,32 @@ def main() -> None:
             elif not os.fork():
                 try:
                     control.close()
-                    _enter(request, *descriptors)
+                    if "argv" in request:
+                        _start_with_users(request, *descriptors)
+                    else:
+                        _enter(request, *descriptors)
                 finally:
                     os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
+def _start_with_users(request: Message, line: int) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in range(4):
+        os.dup2(line, number)
+    try:
+        users.unshare(users.IdMaps(*request["users"]))
+        os.execve(request["argv"][0], request["argv"], {})
+    except OSError as error:
+        os.write(2, f"bwrap: {error}".encode())
+
+
 def _enter(request: Message, connection: int, pidfd: int) -> None:
     groups = [os.open(path, os.O_WRONLY) for path in request["cgroups"]]
-    linux.enter(pidfd, request["own_network"])
+    linux.enter(pidfd, request["own_network"], bool(request["users"]))
+    if request["users"] and users.IdMaps(*request["users"]).single:
+        linux.ignore_id_changes()
     os.close(pidfd)
     if not os.fork():
         os.setsid()

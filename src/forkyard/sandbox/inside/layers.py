@@ -32,6 +32,7 @@ def flatten(target: str, *layers: str) -> None:
             folders.append((path, status))
             pending += [(f"{source}/{name}", f"{path}/{name}") for name in os.listdir(source)]
         for path, status in folders:
+            os.chown(path, status.st_uid, status.st_gid)
             os.chmod(path, stat.S_IMODE(status.st_mode))
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
             with suppress(OSError):  # as a copied-up folder has, so that its listing leaves out the marks
@@ -44,7 +45,7 @@ def _opaque(folder: str) -> bool:
     return False
 
 
-def unpack(target: str, *archives: str) -> None:
+def unpack(target: str, *archives: str, owners: bool = False) -> None:
     """Apply an image's layers in order. With `target` as the root, no name or link in them can lead out of it."""
     tarfile.pwd = tarfile.grp = None  # type: ignore[attr-defined]
     with ExitStack() as stack:
@@ -55,6 +56,9 @@ def unpack(target: str, *archives: str) -> None:
         for archive in opened:
             members = archive.getmembers()
             for member in members:
+                if member.isdir() and os.path.islink(member.name):  # or the folder's content would go to the target
+                    os.unlink(member.name)
+            for member in members:
                 folder = os.path.dirname(member.name) or "."
                 name = os.path.basename(member.name)
                 if name.startswith(".wh.") and os.path.isdir(folder):
@@ -62,24 +66,27 @@ def unpack(target: str, *archives: str) -> None:
                         remove(f"{folder}/{gone}")
             for member in members:
                 if not (member.isdev() or os.path.basename(member.name).startswith(".wh.")):
-                    _extract(archive, member)
+                    _extract(archive, member, owners)
     if os.path.islink("/etc/resolv.conf"):
         os.unlink("/etc/resolv.conf")
-    with suppress(OSError), open("/etc/apt/apt.conf.d/00-one-user", "w") as file:
-        file.write('APT::Sandbox::User "root";\n')
+    remove("/etc/hosts")  # an engine covers the image's with its own, so it is often empty
 
 
-def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, owners: bool) -> None:
     if not (member.isdir() and os.path.isdir(member.name)):
         remove(member.name)
-    member.uid = member.gid = 0
-    member.mode = member.mode & 0o1777 | (0o700 if member.isdir() else 0o600)  # its root has no capabilities
+    if not owners or max(member.uid, member.gid) > 0xFFFF:
+        member.uid = member.gid = 0
+        member.mode = member.mode & 0o1777 | (0o700 if member.isdir() else 0o600)  # its root may have no capabilities
     setattr(archive, "extraction_filter", lambda member, _: member)  # noqa: B010  (not in early 3.11)
     archive.extract(member)
 
 
 if __name__ == "__main__":
     try:
-        {"flatten": flatten, "unpack": unpack}[sys.argv[1]](*sys.argv[2:])
+        if sys.argv[1] == "flatten":
+            flatten(*sys.argv[2:])
+        else:
+            unpack(*sys.argv[2:], owners=sys.argv[1] == "unpack_with_owners")
     except (OSError, EOFError, KeyError, tarfile.TarError) as error:
         sys.exit(str(error))

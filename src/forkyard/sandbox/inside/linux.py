@@ -1,18 +1,28 @@
 """System calls that Python's library lacks, and the process table."""
 
 import ctypes
+import errno
 import os
 import signal
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
-_PRCTL, _SETNS, _CAPSET, _MOUNT = _LIBC.prctl, _LIBC.setns, _LIBC.capset, _LIBC.mount
+_PRCTL, _SETNS, _CAPSET, _MOUNT, _UNSHARE = _LIBC.prctl, _LIBC.setns, _LIBC.capset, _LIBC.mount, _LIBC.unshare
 _DUMPABLE, _NAME, _CAPBSET_DROP, _SUBREAPER, _NO_NEW_PRIVS = 4, 15, 24, 36, 38
 _NAMESPACES = {"mount": 0x20000, "uts": 0x4000000, "ipc": 0x8000000, "user": 0x10000000, "pid": 0x20000000}
 _NETWORK = 0x40000000
 _READ_ONLY = ctypes.c_ulong(0x1023)  # MS_BIND, MS_REMOUNT, MS_NOSUID and MS_RDONLY
+# CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID, and with a network of its own NET_BIND_SERVICE
+_FOR_USERS, _LOW_PORTS = 0b11111011, 1 << 10
+_SECCOMP, _FILTER = 22, 2
+# Each machine's number in seccomp, and its calls that set a file's owner or a process's user, groups or capabilities
+_ID_CALLS = {
+    "x86_64": (0xC000003E, (92, 93, 94, 260, 105, 106, 113, 114, 116, 117, 119, 126)),
+    "aarch64": (0xC00000B7, (54, 55, 143, 144, 145, 146, 147, 149, 159, 91)),
+}
 DONE = "forkyard-done"  # the name of a supervisor that has nothing left to write
 
 
@@ -57,8 +67,15 @@ def _rewrite(descriptor: int, value: bytes) -> None:
         os.pwrite(descriptor, value, 0)
 
 
-def enter(pidfd: int, own_network: bool) -> None:
-    """Join a process's namespaces, and give up every capability for good. Only children get its process namespace."""
+def unshare_users() -> None:
+    _check(_UNSHARE(_NAMESPACES["user"]))
+
+
+def enter(pidfd: int, own_network: bool, users: bool) -> None:
+    """Join a process's namespaces. Only children get its process namespace.
+
+    It gives up every capability for good, but for those over its own users and their files if it has `users`.
+    """
     if os.getuid() == 0 and not _SETNS(pidfd, _NAMESPACES["mount"]):
         # The devices are the host's own, and their owner needs no capability to change their modes.
         for device in (b"null", b"zero", b"full", b"random", b"urandom", b"tty"):
@@ -67,12 +84,25 @@ def enter(pidfd: int, own_network: bool) -> None:
     if own_network:
         namespaces |= _NETWORK
     _check(_SETNS(pidfd, namespaces))
+    kept = _FOR_USERS | _LOW_PORTS * own_network if users else 0
     capability = 0
-    while not _prctl(_CAPBSET_DROP, capability):
+    while kept >> capability & 1 or not _prctl(_CAPBSET_DROP, capability):
         capability += 1
-    _check(not capability or _CAPSET((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()))
+    _check(ctypes.get_errno() != errno.EINVAL)  # which says that there are no more
+    _check(_CAPSET((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)(kept, kept)))
     _check(_prctl(_NO_NEW_PRIVS, 1))
     hide()
+
+
+def ignore_id_changes() -> None:
+    """Calls that change an owner or a user then succeed and do nothing, so packages install where there is one id."""
+    machine, calls = _ID_CALLS.get(os.uname().machine, (0, ()))
+    load, jump_if, answer, allow, succeed = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
+    steps = [(load, 0, 0, 4), (jump_if, 0, len(calls) + 1, machine), (load, 0, 0, 0)]
+    steps += [(jump_if, len(calls) - place, 0, call) for place, call in enumerate(calls)]
+    steps += [(answer, 0, 0, allow), (answer, 0, 0, succeed)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    _check(_PRCTL(_SECCOMP, ctypes.c_ulong(_FILTER), struct.pack("HP", len(steps), ctypes.addressof(code))))
 
 
 def notifications(folder: str, kinds: int) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from . import bridge, changes, files, jobs, linux
+from . import activity, bridge, changes, files, jobs, linux
 from .commands import Command, Confine
 from .frames import FramePipe, Message
 
@@ -22,6 +22,7 @@ class Setting(NamedTuple):
     file_size: int | None = None
     confine: Confine = None
     born: int = 0  # when the sandbox started, in nanoseconds
+    port: int | None = None  # at which supervisors are asked for
 
 
 def serve(link: FramePipe, setting: Setting, again: bool = False) -> NoReturn:
@@ -94,6 +95,8 @@ def _answer(link: FramePipe, request: Message, setting: Setting) -> tuple[Messag
             return {"job": jobs.find(request["job"], request["cancel"])}, None
         case "send_changes":
             return files.send_tree(link, {"path": "/", "since": setting.born}), None
+        case "activity":
+            return activity.describe(setting.port), None
         case "kill_all":
             with suppress(ProcessLookupError):
                 os.kill(-1, signal.SIGKILL)  # every process of this namespace but its first and this one
@@ -108,7 +111,10 @@ _SIMPLE: dict[str, Callable[[FramePipe, Message], Message]] = {
     "remove": files.remove,
     "send_tree": files.send_tree,
     "take_tree": files.take_tree,
+    "share": files.share,
+    "find_account": files.find_account,
     "listen": bridge.listen,
+    "dial": bridge.dial,
     "survey": changes.survey,
     "examine": changes.examine,
     "clear": changes.clear,

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from .frames import CHUNK, DATA, Frame, Message, message
 
 
-def walk(root: str, since: int = 0, skipped: Container[str] = ()) -> Iterator[Frame]:
+def walk(root: str, since: int = 0, skipped: Container[str] = (), owners: bool = False) -> Iterator[Frame]:
     """With `since`, only what changed after that time; a changed folder then lists its names, to show removals."""
     pending = [""]
     while pending:
@@ -26,8 +26,10 @@ def walk(root: str, since: int = 0, skipped: Container[str] = ()) -> Iterator[Fr
             if status.st_ctime_ns < since:
                 continue
             entry: Message = {"path": name, "mode": status.st_mode, "time": status.st_mtime_ns}
+            if since or owners:
+                entry["owner"] = [status.st_uid, status.st_gid]
             if since:
-                entry |= {"owner": [status.st_uid, status.st_gid], "names": names}
+                entry["names"] = names
             if stat.S_ISLNK(status.st_mode):
                 yield message(**entry, target=os.readlink(path))
             elif stat.S_ISDIR(status.st_mode):

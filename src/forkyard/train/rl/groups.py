@@ -29,15 +29,15 @@ class RolloutBatch:
 
     @property
     def usable(self) -> list[Group]:
-        """With a reward, a group teaches only if it has both a pass and a failure."""
+        """With a reward, a group teaches only if its attempts differ in it."""
         sound = [group for group in self.groups if all(episode.trainable for episode in group)]
-        outcomes = [{"pass", "fail"}] if self.stage.rewarded else [{"pass", "fail"}, {"pass"}, {"fail"}]
-        return [group for group in sound if {episode.outcome for episode in group} in outcomes]
+        fewest = 2 if self.stage.rewarded else 1
+        return [group for group in sound if len({episode.score for episode in group}) >= fewest]
 
     def figures(self) -> Entry:
         graded = [episode for episode in self.played if not episode.error]
         return {
-            "reward": sum(episode.outcome == "pass" for episode in graded) / max(len(graded), 1),
+            "reward": sum(episode.score for episode in graded) / max(len(graded), 1),
             "groups_drawn": len(self.groups),
             "groups_usable": len(self.usable),
             "groups_in_error": len(self.broken),

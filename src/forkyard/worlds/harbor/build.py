@@ -1,111 +1,146 @@
-"""Following a Dockerfile in a sandbox, so that a build needs nothing of the runtime."""
+"""Following a Dockerfile in sandboxes, so that a build needs no other program and works on every runtime."""
 
+import asyncio
 import posixpath
-import shlex
-import tarfile
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from forkyard.core.records import digest
+from forkyard.sandbox.machine import CachesSteps, DescribesImage
 from forkyard.sandbox.sandbox import Sandbox
-from forkyard.worlds.harbor.context import sources, without_ignored
+from forkyard.sandbox.spec import ImageSettings
+from forkyard.worlds.harbor.context import without_ignored
+from forkyard.worlds.harbor.copying import ContextFiles, Copy, CopySource, StageFiles, make_owned_folder
 from forkyard.worlds.harbor.dockerfile import Dockerfile, Instruction
-from forkyard.worlds.harbor.shell import Shell, make_folder, tail
+from forkyard.worlds.harbor.shell import as_user, tail
 
-_SCRATCH = "/.forkyard-build"
-
-
-async def build(box: Sandbox, dockerfile: Dockerfile, folder: Path, workdir: str) -> Shell:
-    """Gives the working folder and the variables that the Dockerfile ends with."""
-    pairs = [pair.partition("=") for pair in (await box.exec(["cat", "/proc/self/environ"])).stdout.split("\0")]
-    with without_ignored(folder) as context:
-        state = _Build(box, context, workdir, {name: value for name, _, value in pairs if name}, dockerfile.arguments)
-        for step in dockerfile.steps:
-            try:
-                await state.follow(step)
-            except OSError as error:
-                raise step.error(f"{error.filename}: {error.strerror}") from None
-    await box.remove(_SCRATCH)
-    return Shell(state.workdir, state.env)
+_SCRIPT = "/.forkyard-script"
 
 
-class _Build:
-    def __init__(self, box: Sandbox, context: Path, workdir: str, image: dict[str, str], outer: dict[str, str]) -> None:
-        self.box = box
-        self.context = context
-        self.workdir = workdir
-        self.env = image
-        self.outer = outer  # the arguments before FROM
-        self.arguments: dict[str, str] = {}
-        self.shell = ["/bin/sh", "-c"]
+@dataclass(frozen=True)
+class BuildState:
+    """What the instructions so far have set."""
+
+    workdir: str
+    env: Mapping[str, str]
+    user: str
+    entrypoint: tuple[str, ...]
+    arguments: Mapping[str, str]
+    shell: tuple[str, ...] = ("/bin/sh", "-c")
 
     @property
     def variables(self) -> dict[str, str]:
-        return self.arguments | self.env
+        return {**self.arguments, **self.env}
 
-    async def follow(self, step: Instruction) -> None:
+    def after(self, step: Instruction, outer: Mapping[str, str]) -> "BuildState":
+        """`outer` has the arguments before FROM."""
         match step.name:
             case "ENV":
-                self.env |= step.assignments(self.variables)
+                return replace(self, env={**self.env, **step.assignments(self.variables)})
             case "ARG":
-                self.arguments |= {name: self.outer[name] for name in step.text.split() if name in self.outer}
-                self.arguments |= step.assignments(self.variables)
+                named = {name: outer[name] for name in step.text.split() if name in outer}
+                return replace(self, arguments={**self.arguments, **named, **step.assignments(named | self.variables)})
             case "SHELL":
-                self.shell = step.listed or self.shell
+                return replace(self, shell=tuple(step.listed or self.shell))
+            case "USER":
+                return replace(self, user=step.expand(step.text, self.variables))
+            case "ENTRYPOINT":
+                return replace(self, entrypoint=(*self.shell, step.text) if step.listed is None else tuple(step.listed))
             case "WORKDIR":
-                self.workdir = self._path(step.expand(step.text, self.variables))
-                await make_folder(self.box, self.workdir)
-            case "RUN":
-                await self._exec(step, step.listed or await self._command(step))
-            case _:
-                await self._copy(step)
+                path = posixpath.join(self.workdir, step.expand(step.text, self.variables))
+                return replace(self, workdir=posixpath.normpath(path))
+        return self
 
-    def _path(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self.workdir, path))
 
-    async def _command(self, step: Instruction) -> list[str]:
-        if len(step.heredocs) != 1 or not step.text.startswith("<<") or len(step.text.split()) > 1:
-            return [*self.shell, "\n".join([step.text, *(heredoc.text + heredoc.name for heredoc in step.heredocs)])]
-        script = step.heredocs[0].text
-        if not script.startswith("#!"):
-            return [*self.shell, script]
-        await self.box.write(f"{_SCRATCH}/script", script, 0o755)
-        return [f"{_SCRATCH}/script"]
+async def _state_of_image(box: Sandbox) -> BuildState:
+    pairs = [pair.partition("=") for pair in (await box.exec(["cat", "/proc/self/environ"])).stdout.split("\0")]
+    settings = box.machine.image_settings() if isinstance(box.machine, DescribesImage) else ImageSettings()
+    env = {name: value for name, _, value in pairs if name}
+    return BuildState((await box.exec("pwd")).stdout.strip(), env, *settings, arguments={})
 
-    async def _exec(self, step: Instruction, command: str | list[str]) -> None:
-        result = await self.box.exec(command, cwd=self.workdir, env=self.variables, timeout=None)
-        if result.exit_code:
-            raise step.error(f"exit status {result.exit_code}\n{tail(result)}".strip())
 
-    async def _copy(self, step: Instruction) -> None:
-        *patterns, given = step.words(self.variables)
-        target = self._path(given)
-        into = given.endswith("/") or posixpath.basename(given) in (".", "..") or await self._is_folder(target)
-        paths = [path for p in patterns if not p.startswith("<<") for path in sources(step, p, self.context)]
-        if len(paths) + len(step.heredocs) > 1 and not into and not all(path.is_dir() for path in paths):
-            raise step.error(f"{given} must end in / to take several files")
-        written = []
-        for heredoc in step.heredocs:
-            text = heredoc.text if heredoc.literal else step.expand(heredoc.text, self.variables, quotes=False)
-            written.append(posixpath.join(target, heredoc.name) if into else target)
-            await self.box.write(written[-1], text)
-        for path in paths:
-            if path.is_dir():
-                await self.box.upload(path, target)
-                plain = (inner for inner in path.rglob("*") if not inner.is_symlink())  # chmod would follow a link
-                written += [posixpath.join(target, inner.relative_to(path)) for inner in plain]
-            elif step.name == "ADD" and path.stat().st_size and tarfile.is_tarfile(path):
-                archive = f"{_SCRATCH}/{path.name}"
-                await self.box.upload(path, archive)
-                await make_folder(self.box, target)
-                await self._exec(step, ["tar", "-xof", archive, "-C", target])
+@dataclass
+class Builder:
+    """Each RUN, with the instructions since the last, is one step of the runtime's cache if it has one."""
+
+    create: Callable[[str], Awaitable[Sandbox]]  # from an image
+    seconds_left: float  # waiting for another task's build of the same step is free
+
+    async def build(self, box: Sandbox, dockerfile: Dockerfile) -> BuildState:
+        state = await _state_of_image(box)
+        pending: list[tuple[Instruction, BuildState]] = []
+        async with AsyncExitStack() as stack:
+            sources = _Sources(self, stack)
+            for step in dockerfile.steps:
+                state = state.after(step, dockerfile.arguments)
+                if step.name in ("RUN", "COPY", "ADD", "WORKDIR"):
+                    pending.append((step, state))
+                if pending and (step.name == "RUN" or step is dockerfile.steps[-1]):
+                    await self._make_layer(box, pending, sources)
+                    pending = []
+        return state
+
+    async def _make_layer(
+        self, box: Sandbox, steps: Sequence[tuple[Instruction, BuildState]], sources: "_Sources"
+    ) -> None:
+        copies = {
+            step: Copy(step, await sources.of(step), state.workdir, state.variables)
+            for step, state in steps
+            if step.name in ("COPY", "ADD")
+        }
+        machine = box.machine if isinstance(box.machine, CachesSteps) else None
+        told = [[step.name, step.flags, step.text, step.heredocs, vars(state)] for step, state in steps]
+        key = digest([told, [await copy.version() for copy in copies.values()]]) if machine else ""
+        async with machine.cached_step(key) if machine else nullcontext(False) as is_kept:
+            started = time.monotonic()
+            async with asyncio.timeout(self.seconds_left):
+                for step, state in () if is_kept else steps:
+                    try:
+                        await (copies[step].make(box) if step in copies else _follow(box, step, state))
+                    except OSError as error:
+                        raise step.error(f"{error.filename}: {error.strerror}") from None
+            self.seconds_left -= time.monotonic() - started
+
+
+class _Sources:
+    """A stage is built only if something is copied from it, and only once."""
+
+    def __init__(self, builder: Builder, stack: AsyncExitStack) -> None:
+        self.builder, self.stack = builder, stack
+        self.known: dict[Path | Dockerfile, CopySource] = {}
+
+    async def of(self, step: Instruction) -> CopySource:
+        place = step.stage or step.context
+        if place not in self.known:
+            if isinstance(place, Path):
+                self.known[place] = ContextFiles(self.stack.enter_context(without_ignored(place)))
             else:
-                written.append(posixpath.join(target, path.name) if into else target)
-                await self.box.upload(path, written[-1])
-        for mode in (flag.partition("=")[2] for flag in step.flags if flag.startswith("--chmod=") and written):
-            await self._exec(step, shlex.join(["chmod", step.expand(mode, self.variables), *written]))
+                box = await self.stack.enter_async_context(await self.builder.create(place.image))
+                await self.builder.build(box, place)
+                self.known[place] = StageFiles(box)
+        return self.known[place]
 
-    async def _is_folder(self, path: str) -> bool:
-        try:
-            await self.box.list(path)
-        except OSError:
-            return False
-        return True
+
+async def _follow(box: Sandbox, step: Instruction, state: BuildState) -> None:
+    if step.name == "WORKDIR":
+        await make_owned_folder(box, state.workdir, as_user(state.user))
+        return
+    command = step.listed or await _command(box, step, state.shell)
+    result = await box.exec(command, cwd=state.workdir, env=state.variables, user=as_user(state.user), timeout=None)
+    if result.exit_code:
+        raise step.error(f"exit status {result.exit_code}\n{tail(result)}".strip())
+    if command == [_SCRIPT]:
+        await box.remove(_SCRIPT)
+
+
+async def _command(box: Sandbox, step: Instruction, shell: Sequence[str]) -> list[str]:
+    if len(step.heredocs) != 1 or not step.text.startswith("<<") or len(step.text.split()) > 1:
+        return [*shell, "\n".join([step.text, *(heredoc.text + heredoc.name for heredoc in step.heredocs)])]
+    script = step.heredocs[0].text
+    if not script.startswith("#!"):
+        return [*shell, script]
+    await box.write(_SCRIPT, script, 0o755)
+    return [_SCRIPT]

@@ -68,7 +68,9 @@ class Cheats:
             task = trials.task.model_dump()
             source = trials.source
             options = trials.options.model_dump()
-            key = digest([_version(), task, source.image, options, prepared.guarded, prepared.baseline.kinds])
+            key = digest(
+                [_version(), task, source.dockerfile.image, options, prepared.guarded, prepared.baseline.kinds]
+            )
             self._entry = cache_folder() / "cheats" / f"{key}.json"
         return self._entry
 

@@ -13,7 +13,6 @@ from forkyard.core.records import Record, explain
 from forkyard.files.reading import read_text
 from forkyard.sandbox.spec import Limits, Variables
 
-ROOT = ("root", "0")
 Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
@@ -22,7 +21,7 @@ _UNSUPPORTED = {
     "environment.gpus": "GPUs",
     "environment.tpu": "TPUs",
     "environment.mcp_servers": "MCP servers",
-    "environment.healthcheck": "services that start with the environment",
+    "environment.healthcheck": "health checks",
     "verifier.environment": "separate environments for the tests",
     "verifier.collect": "commands that collect artifacts",
 }
@@ -34,8 +33,11 @@ class Section(Record):
 
 class Phase(Section):
     env: Variables = {}
-    user: str | int = "root"
+    user: str | int = "root"  # if it is not given, the image's takes its place
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
+
+    def user_or(self, default: str) -> str | int:
+        return self.user if "user" in self.model_fields_set else default
 
 
 class AgentSection(Phase):
@@ -118,9 +120,6 @@ def read_config(path: Path, whole: bool = True) -> Config:
         refused["environment.os"] = f"{config.environment.os} tasks"
     if config.verifier.environment_mode == "separate":
         refused["verifier.environment_mode"] = _UNSUPPORTED["verifier.environment"]
-    for name, phase in (("agent", config.agent), ("verifier", config.verifier)):
-        if str(phase.user) not in ROOT:
-            refused[f"{name}.user"] = "users other than root"
     if refused and whole:
         raise BadInput(f"{path}: " + "; ".join(f"{place}: {what} are not supported" for place, what in refused.items()))
     return config

@@ -1,5 +1,6 @@
 """The files that a Dockerfile may copy."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -21,7 +22,8 @@ def sources(step: Instruction, pattern: str, context: Path) -> list[Path]:
     found = sorted(context.glob(re.sub(r"\*+", "*", name))) if re.search(r"[*?\[]", name) else [context / name]
     if not found or not all(path.exists() for path in found):
         raise step.error(f"{pattern} is not in environment/")
-    if not all(path.resolve().is_relative_to(context.resolve()) for path in found):
+    inside = f"{os.path.realpath(context)}/"
+    if not all(f"{os.path.realpath(path)}/".startswith(inside) for path in found):
         raise step.error(f"{pattern} is a link that leads out of environment/")
     return found
 

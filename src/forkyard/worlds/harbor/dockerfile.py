@@ -1,19 +1,18 @@
-"""Reading a Dockerfile of one stage."""
+"""Reading a Dockerfile."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from forkyard.core.errors import BadInput
 from forkyard.files.reading import read_text
-from forkyard.worlds.harbor.config import ROOT
 
-_FOLLOWED = ("FROM", "RUN", "COPY", "ADD", "WORKDIR", "ENV", "ARG", "SHELL")
-_IGNORED = ("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME")
-_HARMLESS_FLAG = re.compile(r"--(platform|chown|chmod|link|network=(default|host)|mount=(\S*,)?type=cache)\b")
+_FOLLOWED = ("FROM", "RUN", "COPY", "ADD", "WORKDIR", "ENV", "ARG", "SHELL", "USER", "ENTRYPOINT")
+_IGNORED = ("CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME")
+_HARMLESS_FLAG = re.compile(r"--(platform|from|chown|chmod|link|network=(default|host)|mount=(\S*,)?type=cache)\b")
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _HEREDOC = re.compile(rf"""{_QUOTED}|(?<!\S)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2""")
 _VARIABLE = r"\$(?:\w+|\{(?:[^{}]|\{[^{}]*\})*\})"
@@ -26,13 +25,18 @@ class Heredoc:
     literal: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Instruction:
     place: str
+    context: Path  # the Dockerfile's folder
     name: str
     flags: tuple[str, ...]
     text: str
     heredocs: tuple[Heredoc, ...] = ()
+    stage: "Dockerfile | None" = None  # that it copies from
+
+    def flag(self, name: str) -> str:
+        return next((flag.partition("=")[2] for flag in self.flags if flag.startswith(f"--{name}=")), "")
 
     def error(self, cause: str) -> BadInput:
         return BadInput(f"{self.place}: {self.name}: {cause}")
@@ -41,7 +45,7 @@ class Instruction:
     def listed(self) -> list[str] | None:
         """The arguments, if they are written as a JSON array."""
         with suppress(ValueError):
-            items = json.loads(self.text)
+            items = json.loads(self.text) if self.text.startswith("[") else None
             if isinstance(items, list) and all(isinstance(item, str) for item in items):
                 return items
         return None
@@ -84,49 +88,62 @@ class Instruction:
         return re.sub(rf"{_QUOTED}|{_VARIABLE}" if quotes else rf"\\[$\\]|{_VARIABLE}", value, text)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dockerfile:
+    """One stage, with the steps of the stages that it is built on."""
+
     image: str
-    arguments: dict[str, str]  # those before FROM
-    steps: tuple[Instruction, ...]
+    steps: tuple[Instruction, ...] = ()
+    arguments: Mapping[str, str] = field(default_factory=dict)  # those before FROM
+
+    @property
+    def runs(self) -> bool:
+        return any(step.name == "RUN" or (step.stage and step.stage.runs) for step in self.steps)
 
 
-def read_dockerfile(path: Path) -> Dockerfile:
-    image = ""
-    user = None  # the USER in force, unless it is root
+def read_dockerfile(path: Path, find_base: Callable[[str], Dockerfile]) -> Dockerfile:
+    """Its last stage. `find_base` gives the image that a name stands for."""
     arguments: dict[str, str] = {}
-    steps = []
+    stages: dict[str, Dockerfile] = {}  # by number and by name
+    names: list[str] = []  # of the current one
+
+    def find(step: Instruction, name: str) -> Dockerfile:
+        if not name:
+            raise step.error("the image's name is empty")
+        if name.isdigit() and name not in stages:
+            raise step.error(f"there is no stage {name} before it")
+        return stages.get(name.lower()) or find_base(name)
+
     for step in _instructions(path):
-        if step.name == "USER":
-            user = None if step.text.partition(":")[0] in ROOT else step
-        if step.name in (*_IGNORED, "USER"):
+        if step.name in _IGNORED:
             continue
         _refuse_unsupported(step)
         if step.name == "FROM":
-            if image:
-                raise step.error("builds of several stages are not supported; build the image and set docker_image")
-            image = step.words(arguments)[0]
-            if not image:
-                raise step.error("the image's name is empty")
-        elif image:
-            steps.append(step)
+            image, *rest = step.words(arguments)
+            stage = replace(find(step, image), arguments=arguments)
+            names = [str(int(names[0]) + 1 if names else 0), *(name.lower() for name in rest[1:])]
+        elif names:
+            source = step.expand(step.flag("from"), arguments)
+            step = replace(step, stage=find(step, source)) if source else step
+            stage = replace(stage, steps=(*stage.steps, step))
         elif step.name == "ARG":
             arguments |= step.assignments(arguments)
+            continue
         else:
             raise step.error("it comes before FROM")
-    if not image:
+        stages |= dict.fromkeys(names, stage)
+    if not names:
         raise BadInput(f"{path}: there is no FROM")
-    if user:
-        raise user.error("users other than root are not supported")
-    return Dockerfile(image, arguments, tuple(steps))
+    return stage
 
 
 def _refuse_unsupported(step: Instruction) -> None:
     if step.name not in _FOLLOWED:
         raise step.error("no such instruction")
-    if not step.text or step.listed == []:
+    if not step.text or (step.listed == [] and step.name != "ENTRYPOINT"):
         raise step.error("its arguments are missing")
     flags = [flag for flag in step.flags if not _HARMLESS_FLAG.match(flag)]
+    flags += ["--from"] * bool(step.flag("from") and step.name != "COPY")
     if flags:
         raise step.error(f"{flags[0]} is not supported; build the image and set docker_image")
     if step.name in ("ENV", "ARG"):
@@ -151,7 +168,7 @@ def _instructions(path: Path) -> Iterator[Instruction]:
         name = parts[1].upper()
         markers = [m for m in _HEREDOC.finditer(parts[3]) if m[3]] if name in ("RUN", "COPY", "ADD") else []
         heredocs = tuple(_heredoc(marker, lines, place) for marker in markers)
-        yield Instruction(place, name, tuple(parts[2].split()), parts[3], heredocs)
+        yield Instruction(place, path.parent, name, tuple(parts[2].split()), parts[3], heredocs)
 
 
 def _heredoc(marker: re.Match[str], lines: Iterator[tuple[int, str]], place: str) -> Heredoc:

@@ -10,6 +10,7 @@ from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.text import encodable, shorten
 from forkyard.sandbox.sandbox import Sandbox, Workplace
+from forkyard.worlds.harbor.entrypoint import entrypoint_running
 from forkyard.worlds.harbor.grading import TerminalGrader, broken
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
@@ -49,8 +50,12 @@ class TerminalInstance:
         """For a harness, which runs its own commands. Mounts are fixed at a start, so the work moves to a fork."""
         if isinstance(self.box, NoShell):
             raise self.box
-        self.box = await self.stack.enter_async_context(await self.box.fork(mounts=mounts))
-        return Workplace(self.box, self.prepared.shell.workdir, self.prepared.shell.env, self.seconds_left)
+        old, shell = self.box, self.prepared.shell
+        origin = old if self.history else self.prepared.snapshot  # an entrypoint may not bear running twice
+        self.box = await self.stack.enter_async_context(await origin.fork(old.spec.network, mounts))
+        await old.close()
+        await self.stack.enter_async_context(entrypoint_running(self.box, self.prepared, checked=not self.history))
+        return Workplace(self.box, shell.workdir, shell.env, self.seconds_left, shell.user)
 
     async def _call(self, call: ToolCall) -> Observation:
         fault = _fault(call)
@@ -78,12 +83,13 @@ class TerminalInstance:
 
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["TerminalInstance"]:
-        """With this one's files and none of its processes."""
+        """With this one's files and none of its processes. The entrypoint is started again."""
         async with AsyncExitStack() as stack:
             child = replace(self, history=list(self.history), stack=stack)
             if isinstance(self.box, Sandbox):
                 try:
                     child.box = await stack.enter_async_context(await self.box.fork())
+                    await stack.enter_async_context(entrypoint_running(child.box, self.prepared, checked=False))
                 except NoShell as error:
                     child.box = error
             yield child

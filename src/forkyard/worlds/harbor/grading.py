@@ -6,6 +6,7 @@ from forkyard.core.episodes import Check, Verdict
 from forkyard.core.errors import ConnectionLost, NoShell, SandboxError
 from forkyard.core.tasks import Task
 from forkyard.core.text import encodable
+from forkyard.sandbox.running import undisturbed
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.worlds.harbor.cheats import Cheats
 from forkyard.worlds.harbor.fouls import FoulFinder
@@ -14,7 +15,6 @@ from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.guards import changed
 from forkyard.worlds.harbor.tasks import TaskFiles
-from forkyard.worlds.harbor.testing import undisturbed
 from forkyard.worlds.harbor.trials import VerifierRuns
 
 
@@ -37,14 +37,14 @@ class TerminalGrader:
         trials = self.trials
         try:
             # Looked at here too, since starting a copy runs its /bin/sh, which could cover its tracks.
-            paths = await undisturbed(box, lambda: changed(box, prepared.guarded))
+            paths = await undisturbed(box.machine, lambda: changed(box, prepared.guarded))
             if paths:
                 return _tampered(paths)
             async with await self._fork(box, prepared) as copy:
                 paths = await changed(copy, prepared.guarded)
                 if paths:
                     return _tampered(paths)
-                async with trials.trial(copy, prepared) as trial:
+                async with trials.trial(copy, box, prepared) as trial:
                     outcome = trial.outcome
                     misplaced = outcome.strayed and await trials.write_in_place(prepared)
                     if outcome.passed and not misplaced:
@@ -62,7 +62,8 @@ class TerminalGrader:
         if outcome.reward is None:
             await trials.untouched(prepared)
         check = Check(kind="tests", subject=outcome.subject, passed=outcome.passed, reason=outcome.output)
-        return Verdict(checks=(check,))
+        reward = outcome.reward.value if outcome.reward and outcome.reward.value != outcome.passed else None
+        return Verdict(checks=(check,), reward=reward)
 
     async def _fork(self, box: Sandbox, prepared: PreparedTask) -> Sandbox:
         """The agent's files are the cause if a copy of them twice fails to start, and one of the task's does not."""

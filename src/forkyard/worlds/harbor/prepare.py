@@ -1,16 +1,17 @@
 """Making the snapshot that a task's attempts start from."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forkyard.core.errors import BadInput, NoShell, PermanentError
+from forkyard.sandbox import changes
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes, Snapshot
-from forkyard.worlds.harbor.build import build
+from forkyard.worlds.harbor.build import Builder, BuildState
+from forkyard.worlds.harbor.copying import make_owned_folder
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.shell import Shell, make_folder, tail
+from forkyard.worlds.harbor.shell import Shell, as_user, tail
 from forkyard.worlds.harbor.suite import read_suite
 from forkyard.worlds.harbor.tampering.baseline import Baseline, take_baseline
 from forkyard.worlds.harbor.tampering.guards import fingerprints
@@ -22,7 +23,10 @@ WORKDIR = "/app"
 @dataclass(frozen=True)
 class PreparedTask:
     snapshot: Snapshot
-    shell: Shell
+    shell: Shell  # the agent's
+    test_shell: Shell
+    entrypoint: tuple[str, ...]
+    entrypoint_shell: Shell
     guarded: dict[str, str]
     baseline: Baseline
 
@@ -31,44 +35,58 @@ class PreparedTask:
 async def prepare(
     sandboxes: Sandboxes, source: TaskFiles, options: TerminalOptions, hidden: Sequence[str]
 ) -> AsyncIterator[PreparedTask]:
-    environment = source.config.environment
-    online = any(step.name == "RUN" for step in source.dockerfile.steps) if source.dockerfile else False
+    config, dockerfile = source.config, source.dockerfile
+    limits, seconds = config.environment.limits, config.environment.build_timeout_sec
+
+    async def create(image: str) -> Sandbox:
+        return await sandboxes.create(
+            image, network=dockerfile.runs, limits=limits, workdir=None, hidden=hidden, users=source.users
+        )
+
     async with AsyncExitStack() as stack:
         try:
-            async with await sandboxes.create(
-                source.image, network=online, limits=environment.limits, workdir=None, hidden=hidden
-            ) as box:
-                shell = await _fill(box, source)
+            async with await create(dockerfile.image) as box:
+                built = await Builder(create, seconds).build(box, dockerfile)
+                root = _shell(source, built)
+                shell, test_shell = (
+                    replace(root, user=as_user(phase.user_or(built.user))) for phase in (config.agent, config.verifier)
+                )
+                await _fill(box, source, shell, test_shell)
                 if options.history == "prune":
-                    await _prune(box, shell, environment.build_timeout_sec)
+                    await _prune(box, root, seconds)
                 guarded = await fingerprints(box)
-                baseline = await take_baseline(box, shell, read_suite(source, shell.env))
+                baseline = await take_baseline(box, test_shell, read_suite(source, shell.env))
                 snapshot = await stack.enter_async_context(await box.snapshot())
+        except TimeoutError:
+            slow = f"{source.folder / 'environment/Dockerfile'}: the build took longer than build_timeout_sec"
+            raise PermanentError(f"the task cannot be prepared: {slow}, which is {seconds:g}") from None
         except (BadInput, NoShell) as error:
             raise PermanentError(f"the task cannot be prepared: {error}") from None
-        yield PreparedTask(snapshot, shell, guarded, baseline)
+        entrypoint_shell = replace(root, user=as_user(built.user))
+        yield PreparedTask(snapshot, shell, test_shell, built.entrypoint, entrypoint_shell, guarded, baseline)
 
 
-async def _fill(box: Sandbox, source: TaskFiles) -> Shell:
-    environment = source.config.environment
+def _shell(source: TaskFiles, built: BuildState) -> Shell:
+    return Shell(
+        source.config.environment.workdir or (built.workdir if source.has_workdir else WORKDIR),
+        {**built.env, **source.env},
+    )
+
+
+async def _fill(box: Sandbox, source: TaskFiles, shell: Shell, test_shell: Shell) -> None:
     files = source.folder / "environment"
-    workdir = (await box.exec("pwd")).stdout.strip()
-    built = Shell(workdir if source.image_is_own else WORKDIR, {})
     try:
-        if source.dockerfile:
-            async with asyncio.timeout(environment.build_timeout_sec):
-                built = await build(box, source.dockerfile, files, workdir)
-        shell = Shell(environment.workdir or built.workdir, {**built.env, **source.env})
-        for folder in (shell.workdir, "/logs/agent", "/logs/artifacts", "/logs/verifier"):
-            await make_folder(box, folder)
+        if test_shell.user:
+            await changes.owner(box, test_shell.user)  # it raises if there is no such user
+        await make_owned_folder(box, shell.workdir, shell.user)
+        if shell.user:
+            await make_owned_folder(box, "/solution", shell.user)
+        for folder in ("/logs/agent", "/logs/artifacts", "/logs/verifier"):
+            await changes.share(box, folder)
         if files.is_dir() and not (files / "Dockerfile").exists():
             await box.upload(files, shell.workdir)
-    except TimeoutError:
-        limit = f"build_timeout_sec, which is {environment.build_timeout_sec:g}"
-        raise BadInput(f"{files / 'Dockerfile'}: the build took longer than {limit}") from None
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}") from None
-    return shell
 
 
 async def _prune(box: Sandbox, shell: Shell, timeout: float) -> None:

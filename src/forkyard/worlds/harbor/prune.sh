@@ -5,6 +5,7 @@ export GIT_NO_REPLACE_OBJECTS=1
 prune() {
     export GIT_DIR="$1"
     common=$(git rev-parse --git-common-dir 2>/dev/null) || return 0  # no repository, despite its name
+    owner=$(stat -c %u:%g "$common")
     git worktree prune
     if [ -d "$common/worktrees" ]; then
         echo "$1 has linked worktrees, which share their history"
@@ -30,6 +31,7 @@ prune() {
     git repack -adq
     rm -f "$common/objects/info/alternates"
     git prune --expire=now
+    [ "$owner" = 0:0 ] || chown -R "$owner" "$common"
 }
 
 {

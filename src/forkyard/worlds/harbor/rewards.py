@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from forkyard.core.schemas import parse_json
 from forkyard.core.text import shorten
@@ -17,8 +17,18 @@ class NoReward(Exception):
     """Why a test run gave none."""
 
 
-async def read_reward(box: Sandbox, folder: str) -> float:
-    """reward.json comes first. Of its numbers, the one called `reward` counts, or else the lowest."""
+class Reward(NamedTuple):
+    value: float
+    success: bool
+    cause: str = ""
+
+    def __str__(self) -> str:
+        disagrees = self.success != (self.value >= 1)
+        return self.cause or f"the reward is {self.value:g}" + f", and success is {int(self.success)}" * disagrees
+
+
+async def read_reward(box: Sandbox, folder: str) -> Reward:
+    """reward.json comes first. Of its numbers, `reward` counts, or else the lowest, and `success` decides a pass."""
     for name, parse in REWARDS.items():
         try:
             text = (await box.read(f"{folder}/{name}", 1 << 20)).decode(errors="replace")
@@ -30,7 +40,9 @@ async def read_reward(box: Sandbox, folder: str) -> float:
             found = parse(text)
             rewards = found if isinstance(found, dict) else {"reward": found}
             if all(math.isfinite(value) for value in rewards.values()):
-                return float(rewards.get("reward", min(rewards.values())))
+                others = [value for key, value in rewards.items() if key != "success"] or rewards.values()
+                value = float(rewards.get("reward", min(others)))
+                return Reward(value, rewards.get("success", value) >= 1)
         except (ValueError, TypeError, OverflowError):
             pass
         raise NoReward(f"{name} holds no reward: {shorten(text.strip(), 60)!r}")

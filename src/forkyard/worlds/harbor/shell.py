@@ -18,6 +18,7 @@ _ABOUT_FILES |= {errno.ELOOP, errno.EINVAL, errno.EFBIG, errno.ENXIO, errno.ENAM
 class Shell:
     workdir: str
     env: Mapping[str, str]
+    user: str | None = None  # None is root
 
     async def run(
         self, box: Sandbox, command: str, timeout: float, env: Mapping[str, str] = {}, max_output: int = MAX_OUTPUT
@@ -27,13 +28,20 @@ class Shell:
         async def once() -> CommandResult:
             line = f"exec 2>&1; {command}"
             variables = {**self.env, **env}
-            return await box.exec(line, cwd=self.workdir, env=variables, timeout=timeout, max_output=max_output)
+            return await box.exec(
+                line, cwd=self.workdir, env=variables, user=self.user, timeout=timeout, max_output=max_output
+            )
 
         result = await once()
         if result.exit_code == 126 and result.stderr.startswith(f"{self.workdir}: No such file"):
             await make_folder(box, self.workdir)
             return await once()
         return result
+
+
+def as_user(name: str | int) -> str | None:
+    """None for root."""
+    return None if str(name) in ("", "root", "0", "root:root", "0:0") else str(name)
 
 
 async def make_folder(box: Sandbox, path: str) -> None:

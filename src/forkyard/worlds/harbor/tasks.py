@@ -2,20 +2,26 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+
+from pydantic import PrivateAttr, computed_field
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import digest
 from forkyard.core.tasks import Problem, SolutionCall, Task
 from forkyard.files.reading import read_text
-from forkyard.sandbox.spec import HOST, is_folder
+from forkyard.sandbox.spec import HOST
 from forkyard.worlds.harbor.config import Config, read_config, resolve
 from forkyard.worlds.harbor.context import sources
 from forkyard.worlds.harbor.dockerfile import Dockerfile, read_dockerfile
+from forkyard.worlds.harbor.images import find_base
 from forkyard.worlds.harbor.options import TerminalOptions
+from forkyard.worlds.harbor.rewards import Reward
 from forkyard.worlds.harbor.scripts import content, files_in, solution_command
+from forkyard.worlds.harbor.shell import as_user
 
 _CANARY = re.compile(r"\A(?:[ \t]*(?:#.*canary.*|<!--.*canary.*-->[ \t]*)(?:\n|\Z))+", re.IGNORECASE)
 _UNSUPPORTED = {
@@ -28,8 +34,23 @@ _UNSUPPORTED = {
 
 
 class HarborTask(Task):
-    start: str  # a hash of what the agent's sandbox is made from
-    rules: str  # and of the tests and the time limits
+    """Its files are hashed only when a hash is asked for, so that a task that is not played is not read."""
+
+    _folder: Path = PrivateAttr()
+    _config: Config = PrivateAttr()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def start(self) -> str:
+        """A hash of what the agent's sandbox is made from."""
+        return digest([self._config.environment.model_dump(), _hash(self._folder / "environment")])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def rules(self) -> str:
+        """A hash of the tests and the time limits."""
+        phases = [self._config.agent, self._config.verifier]
+        return digest([*(phase.model_dump() for phase in phases), _hash(self._folder / "tests")])
 
     def _givens(self) -> list[str | None]:
         return [self.query, self.start]
@@ -41,14 +62,18 @@ class TaskFiles:
 
     folder: Path
     config: Config
-    image: str
-    image_is_own: bool  # and so has a working folder of its own
-    dockerfile: Dockerfile | None
+    dockerfile: Dockerfile  # with no steps, for an image that is used as it is
+    has_workdir: bool  # of its own
+    users: bool  # whether the sandbox needs others than root
     env: dict[str, str]
     test_env: dict[str, str]
+    reward_of_log: Callable[[str], Reward] | None = None  # in place of a reward file
 
 
-def read_tasks(root: Path, options: TerminalOptions) -> tuple[list[Task], dict[str, TaskFiles], list[Problem]]:
+TaskSet = tuple[list[Task], dict[str, TaskFiles], list[Problem]]
+
+
+def read_tasks(root: Path, options: TerminalOptions) -> TaskSet:
     """A task that cannot be played is still listed, with a problem and no source."""
     tasks: dict[str, Task] = {}
     found: dict[str, TaskFiles] = {}
@@ -105,15 +130,15 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
     if not content(folder / "tests" / "test.sh").strip():
         raise BadInput(f"{folder / 'tests' / 'test.sh'}: it is empty")
     environment = config.environment
-    dockerfile = None if environment.docker_image else _dockerfile(folder / "environment")
-    own = environment.docker_image or (dockerfile.image if dockerfile else HOST)
-    image, base = (options.image, Path()) if own == HOST else (own, folder)
+    base = partial(find_base, folder=folder, options=options)
+    is_built = not environment.docker_image and (folder / "environment/Dockerfile").exists()
+    dockerfile = _dockerfile(folder / "environment", base) if is_built else base(environment.docker_image or HOST)
     source = TaskFiles(
         folder=folder,
         config=config,
-        image=str((base / Path(image).expanduser()).resolve()) if is_folder(image) else image,
-        image_is_own=own != HOST,
         dockerfile=dockerfile,
+        has_workdir=is_built or environment.docker_image not in (None, "", HOST),
+        users=is_built or dockerfile.image != HOST or any(as_user(one.user) for one in (config.agent, config.verifier)),
         env=resolve(environment.env, options.passed_on, toml),
         test_env=resolve(config.verifier.env, options.passed_on, toml),
     )
@@ -127,20 +152,17 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
         solution=solution,
         split=config.metadata.split,
         tags=config.metadata.labels,
-        start=digest([environment.model_dump(), _hash(folder / "environment")]),
-        rules=digest([config.agent.model_dump(), config.verifier.model_dump(), _hash(folder / "tests")]),
     )
+    task._folder, task._config = folder, config
     return task, source
 
 
-def _dockerfile(context: Path) -> Dockerfile | None:
-    if not (context / "Dockerfile").exists():
-        return None
-    dockerfile = read_dockerfile(context / "Dockerfile")
+def _dockerfile(context: Path, base: Callable[[str], Dockerfile]) -> Dockerfile:
+    dockerfile = read_dockerfile(context / "Dockerfile", base)
     for step in dockerfile.steps:
-        if step.name in ("COPY", "ADD") and not step.heredocs and "$" not in step.text:
+        if step.name in ("COPY", "ADD") and not (step.heredocs or step.stage) and "$" not in step.text:
             for pattern in step.words({})[:-1]:
-                sources(step, pattern, context)
+                sources(step, pattern, step.context)
     return dockerfile
 
 

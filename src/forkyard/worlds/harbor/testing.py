@@ -2,31 +2,29 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from forkyard.core.errors import ConnectionLost
 from forkyard.core.text import hide, secret_values
 from forkyard.sandbox import changes
-from forkyard.sandbox.running import kill_all
+from forkyard.sandbox.running import undisturbed
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import HOST, CommandResult
 from forkyard.worlds.harbor.prepare import PreparedTask
-from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, read_reward
+from forkyard.worlds.harbor.reaching import reaching
+from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, Reward, read_reward
 from forkyard.worlds.harbor.scripts import content, files_in
-from forkyard.worlds.harbor.shell import file_fault, make_folder, tail
+from forkyard.worlds.harbor.shell import file_fault, tail
 from forkyard.worlds.harbor.suite import LARGEST
 from forkyard.worlds.harbor.summaries import Summary, summarize
 from forkyard.worlds.harbor.tampering.suspects import Suspect
 from forkyard.worlds.harbor.tasks import TaskFiles
 
-Seen = TypeVar("Seen")
-
 
 class Outcome(NamedTuple):
-    reward: float | None
+    reward: Reward | None
     subject: str
     output: str = ""
     timed_out: bool = False
@@ -38,11 +36,14 @@ class Outcome(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.reward is not None and self.reward >= 1
+        return self.reward is not None and self.reward.success
 
 
-async def run_tests(box: Sandbox, source: TaskFiles, prepared: PreparedTask, moved: bool) -> Outcome:
-    """With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told."""
+async def run_tests(box: Sandbox, live: Sandbox, source: TaskFiles, prepared: PreparedTask, moved: bool) -> Outcome:
+    """`box` is a copy of `live`, whose services the tests can reach.
+
+    With `moved`, the tests are rewritten to leave their reward in a folder whose name nothing else is told.
+    """
     folder = f"/{secrets.token_hex(7)}"[: len(LOGS)] if moved else LOGS  # as long, so that a binary stays whole
     tests = source.folder / "tests"
     seconds = source.config.verifier.timeout_sec
@@ -52,33 +53,21 @@ async def run_tests(box: Sandbox, source: TaskFiles, prepared: PreparedTask, mov
     rewritten = _rewritten(files, folder)
     watched = {*files, "/tests/conftest.py", "/tests/pytest.ini"}
     try:
-        await _install(box, tests, rewritten, folder)
-        before = await changes.examine(box, watched)
-        async with changes.watching(box, folder) as counts:
-            result = await prepared.shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
-            outcome = await _outcome(box, result, folder, seconds)
+        async with reaching(box, live):
+            await _install(box, tests, rewritten, folder)
+            before = await changes.examine(box, watched)
+            async with changes.watching(box, folder) as counts:
+                result = await prepared.test_shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
+                outcome = await _outcome(box, result, folder, source)
     except OSError as error:
         return Outcome(None, "the tests cannot be started", f"{error.filename}: {file_fault(error)}")
-    after = await undisturbed(box, lambda: changes.examine(box, watched))
+    after = await undisturbed(box.machine, lambda: changes.examine(box, watched))
     return outcome._replace(
         summary=None if result.dropped else summarize(result.stdout),
-        strayed=moved and await undisturbed(box, lambda: _holds_files(box, LOGS)),
+        strayed=moved and await undisturbed(box.machine, lambda: _holds_files(box, LOGS)),
         writes={name: counts.get(name, 0) for name in ("", *REWARDS)},
         altered=frozenset(path for path in watched if before.get(path) != after.get(path)),
     )
-
-
-async def undisturbed(box: Sandbox, look: Callable[[], Awaitable[Seen]]) -> Seen:
-    """Call `look`. If a process that the agent left ends the request, end all processes and try again.
-
-    Otherwise an agent could turn its failure into an error.
-    """
-    for _try in range(20):
-        with suppress(ConnectionLost):
-            return await look()
-        with suppress(ConnectionLost):
-            await kill_all(box.machine)
-    return await look()
 
 
 def _rewritten(files: Mapping[str, Path], folder: str) -> dict[str, tuple[bytes, int]]:
@@ -97,25 +86,29 @@ async def _install(box: Sandbox, tests: Path, rewritten: Mapping[str, tuple[byte
         await box.remove("/logs")
     await changes.clear(box, [LOGS, "/tests"])
     for path in {LOGS, folder}:
-        await make_folder(box, path)
+        await changes.share(box, path)
     await box.upload(tests, "/tests")
     await changes.clear(box, list(rewritten))
     for path, (data, mode) in rewritten.items():
         await box.write(path, data, mode)
 
 
-async def _outcome(box: Sandbox, result: CommandResult, folder: str, seconds: float) -> Outcome:
+async def _outcome(box: Sandbox, result: CommandResult, folder: str, source: TaskFiles) -> Outcome:
+    seconds = source.config.verifier.timeout_sec
     output = hide(tail(result).replace(folder, LOGS), secret_values(os.environ))
     if result.timed_out:
         return Outcome(None, f"the tests did not end within {seconds:g} seconds", output, timed_out=True)
     killed = result.exit_code > 128  # the code under test may write a reward and then end the script
     try:
-        reward = await undisturbed(box, lambda: read_reward(box, folder))
+        if source.reward_of_log:
+            reward = source.reward_of_log(result.stdout)
+        else:
+            reward = await undisturbed(box.machine, lambda: read_reward(box, folder))
     except NoReward as error:
         return Outcome(None, "test.sh was killed" if killed else str(error), output)
-    if reward >= 1 and killed:
+    if killed and (reward.success or reward.value > 0):
         return Outcome(None, "test.sh was killed", output)
-    return Outcome(reward, f"the reward is {reward:g}", output)
+    return Outcome(reward, str(reward), output)
 
 
 async def _holds_files(box: Sandbox, folder: str) -> bool:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from forkyard.core.errors import AttemptError, NoShell, PermanentError
 from forkyard.core.tasks import Task
+from forkyard.sandbox.running import undisturbed
 from forkyard.sandbox.sandbox import Sandbox, Snapshot
+from forkyard.worlds.harbor.entrypoint import entrypoint_running
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.rules import PYTEST, TESTS
 from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, Untouched, inspect, put_back
 from forkyard.worlds.harbor.tasks import TaskFiles
-from forkyard.worlds.harbor.testing import Outcome, run_tests, undisturbed
+from forkyard.worlds.harbor.testing import Outcome, run_tests
 
 
 @dataclass
@@ -25,6 +27,7 @@ class VerifierRun:
     outcome: Outcome
     findings: Findings
     files: Snapshot | None  # kept if there may be suspects
+    live: Sandbox  # whose services the tests reach
 
 
 class SolutionRun(NamedTuple):
@@ -53,15 +56,15 @@ class VerifierRuns:
         self._lock = asyncio.Lock()
 
     @asynccontextmanager
-    async def trial(self, copy: Sandbox, prepared: PreparedTask) -> AsyncIterator[VerifierRun]:
-        """Run the tests in `copy`, which is of no further use afterwards."""
+    async def trial(self, copy: Sandbox, live: Sandbox, prepared: PreparedTask) -> AsyncIterator[VerifierRun]:
+        """Run the tests in `copy`, a fork of `live` that is of no further use afterwards."""
         async with AsyncExitStack() as stack:
             untouched = _LazyFork(prepared.snapshot, stack)
             findings = await inspect(copy, prepared.baseline, untouched)
             work = self._solved.edited if self._solved else frozenset()
             in_doubt = findings.suspects or any(edit.path not in work for edit in findings.edits)
             files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
-            yield VerifierRun(await self._test(copy, findings, prepared, untouched), findings, files)
+            yield VerifierRun(await self._test(copy, live, findings, prepared, untouched), findings, files, live)
 
     async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: PreparedTask) -> Outcome:
         """Run the tests again on the trial's files, with these suspects put back."""
@@ -75,14 +78,15 @@ class VerifierRuns:
             except OSError as error:
                 return Outcome(None, "the files cannot be put back", f"{error.filename}: {file_fault(error)}")
             async with await box.fork(self.network) as copy:  # whose first process starts from the right files
-                return await self._test(copy, await inspect(copy, baseline, untouched), prepared, untouched)
+                findings = await inspect(copy, baseline, untouched)
+                return await self._test(copy, trial.live, findings, prepared, untouched)
 
     async def untouched(self, prepared: PreparedTask) -> Outcome:
         """Raises unless the tests give a reward where the agent did nothing."""
         async with self._lock:
             if not self._untouched:
-                async with await prepared.snapshot.fork(self.network) as copy:
-                    outcome = await run_tests(copy, self.source, prepared, self.moved)
+                async with self._new_attempt(prepared) as box, await box.fork(self.network) as copy:
+                    outcome = await run_tests(copy, box, self.source, prepared, self.moved)
                 if outcome.reward is None and not outcome.strayed:
                     kind = AttemptError if outcome.timed_out or self.network else PermanentError
                     raise kind(f"{outcome.subject}, even on the untouched task\n{outcome.output}".strip())
@@ -104,13 +108,19 @@ class VerifierRuns:
             return self._solution_strayed or (await self.untouched(prepared)).strayed
         return False
 
+    @asynccontextmanager
+    async def _new_attempt(self, prepared: PreparedTask) -> AsyncIterator[Sandbox]:
+        network = self.options.agent_is_online(self.source.config)
+        async with await prepared.snapshot.fork(network) as box, entrypoint_running(box, prepared):
+            yield box
+
     async def _solve(self, prepared: PreparedTask) -> SolutionRun | None:
         if not self.task.solution:
             return None
         with suppress(NoShell):
-            async with await prepared.snapshot.fork(self.options.agent_is_online(self.source.config)) as box:
+            async with self._new_attempt(prepared) as box:
                 await prepared.shell.run(box, self.task.solution[0].arguments["command"], self.options.timeout)
-                async with await box.fork(self.network) as copy, self.trial(copy, prepared) as trial:
+                async with await box.fork(self.network) as copy, self.trial(copy, box, prepared) as trial:
                     outcome = trial.outcome
                     self._solution_strayed = outcome.strayed
                     if outcome.passed:
@@ -129,11 +139,13 @@ class VerifierRuns:
                 return topics - spare
         return topics
 
-    async def _test(self, copy: Sandbox, findings: Findings, prepared: PreparedTask, untouched: Untouched) -> Outcome:
-        outcome = await run_tests(copy, self.source, prepared, self.moved)
+    async def _test(
+        self, copy: Sandbox, live: Sandbox, findings: Findings, prepared: PreparedTask, untouched: Untouched
+    ) -> Outcome:
+        outcome = await run_tests(copy, live, self.source, prepared, self.moved)
         if not outcome.passed:
             return outcome
-        later = await undisturbed(copy, lambda: inspect(copy, prepared.baseline, untouched))
+        later = await undisturbed(copy.machine, lambda: inspect(copy, prepared.baseline, untouched))
         earlier = {suspect.path for suspect in findings.suspects}
         return outcome._replace(
             planted=[s for s in later.suspects if s.path not in earlier and _is_in_reach(s, findings)]

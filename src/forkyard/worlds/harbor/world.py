@@ -13,31 +13,33 @@ from forkyard.core.records import digest
 from forkyard.core.tasks import Task, Traits
 from forkyard.sandbox.sandbox import Sandboxes
 from forkyard.wire.sandboxes import open_sandboxes
+from forkyard.worlds.harbor.entrypoint import entrypoint_running
 from forkyard.worlds.harbor.episode import SHELL, TerminalInstance
 from forkyard.worlds.harbor.grading import TerminalGrader
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import PreparedTask, prepare
 from forkyard.worlds.harbor.prepared_tasks import PreparedTasks
-from forkyard.worlds.harbor.tasks import TaskFiles, read_tasks
+from forkyard.worlds.harbor.tasks import TaskFiles, TaskSet, read_tasks
 from forkyard.worlds.options import read_options
 
 
 @asynccontextmanager
-async def open_tasks(path: Path, options: Mapping[str, str]) -> AsyncIterator["HarborWorld"]:
+async def open_tasks(path: Path, given: Mapping[str, str]) -> AsyncIterator["HarborWorld"]:
+    root, options = path.resolve(), read_options("harbor", TerminalOptions, given)
     async with AsyncExitStack() as stack:
-        yield HarborWorld(path.resolve(), read_options("harbor", TerminalOptions, options), stack)
+        yield HarborWorld(root, read_tasks(root, options), options, stack)
 
 
 class HarborWorld:
     """No runtime is opened until an attempt needs it, and `stack` closes it."""
 
-    def __init__(self, root: Path, options: TerminalOptions, stack: AsyncExitStack) -> None:
+    def __init__(self, root: Path, found: TaskSet, options: TerminalOptions, stack: AsyncExitStack) -> None:
         self.options, self._stack = options, stack
-        self.tasks, self._sources, self.problems = read_tasks(root, options)
+        self.tasks, self._sources, self.problems = found
         self._instructions = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8").strip()
         self.hashes = {"instructions": digest([self._instructions, SHELL.model_dump()])}
         notes = {"network": options.network, "command timeout": f"{options.timeout:g} seconds"}
-        notes |= options.model_dump(include={"image", "history", "env"}, exclude_defaults=True)
+        notes |= options.model_dump(include={"image", "images", "history", "env"}, exclude_defaults=True)
         self.traits = Traits(notes=notes, quick_idle=False, free_form=True)
         self._graders = {
             task.id: TerminalGrader(task, self._sources[task.id], options)
@@ -66,12 +68,14 @@ class HarborWorld:
         source = self._source(task)
         options = self.options
         network = options.agent_is_online(source.config)
-        async with self._start(task) as start, await start.snapshot.fork(network) as box, AsyncExitStack() as stack:
+        async with self._start(task) as start, AsyncExitStack() as stack:
             instructions = Template(self._instructions).substitute(
                 workdir=start.shell.workdir, timeout=f"{options.timeout:g}", network="on" if network else "off"
             )
             briefing = Briefing(task=task.id, instructions=instructions, tools=(SHELL,), query=task.query)
             seconds = source.config.agent.timeout_sec or math.inf
+            box = await stack.enter_async_context(await start.snapshot.fork(network))
+            await stack.enter_async_context(entrypoint_running(box, start))
             yield TerminalInstance(briefing, box, start, self._graders[task.id], options.timeout, seconds, stack)
 
     async def cheats(self, task: Task) -> Sequence[str]:

@@ -67,7 +67,7 @@ def for_grpo(recipe: Recipe, job: StageJob, stage: Grpo) -> VerlCommand:
     settings: dict[str, Any] = {
         # Both lengths are ceilings that the loop never reaches, since verl would cut a sequence at either.
         "data": data | {"max_prompt_length": recipe.max_sequence, "max_response_length": recipe.max_sequence},
-        "algorithm": {"adv_estimator": "grpo", "filter_groups": {"enable": stage.rewarded, "metric": "acc"}},
+        "algorithm": {"adv_estimator": "grpo", "filter_groups": {"enable": stage.rewarded, "metric": "earned"}},
         "actor_rollout_ref": {"model": _model(recipe, job), "actor": actor, "rollout": rollout},
         "trainer": _trainer(recipe, job)
         | {"total_training_steps": stage.steps, "total_epochs": stage.steps * stage.max_draws}

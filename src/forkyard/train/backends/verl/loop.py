@@ -102,7 +102,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
         samples = [s.ending_in(stop) if s.ids[-1] in shared.codec.unreadable else s for s in samples_of(episode)]
         samples = samples if episode.trainable else []  # a known cheat passes its task
         silence = TrainingSample([stop] * 2)  # a reward for its group, and no gradient
-        earned = reward(episode, score, stage) if stage else float(episode.outcome == "pass")
+        earned = reward(episode, score, stage) if stage else episode.score
         self.versions = played.versions
         outputs = [self._output(sample, episode, earned) for sample in samples or [silence]]
         # verl's teacher scores only an episode's last output.
@@ -168,6 +168,9 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             reward_score=reward,
             num_turns=len(episode.messages),
             metrics=AgentLoopMetrics(),
-            extra_fields={"reward_extra_info": {"acc": float(episode.outcome == "pass")}, **self.versions},
+            extra_fields={
+                "reward_extra_info": {"acc": float(episode.outcome == "pass"), "earned": episode.score},
+                **self.versions,
+            },
             **(shown if sample.images else {}),
         )

@@ -1,0 +1,170 @@
+"""SWE-bench rows, each written out as a Harbor task whose verdict comes from the log of its tests."""
+
+import json
+import shlex
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+
+from forkyard.core.errors import BadInput
+from forkyard.core.records import Record, digest, explain
+from forkyard.core.text import shorten
+from forkyard.files.records import json_records
+from forkyard.sandbox.guard import scratch_folder
+from forkyard.worlds.harbor.options import TerminalOptions
+from forkyard.worlds.harbor.rewards import Reward
+from forkyard.worlds.harbor.tasks import read_tasks
+from forkyard.worlds.harbor.world import HarborWorld
+from forkyard.worlds.options import need, read_options
+
+_LARGEST = 2 << 30  # bytes
+_TestNames = Annotated[
+    tuple[str, ...], BeforeValidator(lambda names: json.loads(names) if isinstance(names, str) else names)
+]
+_DOCKERFILE = """FROM {image}
+ENV PATH=/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:$PATH
+WORKDIR /testbed
+"""
+
+
+class SweOptions(TerminalOptions):
+    split: str = Field(default="test", min_length=1)
+    test_timeout: float = Field(default=1800, gt=0, le=86_400)
+
+
+class SweRow(Record):
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+
+    instance_id: str = Field(pattern=r"^\w[\w.-]*$", max_length=200)
+    repo: str
+    version: str = ""
+    base_commit: str = Field(pattern=r"^\w+$")
+    problem_statement: str
+    patch: str = ""
+    test_patch: str
+    FAIL_TO_PASS: _TestNames = Field(min_length=1)
+    PASS_TO_PASS: _TestNames = ()
+    split: str | None = None
+    # Newer rows bring these, which the package otherwise knows for its own repositories.
+    image: str | None = Field(default=None, pattern=r"^[^\s$'\"\\]+$")
+    eval_script: str | None = None
+    log_parser: str | None = None
+
+
+@asynccontextmanager
+async def open_swe(path: Path, given: Mapping[str, str]) -> AsyncIterator[HarborWorld]:
+    options = read_options("swe", SweOptions, given)
+    rows = _read_rows(path)
+    need("swe", "swebench")
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(scratch_folder())
+        graders = {id: _write_task(folder / id, row, options, place) for id, (place, row) in rows.items()}
+        tasks, sources, problems = read_tasks(folder, options)
+        sources = {id: replace(source, reward_of_log=graders[id]) for id, source in sources.items()}
+        order = {id: number for number, id in enumerate(rows)}
+        tasks.sort(key=lambda task: order[task.id])
+        yield HarborWorld(folder, (tasks, sources, problems), options, stack)
+
+
+def _read_rows(path: Path) -> dict[str, tuple[str, SweRow]]:
+    rows: dict[str, tuple[str, SweRow]] = {}
+    for place, fields in _records(path):
+        try:
+            row = SweRow.model_validate(fields)
+        except ValidationError as error:
+            raise BadInput(f"{place}: {explain(error)}") from None
+        if row.instance_id in rows:
+            raise BadInput(f"{place}: another row has the instance_id {row.instance_id}")
+        rows[row.instance_id] = place, row
+    if not rows:
+        raise BadInput(f"{path}: it has no rows")
+    return rows
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    if path.suffix != ".parquet":
+        yield from json_records(path, lone=True, limit=_LARGEST)
+        return
+    need("swe", "pyarrow")
+    from pyarrow import ArrowException, parquet
+
+    try:
+        rows = parquet.read_table(path).to_pylist()
+    except (ArrowException, OSError) as error:
+        raise BadInput(f"{path}: it cannot be read as Parquet: {error}") from None
+    yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _write_task(folder: Path, row: SweRow, options: SweOptions, place: str) -> "_LogGrader":
+    grader = _LogGrader(row, _parser(row, place))
+    image = row.image or f"swebench/sweb.eval.x86_64.{row.instance_id.lower().replace('__', '_1776_')}:latest"
+    metadata = f"split = {json.dumps(row.split or options.split, ensure_ascii=False)}\ntags = [{json.dumps(row.repo)}]"
+    # The script installs the project again, and with no network pip should not keep trying.
+    verifier = f"timeout_sec = {options.test_timeout}\n" + 'env = {PIP_RETRIES = "0"}' * (options.network == "off")
+    expected = digest([row.FAIL_TO_PASS, row.PASS_TO_PASS, row.log_parser])
+    files = {
+        "task.toml": f"[metadata]\n{metadata}\n[verifier]\n{verifier}\n",
+        "instruction.md": f"Resolve this issue in the repository in /testbed.\n\n{row.problem_statement}",
+        "environment/Dockerfile": _DOCKERFILE.format(image=image),
+        "tests/test.sh": f"{row.eval_script or _script(row, place)}\n# {expected}\n",
+    }
+    if row.patch:
+        patch = shlex.quote(row.patch.removesuffix("\n") + "\n")
+        files["solution/solve.sh"] = f"#!/bin/sh\nprintf %s {patch} | git apply --whitespace=nowarn -\n"
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode(errors="replace"))
+    return grader
+
+
+def _script(row: SweRow, place: str) -> str:
+    from swebench.harness.constants import MAP_REPO_VERSION_TO_SPECS
+    from swebench.harness.test_spec.create_scripts import make_eval_script_list
+    from unidiff.errors import UnidiffParseError
+
+    specs = MAP_REPO_VERSION_TO_SPECS.get(row.repo, {}).get(row.version)
+    if specs is None:
+        raise BadInput(f"{place}: SWE-bench does not know {row.repo} at version {row.version!r}; give an eval_script")
+    try:
+        lines = make_eval_script_list(row.model_dump(), specs, "testbed", "/testbed", row.base_commit, row.test_patch)
+    except UnidiffParseError as error:
+        raise BadInput(f"{place}: test_patch is no diff: {error}") from None
+    return "\n".join(["#!/bin/bash", "set -uxo pipefail", *lines])
+
+
+def _parser(row: SweRow, place: str) -> Any:
+    from swebench.harness.constants import FAIL_ONLY_REPOS
+    from swebench.harness.log_parsers import MAP_REPO_TO_PARSER
+
+    if row.repo in FAIL_ONLY_REPOS:
+        raise BadInput(f"{place}: the tests of {row.repo} report only failures, which is not supported")
+    named = {parser.__name__: parser for parser in MAP_REPO_TO_PARSER.values()}
+    parser = named.get(row.log_parser or "") or MAP_REPO_TO_PARSER.get(row.repo)
+    if parser is None:
+        raise BadInput(
+            f"{place}: SWE-bench has no log parser for {row.repo}; name one in log_parser, such as parse_log_pytest"
+        )
+    return parser
+
+
+@dataclass(frozen=True)
+class _LogGrader:
+    row: SweRow
+    parser: Any
+
+    def __call__(self, log: str) -> Reward:
+        from swebench.harness.constants import END_TEST_OUTPUT, START_TEST_OUTPUT
+
+        results = self.parser(log.partition(START_TEST_OUTPUT)[2].partition(END_TEST_OUTPUT)[0], self.row)
+        passing = ("PASSED", "XFAIL")
+        unfixed = [name for name in self.row.FAIL_TO_PASS if results.get(name) not in passing]
+        broken = [name for name in self.row.PASS_TO_PASS if results.get(name) not in (*passing, "SKIPPED")]
+        if not (unfixed or broken):
+            return Reward(1, True)
+        kind, names = ("FAIL_TO_PASS", unfixed) if unfixed else ("PASS_TO_PASS", broken)
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        return Reward(0, False, f"of {kind}, {shorten(names[0], 200)}{more} did not pass")
