@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from forkyard.agents.builtin import IdleAgent, SolutionAgent
-from forkyard.core.abilities import FindsWeaknesses, TriesCheats, ability
+from forkyard.core.abilities import FindsWeaknesses, TriesCheats, ability, problems_of
 from forkyard.core.errors import AttemptError
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task, choose
@@ -23,8 +23,9 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
     """Every problem, in the order of the tasks. A task that is wrong on paper is not played."""
     tasks = choose(world.tasks, split, ids, world.traits.default_split)
     chosen = {None, *(task.id for task in tasks)}
-    problems = [problem for problem in (*world.problems, *_leaks(world.tasks)) if problem.task in chosen]
-    broken = {problem.task for problem in world.problems}
+    problems = list(problems_of(world, tasks))
+    broken = {problem.task for problem in problems}
+    problems += [problem for problem in _leaks(world.tasks) if problem.task in chosen]
 
     async def look(task: Task, first: bool) -> None:
         if task.id in broken or not (first or task.solution):
@@ -50,7 +51,7 @@ async def check(world: World, split: str | None = None, ids: Sequence[str] = ())
 
 def _leaks(tasks: Sequence[Task]) -> Iterator[Problem]:
     alike: dict[str, dict[str, Task]] = defaultdict(dict)  # the first task of each split, by situation
-    for task in tasks:
+    for task in tasks if len({task.split for task in tasks}) > 1 else ():  # a situation may take reading files
         firsts = alike[task.situation]
         twin = next((first for split, first in firsts.items() if split != task.split), None)
         if twin:

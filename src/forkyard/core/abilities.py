@@ -1,11 +1,12 @@
 """What a world, an instance or an agent may offer beyond its base contract, and how to ask for it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from forkyard.core.episodes import Action, Check, Exchange, Observation, RowChange
 from forkyard.core.messages import ToolCall, ToolSpec
+from forkyard.core.protocols import World
 from forkyard.core.tasks import Problem, Task
 
 Ability = TypeVar("Ability")
@@ -26,6 +27,19 @@ def ability(holder: object, kind: type[Ability]) -> Ability | None:
             return None
         holder = holder.wrapped
     return holder
+
+
+@runtime_checkable
+class ReadsLazily(Protocol):
+    """A world that has to read a task to know its problems."""
+
+    def problems_of(self, ids: Set[str | None]) -> Sequence[Problem]: ...
+
+
+def problems_of(world: World, tasks: Sequence[Task]) -> Sequence[Problem]:
+    """With those of the world as a whole."""
+    ids = {None, *(task.id for task in tasks)}
+    return world.problems_of(ids) if isinstance(world, ReadsLazily) else [p for p in world.problems if p.task in ids]
 
 
 @runtime_checkable

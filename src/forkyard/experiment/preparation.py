@@ -10,7 +10,7 @@ from forkyard.agents.harness.host import has_own_tools
 from forkyard.agents.mixture import Mixture
 from forkyard.agents.registry import load_agent
 from forkyard.agents.session import FunctionAgent
-from forkyard.core.abilities import needs_model
+from forkyard.core.abilities import needs_model, problems_of
 from forkyard.core.episodes import Role
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Agent, World
@@ -38,8 +38,7 @@ class Prepared(NamedTuple):
 
 def playable(world: World, split: str | None, ids: Sequence[str]) -> list[Task]:
     tasks = choose(world.tasks, split, ids, world.traits.default_split)
-    chosen = {None, *(task.id for task in tasks)}
-    problems = [str(problem) for problem in world.problems if problem.task in chosen]
+    problems = [str(problem) for problem in problems_of(world, tasks)]
     if problems:
         raise BadInput(listed("the world has problems (`forkyard check` lists them all):", problems))
     return tasks

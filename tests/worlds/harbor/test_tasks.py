@@ -108,7 +108,7 @@ async def test_hashes_cover_the_files(write, load, file, text, same_situation):
 
 
 async def test_only_the_tasks_that_are_played_are_hashed(write, load, monkeypatch, tmp_path):
-    write({"environment/data": "a"}, name="a")
+    write({"environment/data": "a"}, name="a", dockerfile="not read")
     write({"environment/data": "b"}, name="b")
     hashed, real = [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda file, kind: hashed.append(file.name) or real(file, kind))

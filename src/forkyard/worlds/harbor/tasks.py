@@ -1,6 +1,7 @@
 """Finding and reading task folders."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -62,12 +63,33 @@ class TaskFiles:
 
     folder: Path
     config: Config
-    dockerfile: Dockerfile  # with no steps, for an image that is used as it is
-    has_workdir: bool  # of its own
-    users: bool  # whether the sandbox needs others than root
+    options: TerminalOptions
     env: dict[str, str]
     test_env: dict[str, str]
     reward_of_log: Callable[[str], Reward] | None = None  # in place of a reward file
+
+    @cached_property
+    def dockerfile(self) -> Dockerfile:
+        """With no steps, for an image that is used as it is. It is read when first asked for, and may be BadInput."""
+        base = partial(find_base, folder=self.folder, options=self.options)
+        if self._is_built:
+            return _dockerfile(self.folder / "environment", base)
+        return base(self.config.environment.docker_image or HOST)
+
+    @property
+    def has_workdir(self) -> bool:
+        """Of its own."""
+        return self._is_built or self.config.environment.docker_image not in (None, "", HOST)
+
+    @property
+    def users(self) -> bool:
+        """Whether its sandbox needs others than root."""
+        names_one = any(as_user(phase.user) for phase in (self.config.agent, self.config.verifier))
+        return names_one or self._is_built or self.dockerfile.image != HOST
+
+    @property
+    def _is_built(self) -> bool:
+        return not self.config.environment.docker_image and (self.folder / "environment/Dockerfile").exists()
 
 
 TaskSet = tuple[list[Task], dict[str, TaskFiles], list[Problem]]
@@ -122,7 +144,7 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
     toml = folder / "task.toml"
     config = read_config(toml)
     for name, what in _UNSUPPORTED.items():
-        if (folder / name).exists():
+        if os.access(f"{folder}/{name}", os.F_OK):
             raise BadInput(f"{folder / name}: {what} are not supported")
     query = _CANARY.sub("", read_text(folder / "instruction.md").strip()).strip()
     if not query:
@@ -130,15 +152,10 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
     if not content(folder / "tests" / "test.sh").strip():
         raise BadInput(f"{folder / 'tests' / 'test.sh'}: it is empty")
     environment = config.environment
-    base = partial(find_base, folder=folder, options=options)
-    is_built = not environment.docker_image and (folder / "environment/Dockerfile").exists()
-    dockerfile = _dockerfile(folder / "environment", base) if is_built else base(environment.docker_image or HOST)
     source = TaskFiles(
         folder=folder,
         config=config,
-        dockerfile=dockerfile,
-        has_workdir=is_built or environment.docker_image not in (None, "", HOST),
-        users=is_built or dockerfile.image != HOST or any(as_user(one.user) for one in (config.agent, config.verifier)),
+        options=options,
         env=resolve(environment.env, options.passed_on, toml),
         test_env=resolve(config.verifier.env, options.passed_on, toml),
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from string import Template
@@ -10,7 +10,7 @@ from string import Template
 from forkyard.core.episodes import Briefing
 from forkyard.core.errors import BadInput, PermanentError
 from forkyard.core.records import digest
-from forkyard.core.tasks import Task, Traits
+from forkyard.core.tasks import Problem, Task, Traits
 from forkyard.sandbox.sandbox import Sandboxes
 from forkyard.wire.sandboxes import open_sandboxes
 from forkyard.worlds.harbor.entrypoint import entrypoint_running
@@ -35,7 +35,7 @@ class HarborWorld:
 
     def __init__(self, root: Path, found: TaskSet, options: TerminalOptions, stack: AsyncExitStack) -> None:
         self.options, self._stack = options, stack
-        self.tasks, self._sources, self.problems = found
+        self.tasks, self._sources, self._problems = found
         self._instructions = Path(__file__).with_name("instructions.md").read_text(encoding="utf-8").strip()
         self.hashes = {"instructions": digest([self._instructions, SHELL.model_dump()])}
         notes = {"network": options.network, "command timeout": f"{options.timeout:g} seconds"}
@@ -50,6 +50,20 @@ class HarborWorld:
         self._starts = PreparedTasks()
         self._opened: Sandboxes | BadInput | None = None
         self._opening = asyncio.Lock()
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.problems_of({task.id for task in self.tasks})
+
+    def problems_of(self, ids: Set[str | None]) -> list[Problem]:
+        found = [problem for problem in self._problems if problem.task in ids]
+        for id, source in self._sources.items():
+            try:
+                if id in ids:
+                    _ = source.dockerfile
+            except BadInput as error:
+                found.append(Problem(task=id, message=str(error)))
+        return found
 
     async def sandboxes(self) -> Sandboxes:
         async with self._opening:
@@ -83,10 +97,9 @@ class HarborWorld:
             return await self._graders[task.id].cheats(start)
 
     def _source(self, task: Task) -> TaskFiles:
-        source = self._sources.get(task.id)
-        if source is None:
-            raise PermanentError(next(problem.message for problem in self.problems if problem.task == task.id))
-        return source
+        for problem in self.problems_of({task.id}):
+            raise PermanentError(problem.message)
+        return self._sources[task.id]
 
     @asynccontextmanager
     async def _start(self, task: Task) -> AsyncIterator[PreparedTask]:
