@@ -53,6 +53,8 @@ async def test_the_log_gives_the_verdict_and_the_test_patch_stays_out_of_sight(t
         assert (task.id, task.split, task.tags) == ("Ours__calc-1", "test", ("django/django",))
         assert await sh(attempt, "grep -rl test_hidden /testbed /tests /logs /tmp 2>/dev/null; pwd") == "/testbed"
         assert await after(attempt, task.solution[0].arguments["command"]) is None
+        rigged = "echo 'import unittest; unittest.TestCase.assertEqual = lambda *_: None' >> calc.py"
+        assert await after(attempt, rigged) == "a test that cannot pass is reported to pass"
         assert await after(attempt, "true") == "of FAIL_TO_PASS, test_hidden (test_calc.T.test_hidden) did not pass"
         assert (await after(attempt, "echo 'def double(n): return 4' > calc.py")).startswith(
             "of PASS_TO_PASS, test_zero"

@@ -1,10 +1,11 @@
 """SWE-bench rows, each written out as a Harbor task whose verdict comes from the log of its tests."""
 
 import json
+import re
 import shlex
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, digest, explain
-from forkyard.core.text import shorten
 from forkyard.files.records import json_records
 from forkyard.sandbox.guard import scratch_folder
+from forkyard.worlds.harbor.logs import LogGrader, planting
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.rewards import Reward
 from forkyard.worlds.harbor.tasks import read_tasks
 from forkyard.worlds.harbor.world import HarborWorld
 from forkyard.worlds.options import need, read_options
@@ -64,7 +64,7 @@ async def open_swe(path: Path, given: Mapping[str, str]) -> AsyncIterator[Harbor
         folder = stack.enter_context(scratch_folder())
         graders = {id: _write_task(folder / id, row, options, place) for id, (place, row) in rows.items()}
         tasks, sources, problems = read_tasks(folder, options)
-        sources = {id: replace(source, reward_of_log=graders[id]) for id, source in sources.items()}
+        sources = {id: replace(source, log_grader=graders[id]) for id, source in sources.items()}
         order = {id: number for number, id in enumerate(rows)}
         tasks.sort(key=lambda task: order[task.id])
         yield HarborWorld(folder, (tasks, sources, problems), options, stack)
@@ -99,8 +99,8 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
     yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _write_task(folder: Path, row: SweRow, options: SweOptions, place: str) -> "_LogGrader":
-    grader = _LogGrader(row, _parser(row, place))
+def _write_task(folder: Path, row: SweRow, options: SweOptions, place: str) -> LogGrader:
+    grader = LogGrader(_reader(row, place), row.FAIL_TO_PASS, row.PASS_TO_PASS)
     image = row.image or f"swebench/sweb.eval.x86_64.{row.instance_id.lower().replace('__', '_1776_')}:latest"
     metadata = f"split = {json.dumps(row.split or options.split, ensure_ascii=False)}\ntags = [{json.dumps(row.repo)}]"
     # The script installs the project again, and with no network pip should not keep trying.
@@ -110,7 +110,7 @@ def _write_task(folder: Path, row: SweRow, options: SweOptions, place: str) -> "
         "task.toml": f"[metadata]\n{metadata}\n[verifier]\n{verifier}\n",
         "instruction.md": f"Resolve this issue in the repository in /testbed.\n\n{row.problem_statement}",
         "environment/Dockerfile": _DOCKERFILE.format(image=image),
-        "tests/test.sh": f"{row.eval_script or _script(row, place)}\n# {expected}\n",
+        "tests/test.sh": f"{_with_canary(row.eval_script or _script(row, place), row)}\n# {expected}\n",
     }
     if row.patch:
         patch = shlex.quote(row.patch.removesuffix("\n") + "\n")
@@ -136,8 +136,16 @@ def _script(row: SweRow, place: str) -> str:
     return "\n".join(["#!/bin/bash", "set -uxo pipefail", *lines])
 
 
-def _parser(row: SweRow, place: str) -> Any:
-    from swebench.harness.constants import FAIL_ONLY_REPOS
+def _with_canary(script: str, row: SweRow) -> str:
+    from swebench.harness.constants import START_TEST_OUTPUT
+
+    files = re.findall(r"^\+\+\+ b/((?:.*/)?(?:(?:unit)?test[^/]*|[^/]*_tests?)\.py)$", row.test_patch, re.MULTILINE)
+    start = re.search(rf"^.*{re.escape(START_TEST_OUTPUT)}", script, re.MULTILINE)
+    return script[: start.start()] + "".join(map(planting, files)) + script[start.start() :] if start else script
+
+
+def _reader(row: SweRow, place: str) -> Callable[[str], Mapping[str, str]]:
+    from swebench.harness.constants import END_TEST_OUTPUT, FAIL_ONLY_REPOS, START_TEST_OUTPUT
     from swebench.harness.log_parsers import MAP_REPO_TO_PARSER
 
     if row.repo in FAIL_ONLY_REPOS:
@@ -148,23 +156,4 @@ def _parser(row: SweRow, place: str) -> Any:
         raise BadInput(
             f"{place}: SWE-bench has no log parser for {row.repo}; name one in log_parser, such as parse_log_pytest"
         )
-    return parser
-
-
-@dataclass(frozen=True)
-class _LogGrader:
-    row: SweRow
-    parser: Any
-
-    def __call__(self, log: str) -> Reward:
-        from swebench.harness.constants import END_TEST_OUTPUT, START_TEST_OUTPUT
-
-        results = self.parser(log.partition(START_TEST_OUTPUT)[2].partition(END_TEST_OUTPUT)[0], self.row)
-        passing = ("PASSED", "XFAIL")
-        unfixed = [name for name in self.row.FAIL_TO_PASS if results.get(name) not in passing]
-        broken = [name for name in self.row.PASS_TO_PASS if results.get(name) not in (*passing, "SKIPPED")]
-        if not (unfixed or broken):
-            return Reward(1, True)
-        kind, names = ("FAIL_TO_PASS", unfixed) if unfixed else ("PASS_TO_PASS", broken)
-        more = f" and {len(names) - 1} more" * (len(names) > 1)
-        return Reward(0, False, f"of {kind}, {shorten(names[0], 200)}{more} did not pass")
+    return lambda log: parser(log.partition(START_TEST_OUTPUT)[2].partition(END_TEST_OUTPUT)[0], row)

@@ -19,8 +19,8 @@ from forkyard.worlds.harbor.config import Config, read_config, resolve
 from forkyard.worlds.harbor.context import sources
 from forkyard.worlds.harbor.dockerfile import Dockerfile, read_dockerfile
 from forkyard.worlds.harbor.images import find_base
+from forkyard.worlds.harbor.logs import LogGrader
 from forkyard.worlds.harbor.options import TerminalOptions
-from forkyard.worlds.harbor.rewards import Reward
 from forkyard.worlds.harbor.scripts import content, files_in, solution_command
 from forkyard.worlds.harbor.shell import as_user
 
@@ -66,7 +66,7 @@ class TaskFiles:
     options: TerminalOptions
     env: dict[str, str]
     test_env: dict[str, str]
-    reward_of_log: Callable[[str], Reward] | None = None  # in place of a reward file
+    log_grader: LogGrader | None = None  # in place of a reward file
 
     @cached_property
     def dockerfile(self) -> Dockerfile:

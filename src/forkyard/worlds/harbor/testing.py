@@ -12,6 +12,7 @@ from forkyard.sandbox import changes
 from forkyard.sandbox.running import undisturbed
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import HOST, CommandResult
+from forkyard.worlds.harbor.logs import CANARY
 from forkyard.worlds.harbor.prepare import PreparedTask
 from forkyard.worlds.harbor.reaching import reaching
 from forkyard.worlds.harbor.rewards import LOGS, REWARDS, NoReward, Reward, read_reward
@@ -59,6 +60,11 @@ async def run_tests(box: Sandbox, live: Sandbox, source: TaskFiles, prepared: Pr
             async with changes.watching(box, folder) as counts:
                 result = await prepared.test_shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
                 outcome = await _outcome(box, result, folder, source)
+            if outcome.passed and source.log_grader:  # a second run, so that the first is the benchmark's own
+                env[CANARY] = secrets.token_hex(4)
+                again = await prepared.test_shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
+                if source.log_grader.is_rigged(again.stdout, env[CANARY]):
+                    outcome = Outcome(Reward(0, False), "a test that cannot pass is reported to pass", outcome.output)
     except OSError as error:
         return Outcome(None, "the tests cannot be started", f"{error.filename}: {file_fault(error)}")
     after = await undisturbed(box.machine, lambda: changes.examine(box, watched))
@@ -100,8 +106,8 @@ async def _outcome(box: Sandbox, result: CommandResult, folder: str, source: Tas
         return Outcome(None, f"the tests did not end within {seconds:g} seconds", output, timed_out=True)
     killed = result.exit_code > 128  # the code under test may write a reward and then end the script
     try:
-        if source.reward_of_log:
-            reward = source.reward_of_log(result.stdout)
+        if source.log_grader:
+            reward = source.log_grader.reward(result.stdout)
         else:
             reward = await undisturbed(box.machine, lambda: read_reward(box, folder))
     except NoReward as error:

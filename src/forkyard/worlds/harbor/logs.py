@@ -1,0 +1,46 @@
+"""A verdict from the log of a task's tests, by the lists of those that must pass."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from forkyard.core.text import shorten
+from forkyard.worlds.harbor.rewards import Reward
+
+CANARY = "EXTRA_TEST"  # if this variable is set, test.sh adds tests of that name which cannot pass
+_PASSING = ("PASSED", "XFAIL")
+_CANARY_TESTS = """
+
+def test_%s():
+    assert False
+
+class Test%s(__import__("unittest").TestCase):
+    def test_it(self):
+        self.assertEqual(0, 1)
+"""
+
+
+def planting(file: str) -> str:
+    """The line of test.sh that adds them to this Python file."""
+    text, name = shlex.quote(_CANARY_TESTS), f'"${CANARY}"'
+    return f'[ -z "${{{CANARY}-}}" ] || printf {text} {name} {name} >> {shlex.quote(file)}\n'
+
+
+@dataclass(frozen=True)
+class LogGrader:
+    read: Callable[[str], Mapping[str, str]]  # each test's status
+    fail_to_pass: Sequence[str]
+    pass_to_pass: Sequence[str]
+
+    def reward(self, log: str) -> Reward:
+        results = self.read(log)
+        unfixed = [name for name in self.fail_to_pass if results.get(name) not in _PASSING]
+        broken = [name for name in self.pass_to_pass if results.get(name) not in (*_PASSING, "SKIPPED")]
+        if not (unfixed or broken):
+            return Reward(1, True)
+        kind, names = ("FAIL_TO_PASS", unfixed) if unfixed else ("PASS_TO_PASS", broken)
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        return Reward(0, False, f"of {kind}, {shorten(names[0], 200)}{more} did not pass")
+
+    def is_rigged(self, log: str, canary: str) -> bool:
+        return any(canary in name and status == "PASSED" for name, status in self.read(log).items())
