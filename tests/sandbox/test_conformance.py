@@ -7,6 +7,7 @@ import time
 import pytest
 
 from forkyard import BadInput, Limits, SandboxError
+from forkyard.sandbox.bubblewrap.owners import id_maps
 
 ESCAPING = "(setsid sh -c 'sleep 1.5; touch /late' &) ; sleep 300 & sleep 300"
 
@@ -46,6 +47,13 @@ async def test_a_command_has_its_streams_status_folder_and_variables(create):
     assert (missing.exit_code, missing.stdout, missing.stderr) == (126, "", "/nowhere: No such file or directory\n")
     with pytest.raises(BadInput, match="timeout"):
         await box.exec("true", timeout=-1)
+
+
+async def test_with_users_an_owner_can_be_changed_and_a_command_can_be_anothers(create):
+    box = await create(users=True)
+    seen = await out(box, "touch /tmp/f && chown 7:8 /tmp/f && stat -c %u /tmp/f"), await out(box, "id -u", user="7:8")
+    assert seen == (("0", "0") if id_maps().single else ("7", "7"))
+    assert "no user nosuch" in (await box.exec("true", user="nosuch")).stderr
 
 
 async def test_a_timeout_kills_the_whole_tree_and_nothing_else(box):

@@ -68,8 +68,10 @@ class Sandbox(Snapshot):
         super().__init__(machine)
         self._services: dict[str, str] = {}
 
-    async def snapshot(self) -> Snapshot:
-        return Snapshot(await self._copy(SandboxInfo(spec=self.spec, owner=self.machine.info.owner, kind="snapshot")))
+    async def snapshot(self, limits: Limits | None = None) -> Snapshot:
+        """`limits` are those of its forks, by default this one's."""
+        spec = self.spec.model_copy(update={"limits": limits or self.spec.limits})
+        return Snapshot(await self._copy(SandboxInfo(spec=spec, owner=self.machine.info.owner, kind="snapshot")))
 
     async def exec(
         self,

@@ -51,6 +51,7 @@ class NewSandbox(NewCopy):
     workdir: Text | None = "/workspace"
     env: Variables = {}
     hidden: tuple[Text, ...] = Field(default=(), max_length=64)
+    users: bool = False
 
     def spec(self, image: str) -> Spec:
         limits = self.limits.model_dump()
@@ -58,7 +59,7 @@ class NewSandbox(NewCopy):
             limits["cpus"] = quantity(self.cpu)
         if self.memory:
             limits["memory_mb"] = int(quantity(self.memory)) >> 20
-        own = self.model_dump(include={"workdir", "env", "hidden"})
+        own = self.model_dump(include={"workdir", "env", "hidden", "users"})
         return Spec.model_validate(own | {"image": image, "network": self.block_network is False, "limits": limits})
 
 

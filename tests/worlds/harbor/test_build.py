@@ -203,6 +203,12 @@ async def test_with_one_id_a_change_of_owner_or_user_does_nothing(start, sh, ima
     assert await sh(attempt, "stat -c %u:%g /fonts; id -u") == "0:0\n0"
 
 
+async def test_a_tasks_limits_hold_for_its_attempts_and_not_for_its_build(start, sh, image):
+    fill = "head -c 3000000 /dev/zero > /big"
+    attempt = await start(toml="[environment]\nstorage_mb = 1", dockerfile=f"FROM {image}\nRUN {fill}")
+    assert (await sh(attempt, f"wc -c < /big; ! {fill}2")).startswith("3000000")
+
+
 async def test_several_stages(start, sh, image):
     dockerfile = f"""FROM {image} AS Base
 ENV KEPT=kept

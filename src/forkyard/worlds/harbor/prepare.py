@@ -7,7 +7,9 @@ from pathlib import Path
 
 from forkyard.core.errors import BadInput, NoShell, PermanentError
 from forkyard.sandbox import changes
+from forkyard.sandbox.machine import LocalRuntime, Runtime
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes, Snapshot
+from forkyard.sandbox.spec import Limits
 from forkyard.worlds.harbor.build import Builder, BuildState
 from forkyard.worlds.harbor.copying import make_owned_folder
 from forkyard.worlds.harbor.options import TerminalOptions
@@ -18,6 +20,7 @@ from forkyard.worlds.harbor.tampering.guards import fingerprints
 from forkyard.worlds.harbor.tasks import TaskFiles
 
 WORKDIR = "/app"
+_BUILDING = Limits(disk_mb=30_720)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,12 @@ async def prepare(
 
     async def create(image: str) -> Sandbox:
         return await sandboxes.create(
-            image, network=dockerfile.runs, limits=limits, workdir=None, hidden=hidden, users=source.users
+            image,
+            network=dockerfile.runs,
+            limits=_for_building(limits, sandboxes.runtime),
+            workdir=None,
+            hidden=hidden,
+            users=source.users,
         )
 
     async with AsyncExitStack() as stack:
@@ -56,7 +64,7 @@ async def prepare(
                     await _prune(box, root, seconds)
                 guarded = await fingerprints(box)
                 baseline = await take_baseline(box, test_shell, read_suite(source, shell.env))
-                snapshot = await stack.enter_async_context(await box.snapshot())
+                snapshot = await stack.enter_async_context(await box.snapshot(limits))
         except TimeoutError:
             slow = f"{source.folder / 'environment/Dockerfile'}: the build took longer than build_timeout_sec"
             raise PermanentError(f"the task cannot be prepared: {slow}, which is {seconds:g}") from None
@@ -64,6 +72,13 @@ async def prepare(
             raise PermanentError(f"the task cannot be prepared: {error}") from None
         entrypoint_shell = replace(root, user=as_user(built.user))
         yield PreparedTask(snapshot, shell, test_shell, built.entrypoint, entrypoint_shell, guarded, baseline)
+
+
+def _for_building(limits: Limits, runtime: Runtime) -> Limits:
+    """Docker builds without a task's limits. A service or a cluster may have no room for more, so there they hold."""
+    if not isinstance(runtime, LocalRuntime):
+        return limits
+    return Limits.model_validate({name: max(value, getattr(_BUILDING, name)) for name, value in limits})
 
 
 def _shell(source: TaskFiles, built: BuildState) -> Shell:
