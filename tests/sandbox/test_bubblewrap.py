@@ -128,7 +128,7 @@ async def test_a_folder_replaces_a_link_and_an_image_keeps_its_owners_for_severa
 async def test_with_several_users_root_has_no_more_than_a_containers_rights(local):
     box = await local.create(users=True)
     assert "CapBnd:\t00000000000004fb" in (await box.exec("cat /proc/self/status")).stdout
-    for command in ("unshare -U true", "mount -t tmpfs none /tmp", "chown 5 /usr/bin/env", "chmod 666 /dev/null"):
+    for command in ("unshare -U true", "mount -t tmpfs none /tmp", "chmod 755 /usr/bin/env", "chmod 666 /dev/null"):
         assert (await box.exec(command)).exit_code, command
     assert (await box.exec("echo 9 > /proc/sys/user/max_user_namespaces || cat /proc/$PPID/environ")).exit_code
 
