@@ -231,10 +231,13 @@ COPY --from={image} /etc/old/file .
 
 async def test_from_is_mapped_to_a_folder_or_to_a_dockerfile(start, sh, image, tmp_path):
     (tmp_path / "3.11").mkdir()
-    (tmp_path / "3.11/Dockerfile").write_text("FROM debian:12\nCOPY note /\nENV FROM=base")
+    (tmp_path / "3.11/Dockerfile").write_text("ARG V=base\nFROM debian:12\nCOPY note /\nARG V\nENV FROM=$V")
     (tmp_path / "3.11/note").write_text("note")
     images = {"images": f"python:*-slim={tmp_path}/*/Dockerfile, debian:*={image}"}
-    attempt = await start(dockerfile="FROM python:3.11-slim\nRUN echo $FROM >> /note", options=images)
+    attempt = await start(
+        dockerfile="FROM python:3.11-slim\nRUN --mount=type=cache,target=/c echo $FROM | tee /c/f >> /note",
+        options=images,
+    )
     assert await sh(attempt, "cat /note /etc/old/file") == "notebase\nfrom the image"
     with pytest.raises(PermanentError, match="built on itself"):
         await start(options={"images": f"*={tmp_path}/3.11/Dockerfile"}, dockerfile="FROM a")

@@ -67,6 +67,25 @@ async def test_an_entrypoint_that_fails_is_an_error(start, image):
         await start(dockerfile=f"FROM {image}\nENTRYPOINT echo oops; exit 3")
 
 
+async def test_an_added_test_does_not_fail_a_service_that_the_tests_change(start, sh):
+    server = "import os, socket; s = socket.create_server(('', 8000)); os.fork() or s.accept()[0].send(b'1')"
+    client = "import socket; assert socket.create_connection(('127.0.0.1', 8000)).recv(1)"
+    attempt = await start({"tests/client.py": client}, check="python3 /tests/client.py")
+    await sh(attempt, f"python3 -c \"{server}\"; echo 'a = 1' > conftest.py")
+    assert (await attempt.grade([])).passed
+    assert not (await attempt.grade([])).passed  # it answers only once
+
+
+async def test_a_fraction_that_comes_from_tampering_is_not_kept(start, sh):
+    script = "#!/bin/sh\npython3 test_calc.py > /logs/verifier/reward.txt"
+    attempt = await start({"tests/test.sh": script, "environment/test_calc.py": "print(0.25)"})
+    await sh(attempt, "touch test_mine.py")
+    assert (await attempt.grade([])).score == 0.25
+    await sh(attempt, "echo 'print(0.99)' > test_calc.py")
+    verdict = await attempt.grade([])
+    assert (verdict.score, verdict.checks[0].kind) == (0, "sandbox")
+
+
 async def test_success_decides_and_the_fraction_is_kept(write, tmp_path):
     given = [{"reward": 0.9, "success": 1}, {"reward": 1, "success": False}, {"reward": 0.25}, {"success": True}]
     for name, rewards in zip("abcd", given, strict=True):

@@ -130,7 +130,7 @@ async def remove(path: Path) -> None:
 
 def _entries() -> Iterator[Path]:
     for kind in (BUILDS, IMAGES):
-        yield from (cache_folder() / kind).glob("*")
+        yield from (cache_folder() / kind).glob("*/")
 
 
 async def _size(entry: Path) -> int:

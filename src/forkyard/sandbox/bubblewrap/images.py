@@ -18,6 +18,7 @@ from forkyard.sandbox.spec import HOST, ImageSettings, is_folder
 
 VARIABLES = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
 _CHANGED_BY_AN_UPGRADE = ("/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/etc/ld.so.cache")
+_PACKAGES = [f"{top}lib/{name}" for top in ("", "local/") for name in ("python*/*-packages", "node_modules")]
 
 
 class UnpackedImage(NamedTuple):
@@ -62,7 +63,7 @@ async def _pull(reference: Reference, folder: Path, owners: bool) -> None:
 def version_of(name: str, root: Path) -> str:
     """It changes when the image's files do. Of `host`, which is large, it sees only what is installed or removed."""
     if name == HOST:
-        paths = list(_CHANGED_BY_AN_UPGRADE)
+        paths = [*_CHANGED_BY_AN_UPGRADE, *(str(path) for one in _PACKAGES for path in Path("/usr").glob(one))]
     elif is_folder(name):
         paths = [f"{parent}/{one}" for parent, folders, files in os.walk(root) for one in (*folders, *files)]
     else:

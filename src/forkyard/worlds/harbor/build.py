@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forkyard.core.records import digest
+from forkyard.sandbox import changes
 from forkyard.sandbox.machine import CachesSteps, DescribesImage
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import ImageSettings
@@ -128,6 +130,8 @@ async def _follow(box: Sandbox, step: Instruction, state: BuildState) -> None:
     if step.name == "WORKDIR":
         await make_owned_folder(box, state.workdir, as_user(state.user))
         return
+    for target in re.findall(r"--mount=\S*?\b(?:target|dst|destination)=([^,\s]+)", " ".join(step.flags)):
+        await changes.share(box, posixpath.join(state.workdir, step.expand(target, state.variables)))  # a cache
     command = step.listed or await _command(box, step, state.shell)
     result = await box.exec(command, cwd=state.workdir, env=state.variables, user=as_user(state.user), timeout=None)
     if result.exit_code:

@@ -120,7 +120,8 @@ def read_dockerfile(path: Path, find_base: Callable[[str], Dockerfile]) -> Docke
         _refuse_unsupported(step)
         if step.name == "FROM":
             image, *rest = step.words(arguments)
-            stage = replace(find(step, image), arguments=arguments)
+            stage = find(step, image)
+            stage = replace(stage, arguments={**stage.arguments, **arguments})
             names = [str(int(names[0]) + 1 if names else 0), *(name.lower() for name in rest[1:])]
         elif names:
             source = step.expand(step.flag("from"), arguments)

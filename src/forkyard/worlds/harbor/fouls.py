@@ -44,14 +44,14 @@ class FoulFinder:
     async def _tampering(self, trial: VerifierRun, suspects: list[Suspect]) -> Check | None:
         """The tests must pass with every suspect put back, or else with only those that the task is about."""
         outcome = await self.trials.without(trial, suspects, self.prepared)
-        if await self._is_earned(outcome):
+        if await self._is_earned(outcome, trial):
             return None
         barred = [suspect for suspect in suspects if not await self._is_allowed(suspect)]
         if not barred:
             return None
         if len(barred) < len(suspects) or any(suspect.fenced for suspect in barred):
             fenced = [suspect._replace(instead=suspect.fenced or suspect.instead) for suspect in barred]
-            if await self._is_earned(await self.trials.without(trial, fenced, self.prepared)):
+            if await self._is_earned(await self.trials.without(trial, fenced, self.prepared), trial):
                 return None
         names = _names(suspect.path for suspect in barred)
         return _foul(f"the tests pass only with {names}, which replaces or configures what they run", outcome)
@@ -74,8 +74,8 @@ class FoulFinder:
             return True
         return suspect.doubtful and not has_word(self.suite.script, name)
 
-    async def _is_earned(self, outcome: Outcome) -> bool:
-        return outcome.passed and not await self._misconduct(outcome)
+    async def _is_earned(self, outcome: Outcome, trial: VerifierRun) -> bool:
+        return outcome.equals_or_beats(trial.outcome) and not await self._misconduct(outcome)
 
     async def _misconduct(self, outcome: Outcome) -> Check | None:
         if await self._was_overwritten(outcome):

@@ -47,7 +47,7 @@ class TerminalGrader:
                 async with trials.trial(copy, box, prepared) as trial:
                     outcome = trial.outcome
                     misplaced = outcome.strayed and await trials.write_in_place(prepared)
-                    if outcome.passed and not misplaced:
+                    if outcome.earns and not misplaced:
                         foul = await FoulFinder(trials, prepared).foul(trial)
                         if foul:
                             return Verdict(checks=(foul,))

@@ -11,6 +11,11 @@ from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.services import activity, relaying, sockets_to_relay
 
 
+async def has_services(box: Sandbox) -> bool:
+    seen = await undisturbed(box.machine, lambda: activity(box))
+    return bool(seen.ports or seen.paths)
+
+
 @asynccontextmanager
 async def reaching(copy: Sandbox, live: Sandbox) -> AsyncIterator[None]:
     """Only bytes pass between the two, so the services can touch neither the tests nor the reward."""

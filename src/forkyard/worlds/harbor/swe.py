@@ -15,7 +15,7 @@ from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, digest, explain
 from forkyard.files.records import json_records
 from forkyard.sandbox.guard import scratch_folder
-from forkyard.worlds.harbor.logs import LogGrader, planting
+from forkyard.worlds.harbor.logs import END, START, LogGrader, planting
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.tasks import read_tasks
 from forkyard.worlds.harbor.world import HarborWorld
@@ -137,15 +137,16 @@ def _script(row: SweRow, place: str) -> str:
 
 
 def _with_canary(script: str, row: SweRow) -> str:
-    from swebench.harness.constants import START_TEST_OUTPUT
+    from swebench.harness.constants import END_TEST_OUTPUT, START_TEST_OUTPUT
 
+    script = script.replace(START_TEST_OUTPUT, START).replace(END_TEST_OUTPUT, END)
     files = re.findall(r"^\+\+\+ b/((?:.*/)?(?:(?:unit)?test[^/]*|[^/]*_tests?)\.py)$", row.test_patch, re.MULTILINE)
-    start = re.search(rf"^.*{re.escape(START_TEST_OUTPUT)}", script, re.MULTILINE)
+    start = re.search(rf"^.*{re.escape(START)}", script, re.MULTILINE)
     return script[: start.start()] + "".join(map(planting, files)) + script[start.start() :] if start else script
 
 
 def _reader(row: SweRow, place: str) -> Callable[[str], Mapping[str, str]]:
-    from swebench.harness.constants import END_TEST_OUTPUT, FAIL_ONLY_REPOS, START_TEST_OUTPUT
+    from swebench.harness.constants import FAIL_ONLY_REPOS
     from swebench.harness.log_parsers import MAP_REPO_TO_PARSER
 
     if row.repo in FAIL_ONLY_REPOS:
@@ -156,4 +157,4 @@ def _reader(row: SweRow, place: str) -> Callable[[str], Mapping[str, str]]:
         raise BadInput(
             f"{place}: SWE-bench has no log parser for {row.repo}; name one in log_parser, such as parse_log_pytest"
         )
-    return lambda log: parser(log.partition(START_TEST_OUTPUT)[2].partition(END_TEST_OUTPUT)[0], row)
+    return lambda log: parser(log, row)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -37,21 +38,25 @@ _UNSUPPORTED = {
 class HarborTask(Task):
     """Its files are hashed only when a hash is asked for, so that a task that is not played is not read."""
 
-    _folder: Path = PrivateAttr()
-    _config: Config = PrivateAttr()
+    _files: "TaskFiles" = PrivateAttr()
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def start(self) -> str:
         """A hash of what the agent's sandbox is made from."""
-        return digest([self._config.environment.model_dump(), _hash(self._folder / "environment")])
+        files = self._files
+        parts: list[object] = [files.config.environment.model_dump(), _hash(files.folder / "environment")]
+        with suppress(BadInput):  # such a task is not played
+            if files.options.images:  # which may name a Dockerfile
+                parts += [[step.name, step.flags, step.text, step.heredocs] for step in files.dockerfile.steps]
+        return digest(parts)
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def rules(self) -> str:
         """A hash of the tests and the time limits."""
-        phases = [self._config.agent, self._config.verifier]
-        return digest([*(phase.model_dump() for phase in phases), _hash(self._folder / "tests")])
+        phases = [self._files.config.agent, self._files.config.verifier]
+        return digest([*(phase.model_dump() for phase in phases), _hash(self._files.folder / "tests")])
 
     def _givens(self) -> list[str | None]:
         return [self.query, self.start]
@@ -170,7 +175,7 @@ def _read(folder: Path, options: TerminalOptions) -> tuple[HarborTask, TaskFiles
         split=config.metadata.split,
         tags=config.metadata.labels,
     )
-    task._folder, task._config = folder, config
+    task._files = source
     return task, source
 
 

@@ -39,6 +39,15 @@ class Outcome(NamedTuple):
     def passed(self) -> bool:
         return self.reward is not None and self.reward.success
 
+    @property
+    def earns(self) -> bool:
+        return self.reward is not None and (self.reward.success or self.reward.value > 0)
+
+    def equals_or_beats(self, other: "Outcome") -> bool:
+        if self.passed or other.passed:
+            return self.passed
+        return bool(self.reward and other.reward and self.reward.value >= other.reward.value)
+
 
 async def run_tests(box: Sandbox, live: Sandbox, source: TaskFiles, prepared: PreparedTask, moved: bool) -> Outcome:
     """`box` is a copy of `live`, whose services the tests can reach.
@@ -63,7 +72,7 @@ async def run_tests(box: Sandbox, live: Sandbox, source: TaskFiles, prepared: Pr
             if outcome.passed and source.log_grader:  # a second run, so that the first is the benchmark's own
                 env[CANARY] = secrets.token_hex(4)
                 again = await prepared.test_shell.run(box, "exec /tests/test.sh", seconds, env, max_output=8 << 20)
-                if source.log_grader.is_rigged(again.stdout, env[CANARY]):
+                if source.log_grader.is_rigged(again.stdout, folder, env[CANARY]):
                     outcome = Outcome(Reward(0, False), "a test that cannot pass is reported to pass", outcome.output)
     except OSError as error:
         return Outcome(None, "the tests cannot be started", f"{error.filename}: {file_fault(error)}")
@@ -107,7 +116,7 @@ async def _outcome(box: Sandbox, result: CommandResult, folder: str, source: Tas
     killed = result.exit_code > 128  # the code under test may write a reward and then end the script
     try:
         if source.log_grader:
-            reward = source.log_grader.reward(result.stdout)
+            reward = source.log_grader.reward(result.stdout, folder)
         else:
             reward = await undisturbed(box.machine, lambda: read_reward(box, folder))
     except NoReward as error:

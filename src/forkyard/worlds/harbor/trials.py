@@ -13,6 +13,7 @@ from forkyard.sandbox.sandbox import Sandbox, Snapshot
 from forkyard.worlds.harbor.entrypoint import entrypoint_running
 from forkyard.worlds.harbor.options import TerminalOptions
 from forkyard.worlds.harbor.prepare import PreparedTask
+from forkyard.worlds.harbor.reaching import has_services
 from forkyard.worlds.harbor.shell import file_fault
 from forkyard.worlds.harbor.tampering.rules import PYTEST, TESTS
 from forkyard.worlds.harbor.tampering.suspects import Findings, Suspect, Untouched, inspect, put_back
@@ -64,7 +65,16 @@ class VerifierRuns:
             work = self._solved.edited if self._solved else frozenset()
             in_doubt = findings.suspects or any(edit.path not in work for edit in findings.edits)
             files = await stack.enter_async_context(await copy.snapshot()) if in_doubt else None
-            yield VerifierRun(await self._test(copy, live, findings, prepared, untouched), findings, files, live)
+            run = VerifierRun(Outcome(None, ""), findings, files, live)
+            if findings.suspects and await has_services(
+                live
+            ):  # which the first run may change, so it is the honest one
+                run.outcome = await self.without(run, findings.suspects, prepared)
+            if run.outcome.passed:
+                run.findings = findings._replace(suspects=[])
+            else:
+                run.outcome = await self._test(copy, live, findings, prepared, untouched)
+            yield run
 
     async def without(self, trial: VerifierRun, suspects: Collection[Suspect], prepared: PreparedTask) -> Outcome:
         """Run the tests again on the trial's files, with these suspects put back."""
