@@ -59,11 +59,17 @@ async def run(machine: Machine, request: Message, on_output: OnOutput | None) ->
             return CommandResult(exit_code=124, timed_out=True, seconds=time.monotonic() - started)
         except ConnectionLost:
             await kill_all(machine)  # it raises if the sandbox itself is gone
-            cause = overflow[0] if overflow else "the command was killed, with everything else in the sandbox"
+            cause = "the command was killed, with everything else in the sandbox"
+            if overflow or (await machine.disk_used() or 0) > machine.info.spec.limits.disk_mb << 20:
+                cause = _past_the_limit(machine)  # the runtime may have noticed first
             return CommandResult(exit_code=137, stderr=cause, seconds=time.monotonic() - started)
         except asyncio.CancelledError:
             await _cancel(channel)
             raise
+
+
+def _past_the_limit(machine: Machine) -> str:
+    return f"killed: the sandbox's files are past its disk limit of {machine.info.spec.limits.disk_mb} MB"
 
 
 async def _cancel(channel: SandboxChannel) -> None:
@@ -111,7 +117,7 @@ async def within_disk(machine: Machine) -> AsyncIterator[Sequence[str]]:
             if used is None:
                 return None
             if last is not None and used > max(last, limit << 20):
-                overflow.append(f"killed: the sandbox's files are past its disk limit of {limit} MB")
+                overflow.append(_past_the_limit(machine))
                 return await kill_all(machine)
             last = used
             half_full = used > (limit << 20) / 2

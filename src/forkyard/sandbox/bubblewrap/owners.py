@@ -27,7 +27,7 @@ def id_maps() -> IdMaps:
 
 def as_owner() -> list[str]:
     """For work on layers from outside, where a sandbox may have left files that their owner here cannot read."""
-    return _within(id_maps())
+    return [] if os.getuid() == 0 and not id_maps().single else _within(id_maps())
 
 
 def _within(maps: IdMaps) -> list[str]:

@@ -15,7 +15,7 @@ from forkyard.sandbox.machine import CachesSteps, DescribesImage
 from forkyard.sandbox.sandbox import Sandbox
 from forkyard.sandbox.spec import ImageSettings
 from forkyard.worlds.harbor.context import without_ignored
-from forkyard.worlds.harbor.copying import ContextFiles, Copy, CopySource, StageFiles, make_owned_folder
+from forkyard.worlds.harbor.copying import ContextFiles, CopySource, CopyStep, StageFiles, make_owned_folder
 from forkyard.worlds.harbor.dockerfile import Dockerfile, Instruction
 from forkyard.worlds.harbor.shell import as_user, tail
 
@@ -89,7 +89,7 @@ class Builder:
         self, box: Sandbox, steps: Sequence[tuple[Instruction, BuildState]], sources: "_Sources"
     ) -> None:
         copies = {
-            step: Copy(step, await sources.of(step), state.workdir, state.variables)
+            step: CopyStep(step, await sources.of(step), state.workdir, state.variables)
             for step, state in steps
             if step.name in ("COPY", "ADD")
         }

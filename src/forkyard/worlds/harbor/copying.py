@@ -81,7 +81,7 @@ class StageFiles:
 
 
 @dataclass
-class Copy:
+class CopyStep:
     step: Instruction
     source: CopySource
     workdir: str
