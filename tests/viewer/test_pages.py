@@ -138,7 +138,7 @@ async def test_an_episode_shows_rows_blame_layers_and_screenshots(page):
     assert '"cancelled"' in expected and '"cancelled"' not in actual
     await expect(page.locator("#step-1.blamed")).to_contain_text("Done.")
     notes = await page.locator(".verdict svg title").all_text_contents()
-    assert notes[-2:] == ["Before step 1: 24 of 24 pass", "At the end: failed"]
+    assert notes[-2:] == ["Before step 1: 4 of 4 pass", "At the end: failed"]
     await page.goto(LOST.replace("lost", "after"))
     await expect(page.locator("#step-1 mark").last).to_have_text('"cancelled"')
     await expect(page.locator(".altered")).to_have_count(0)
