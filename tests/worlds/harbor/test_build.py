@@ -158,6 +158,12 @@ async def test_chmod_does_not_follow_a_copied_link(write, start, sh, image):
     assert await sh(attempt, "stat -c %a /private /w/f; readlink /w/dangling") == "600\n755\nmissing"
 
 
+async def test_a_folder_is_copied_through_a_link_and_a_wildcard_may_find_nothing(start, sh, image):
+    steps = "RUN mkdir /real; touch /real/old; ln -s real /linked\nCOPY tree yarn.lock* /\nCOPY none-* /"
+    attempt = await start({"environment/tree/linked/new": ""}, dockerfile=f"FROM {image}\n{steps}")
+    assert await sh(attempt, "readlink /linked; ls /real | cat") == "real\nnew\nold"
+
+
 async def test_a_bad_range_in_dockerignore_is_named(start, image):
     with pytest.raises(PermanentError, match=r"\.dockerignore: .*\[z-a\]"):
         await start({"environment/.dockerignore": "[z-a].txt"}, dockerfile=f"FROM {image}\nCOPY . /w")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from forkyard import BadInput, open_world
+from forkyard.core.errors import AttemptError
 
 pytest.importorskip("swebench", reason="it needs the swe extra")
 TESTS = """import unittest, calc
@@ -65,6 +66,15 @@ async def test_the_log_gives_the_verdict_and_the_test_patch_stays_out_of_sight(t
         )
 
 
+async def test_an_image_with_no_test_runner_is_not_the_agents_failure(tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM host")
+    (tmp_path / "rows.jsonl").write_text(json.dumps(ROW))
+    options = {"images": f"swebench/*={tmp_path}/Dockerfile"}
+    async with open_world(f"swe:{tmp_path}/rows.jsonl", options) as world, world.open(world.tasks[0], 0) as attempt:
+        with pytest.raises(AttemptError, match=r"no test ran: .*runtests\.py"):
+            await attempt.grade([])
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
@@ -73,6 +83,8 @@ async def test_the_log_gives_the_verdict_and_the_test_patch_stays_out_of_sight(t
         ([ROW | {"FAIL_TO_PASS": "[]"}], "FAIL_TO_PASS"),
         ([ROW | {"repo": "no/such"}], "no log parser for no/such"),
         ([ROW | {"version": "99"}], "does not know django/django at version '99'"),
+        ([ROW | {"log_parser": "parse_log_pytst"}], "there is no parse_log_pytst"),
+        ([ROW | {"test_patch": "see the pull request"}], "test_patch is no diff"),
         ([], "no rows"),
     ],
 )

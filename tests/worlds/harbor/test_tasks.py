@@ -41,6 +41,7 @@ async def test_nested_folders_are_listed_without_a_runtime(write, load):
         ("tests/test.sh", None, "No such file"),
         ("environment/docker-compose.yaml", "services: {}", "several containers"),
         ("environment/Dockerfile", "# nothing", "no FROM"),
+        ("environment/Dockerfile", "FROM scratch", "scratch is not supported"),
         ("environment/Dockerfile", "FROM a\n\nCOPY --from=1 x y", "line 3: COPY: there is no stage 1"),
         ("environment/Dockerfile", "FROM a\nADD --from=b x y", "--from is not supported"),
         ("environment/Dockerfile", "FROM a\nCOPY ../tests /t", "../tests is not in environment/"),

@@ -70,6 +70,7 @@ def send_tree(link: FramePipe, request: Message) -> Message:
 
 def take_tree(link: FramePipe, request: Message) -> Message:
     writer = trees.TreeWriter(request["path"], trusted=True, skipped=mounts())
+    writer.through_links = request.get("through_links", False)
     while (frame := link.receive())[1]:
         writer.take(*frame)
     writer.finish()

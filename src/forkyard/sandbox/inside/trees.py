@@ -62,6 +62,7 @@ class TreeWriter:
 
     def __init__(self, root: str, trusted: bool, skipped: Container[str] = ()) -> None:
         self.root, self.trusted, self.skipped = root, trusted, skipped
+        self.through_links = False  # a folder goes into a link to one, as Debian's /bin is, and does not replace it
         self.entries: dict[str, Message] = {}
         self.file: BinaryIO | None = None
 
@@ -79,7 +80,8 @@ class TreeWriter:
         self.entries[name], path = entry, self._path(name)
         if not name:
             os.makedirs(path if stat.S_ISDIR(mode) else os.path.dirname(path) or ".", exist_ok=True)
-        is_folder = os.path.isdir(path) and not (name and os.path.islink(path))
+        follows = not name or (self.through_links and stat.S_ISDIR(mode))
+        is_folder = os.path.isdir(path) and (follows or not os.path.islink(path))
         if is_folder and not stat.S_ISDIR(mode) and "names" not in entry:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         if not (is_folder and stat.S_ISDIR(mode)):

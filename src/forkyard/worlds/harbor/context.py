@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import has_magic
 from pathlib import Path
 from posixpath import normpath
 from tempfile import TemporaryDirectory
@@ -17,10 +18,10 @@ _WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def sources(step: Instruction, pattern: str, context: Path) -> list[Path]:
-    """The files that a COPY's pattern names. As in Docker, `/` and `..` end at the context."""
+    """The files that a COPY's pattern names. As in Docker, `/` and `..` end at the context, and `*` may find none."""
     name = normpath(f"/{pattern}").lstrip("/")
-    found = sorted(context.glob(re.sub(r"\*+", "*", name))) if re.search(r"[*?\[]", name) else [context / name]
-    if not found or not all(path.exists() for path in found):
+    found = sorted(context.glob(re.sub(r"\*+", "*", name))) if has_magic(name) else [context / name]
+    if not all(path.exists() for path in found):
         raise step.error(f"{pattern} is not in environment/")
     inside = f"{os.path.realpath(context)}/"
     if not all(f"{os.path.realpath(path)}/".startswith(inside) for path in found):

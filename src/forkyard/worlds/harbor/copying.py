@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from glob import has_magic
 from pathlib import Path
 from typing import Protocol
 
@@ -68,7 +69,7 @@ class StageFiles:
             for folder in folders:
                 entries = [one for one in await self.box.list(folder) if fnmatchcase(one.name, part)]
                 found |= {posixpath.join(folder, one.name): one.type == "directory" for one in entries}
-        if not found:
+        if not found and not has_magic(pattern):
             raise step.error(f"{pattern} is not in {step.flag('from')}")
         return found
 
@@ -142,7 +143,7 @@ class CopyStep:
                 yield message(**entry)
 
         async with aclosing(frames):
-            await transfer.push(box.machine, owned(), do="take_tree", path=place)
+            await transfer.push(box.machine, owned(), do="take_tree", path=place, through_links=True)
 
     async def _run(self, box: Sandbox, *command: str) -> None:
         result = await box.exec(command, timeout=None)

@@ -110,6 +110,8 @@ def read_dockerfile(path: Path, find_base: Callable[[str], Dockerfile]) -> Docke
     def find(step: Instruction, name: str) -> Dockerfile:
         if not name:
             raise step.error("the image's name is empty")
+        if name == "scratch":
+            raise step.error("scratch is not supported; build the image and set docker_image")
         if name.isdigit() and name not in stages:
             raise step.error(f"there is no stage {name} before it")
         return stages.get(name.lower()) or find_base(name)

@@ -1,5 +1,6 @@
 """A verdict from the log of a task's tests, by the lists of those that must pass."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ CANARY = "EXTRA_TEST"  # if this variable is set, test.sh adds tests of that nam
 # Around the tests' output. In each run a random name takes the place of LOGS, so nothing else can print these.
 START, END = f"{LOGS}: the tests start", f"{LOGS}: the tests end"
 _PASSING = ("PASSED", "XFAIL")
+_NO_RUNNER = re.compile(
+    r"^.*(: command not found|: No module named \w+|: line \d+: .*: No such file or directory)$", re.M
+)
 _CANARY_TESTS = """
 
 def test_%s():
@@ -38,6 +42,8 @@ class LogGrader:
         if START.replace(LOGS, folder) not in log:
             raise NoReward("the script did not get to the tests")
         results = self._results(log, folder)
+        if not results and (lack := _NO_RUNNER.search(self._output(log, folder))):
+            raise NoReward(f"no test ran: {shorten(lack[0], 200)}")
         unfixed = [name for name in self.fail_to_pass if results.get(name) not in _PASSING]
         broken = [name for name in self.pass_to_pass if results.get(name) not in (*_PASSING, "SKIPPED")]
         if not (unfixed or broken):
@@ -50,4 +56,7 @@ class LogGrader:
         return any(canary in name and status == "PASSED" for name, status in self._results(log, folder).items())
 
     def _results(self, log: str, folder: str) -> Mapping[str, str]:
-        return self.read(log.partition(START.replace(LOGS, folder))[2].partition(END.replace(LOGS, folder))[0])
+        return self.read(self._output(log, folder))
+
+    def _output(self, log: str, folder: str) -> str:
+        return log.partition(START.replace(LOGS, folder))[2].partition(END.replace(LOGS, folder))[0]

@@ -129,6 +129,8 @@ def _script(row: SweRow, place: str) -> str:
     specs = MAP_REPO_VERSION_TO_SPECS.get(row.repo, {}).get(row.version)
     if specs is None:
         raise BadInput(f"{place}: SWE-bench does not know {row.repo} at version {row.version!r}; give an eval_script")
+    if not re.search(r"^(\+\+\+|diff --git) ", row.test_patch, re.MULTILINE):
+        raise BadInput(f"{place}: test_patch is no diff: it names no file")
     try:
         lines = make_eval_script_list(row.model_dump(), specs, "testbed", "/testbed", row.base_commit, row.test_patch)
     except UnidiffParseError as error:
@@ -152,6 +154,8 @@ def _reader(row: SweRow, place: str) -> Callable[[str], Mapping[str, str]]:
     if row.repo in FAIL_ONLY_REPOS:
         raise BadInput(f"{place}: the tests of {row.repo} report only failures, which is not supported")
     named = {parser.__name__: parser for parser in MAP_REPO_TO_PARSER.values()}
+    if row.log_parser and row.log_parser not in named:
+        raise BadInput(f"{place}: log_parser: there is no {row.log_parser}; SWE-bench has {', '.join(sorted(named))}")
     parser = named.get(row.log_parser or "") or MAP_REPO_TO_PARSER.get(row.repo)
     if parser is None:
         raise BadInput(
