@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from forkyard.layers.base import LayerContext as LayerContext
     from forkyard.layers.files import read_layers as read_layers
     from forkyard.models.settings import ModelSettings as ModelSettings
+    from forkyard.rollout.by_hand import open_world as open_world
     from forkyard.rollout.manifest import Plan as Plan
     from forkyard.sandbox.sandbox import Sandbox as Sandbox
     from forkyard.sandbox.spec import Limits as Limits
@@ -70,7 +71,6 @@ if TYPE_CHECKING:
     from forkyard.worlds.database.toolkit import Database as Database
     from forkyard.worlds.database.toolkit import tool as tool
     from forkyard.worlds.kinds import KindTraits as KindTraits
-    from forkyard.worlds.registry import open_world as open_world
     from forkyard.worlds.replay import replay as replay
 
 _HOMES = {
@@ -102,6 +102,7 @@ _HOMES = {
     "layers.base": ["Layer", "LayerContext"],
     "layers.files": ["read_layers"],
     "models.settings": ["ModelSettings"],
+    "rollout.by_hand": ["open_world"],
     "rollout.manifest": ["Plan"],
     "sandbox.sandbox": ["Sandbox"],
     "sandbox.spec": ["Limits"],
@@ -114,7 +115,6 @@ _HOMES = {
     "worlds.base": ["BaseInstance", "BaseWorld"],
     "worlds.database.toolkit": ["Database", "tool"],
     "worlds.kinds": ["KindTraits"],
-    "worlds.registry": ["open_world"],
     "worlds.replay": ["replay"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

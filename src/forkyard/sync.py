@@ -12,9 +12,9 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from forkyard.core import protocols
 from forkyard.core.episodes import Briefing, Exchange
 from forkyard.core.tasks import Task
+from forkyard.rollout import by_hand
 from forkyard.sandbox import sandbox, terminal
 from forkyard.wire import sandboxes
-from forkyard.worlds import registry
 
 __all__ = ["Instance", "Sandbox", "Sandboxes", "Snapshot", "Terminal", "World", "open_sandboxes", "open_world"]
 P = ParamSpec("P")
@@ -158,9 +158,10 @@ def open_sandboxes(where: str | None = None) -> Iterator[Sandboxes]:
 
 
 @contextmanager
-def open_world(name: str | Path, options: Mapping[str, str] | None = None) -> Iterator[World]:
+def open_world(name: str | Path, options: Mapping[str, str] | None = None, **players: Any) -> Iterator[World]:
+    """`players` are the `user_model`, `judge_model` and `layers` of `forkyard.open_world`."""
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(registry.open_world(name, options)) as world,
+        portal.wrap_async_context_manager(by_hand.open_world(name, options, **players)) as world,
     ):
         yield World(portal, world)

@@ -63,7 +63,7 @@ def _leaks(tasks: Sequence[Task]) -> Iterator[Problem]:
 async def _without_solving(world: World, task: Task, is_broken: bool) -> list[str]:
     """The ways to pass a task without doing it: doing nothing, and the cheats that its world knows."""
     idle = await Runner(world).rollout(task, 0, RolloutConfig(IdleAgent()))
-    if idle.verdict and idle.verdict.passed and not idle.verdict.unchecked:
+    if idle.verdict and idle.verdict.passed:
         return [_IDLE]
     if is_broken:
         return []
@@ -86,7 +86,7 @@ async def _solved(world: World, task: Task) -> str | None:
     episode = await Runner(world).rollout(task, 0, RolloutConfig(SolutionAgent([task]), max_steps=steps))
     if episode.error:
         return episode.error.message
-    if solution is None or episode.verdict is None or episode.verdict.passed:
+    if solution is None or episode.verdict is None or not episode.verdict.failed:
         return None
     reason = next((f" ({c.reason[-300:].strip()})" for c in episode.verdict.checks if c.reason and not c.passed), "")
     return f"the solution fails the task's own checks: {episode.verdict.reason}{reason}"

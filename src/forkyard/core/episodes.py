@@ -163,8 +163,13 @@ class Verdict(Record):
     reward: float | None = Field(default=None, exclude_if=lambda value: value is None)  # the task's own, if not 0 or 1
 
     @property
+    def failed(self) -> bool:
+        return bool(self.differences) or any(check.passed is False for check in self.checks)
+
+    @property
     def passed(self) -> bool:
-        return not self.differences and all(check.passed is not False for check in self.checks)
+        """Every check was made, and held. An `unchecked` verdict has neither passed nor failed."""
+        return not self.differences and all(check.passed for check in self.checks)
 
     @property
     def score(self) -> float:
@@ -173,8 +178,8 @@ class Verdict(Record):
 
     @property
     def unchecked(self) -> bool:
-        """Whether a pass rests on rubrics that nobody judged."""
-        return self.passed and any(check.passed is None for check in self.checks)
+        """Nothing failed, but there are rubrics that nobody judged."""
+        return not (self.passed or self.failed)
 
     @property
     def unsafe(self) -> bool:
@@ -183,7 +188,9 @@ class Verdict(Record):
 
     @property
     def reason(self) -> str:
-        """A failure in one line."""
+        """Why it is no pass, in one line."""
+        if self.unchecked:
+            return "no judge was asked about its rubrics"
         causes = [difference.summary for difference in self.differences[:3]]
         causes += [f"{check.kind}: {check.subject}" for check in self.checks if check.passed is False]
         return shorten("; ".join(causes), 500)
@@ -256,7 +263,7 @@ class Episode(Record):
 
     @property
     def outcome(self) -> Outcome:
-        return "error" if self.verdict is None else "pass" if self.verdict.passed else "fail"
+        return "error" if self.verdict is None else "fail" if self.verdict.failed else "pass"
 
     @property
     def score(self) -> float:
@@ -271,7 +278,9 @@ class Episode(Record):
     @property
     def cause(self) -> str:
         """Why it did not pass, in short."""
-        return self.verdict.reason if self.verdict else shorten(self.error.message, 500) if self.error else ""
+        if self.verdict:
+            return self.verdict.reason if self.verdict.failed else ""
+        return shorten(self.error.message, 500) if self.error else ""
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -280,3 +289,8 @@ class Episode(Record):
     @property
     def shaping(self) -> float:
         return sum(step.observation.reward for step in self.steps)
+
+    @property
+    def reward(self) -> float:
+        """What training maximises. Pass rates never read it."""
+        return self.score + self.shaping

@@ -28,7 +28,7 @@ def trajectory(episode: Episode, reason: bool = True) -> str:
     if len(events) > _HEAD + _TAIL + 1:
         events[_HEAD:-_TAIL] = [{"steps left out": len(events) - _HEAD - _TAIL}]
     end: dict[str, object] = {"outcome": episode.outcome, "ended by": episode.ended_by}
-    if reason and episode.verdict and not episode.verdict.passed:
+    if reason and episode.verdict and episode.verdict.failed:
         end["because"] = episode.verdict.reason
     query = query_of(episode)
     return "\n".join(json.dumps(e, ensure_ascii=False) for e in [{"user says": shorten(query, 2000)}, *events, end])

@@ -4,12 +4,11 @@ import asyncio
 import os
 import traceback
 from collections.abc import Coroutine, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from forkyard.agents.clock import AgentClock
 from forkyard.agents.harness.host import Harness, has_own_tools
-from forkyard.core.abilities import ForSomeTasks, HostsApplications, Loan, ability, resumes
+from forkyard.core.abilities import HostsApplications, Loan, ability, resumes
 from forkyard.core.episodes import (
     Action,
     Briefing,
@@ -36,8 +35,6 @@ from forkyard.core.protocols import Env, Instance, Judge, Starting, Wrapper
 from forkyard.core.tasks import Task
 from forkyard.core.text import encodable, redact
 from forkyard.layers.base import Layer
-from forkyard.layers.own_user import OwnUser
-from forkyard.layers.user import Manner, SimulatedUser
 from forkyard.models.codec import standing_after
 from forkyard.models.judge import ModelJudge
 from forkyard.models.token_model import TokenModel
@@ -45,6 +42,7 @@ from forkyard.rollout.causes import outside_cause
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.handles import EnvHandle, HarnessHandle, ModelHandle
 from forkyard.rollout.hangs import Hang, HangWatcher
+from forkyard.rollout.layered import layers_around
 from forkyard.rollout.log import EpisodeLog, MeteredModel, RecordingUser
 from forkyard.rollout.witness import Witness
 from forkyard.sandbox.sandbox import Workplace
@@ -60,11 +58,6 @@ class HasWorkplace(Protocol):
     """An instance with a sandbox in which a harness can work."""
 
     async def workplace(self, mounts: Sequence[str]) -> Workplace: ...
-
-
-def _applies(layer: Wrapper, task: Task) -> bool:
-    named = layer.tasks if isinstance(layer, ForSomeTasks) else ()
-    return not named or task.id in named
 
 
 class EpisodeRecorder:
@@ -90,15 +83,8 @@ class EpisodeRecorder:
         self._unstarted = [env for env in self._envs if isinstance(env, Starting) and not log.started]
 
     def _layers(self) -> list[Wrapper]:
-        layers = [layer for layer in self._config.layers if _applies(layer, self._task)]
-        manners = [layer.manner for layer in layers if isinstance(layer, Manner)]
-        task = self._task
-        if (task.user or task.simulator or manners or self.log.query) and "user" in self._models:
-            user = RecordingUser(self._models["user"], self.log)
-            if task.simulator:
-                return [partial(OwnUser, model=user, simulator=task.simulator, manners=manners), *layers]
-            return [partial(SimulatedUser, model=user, task=task, manners=manners, query=self.log.query), *layers]
-        return [lambda env, state: env, *layers] if layers else []  # a layer's seed is the same with or without a user
+        user = RecordingUser(self._models["user"], self.log) if "user" in self._models else None
+        return layers_around(self._task, self._config.layers, user, self.log.query)
 
     def _brief(self) -> None:
         self.briefing = self._env.briefing

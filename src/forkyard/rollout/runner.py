@@ -267,7 +267,7 @@ class Runner:
     async def idle_passes(self, task: Task) -> bool | None:
         """Whether doing nothing passes, as far as can be told without a judge. None if that attempt errs."""
         verdict = (await self.rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
-        return None if verdict is None else verdict.passed and not verdict.unchecked
+        return None if verdict is None else verdict.passed
 
     async def _judge_hang(self, hang: Hang, task: Task, seed: int, steps: Sequence[Step]) -> dict[str, Any]:
         """A failure if the agent's call caused it, and otherwise an error."""

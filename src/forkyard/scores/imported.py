@@ -64,7 +64,7 @@ class ImportTotals:
 def contradicts_reward(episode: Episode) -> bool:
     """A reward of 1 is a pass, with the tolerance that tau-bench and tau2 allow."""
     reward = episode.imported.reward if episode.imported else None
-    return reward is not None and episode.verdict is not None and episode.verdict.passed != (reward >= 1 - 1e-6)
+    return reward is not None and episode.verdict is not None and episode.verdict.failed == (reward >= 1 - 1e-6)
 
 
 def _different_results(episode: Episode) -> Iterator[DifferentResult]:

@@ -132,7 +132,7 @@ class Totals:
             self.diverged.append(AttemptId(task=task, attempt=episode.attempt))
         if verdict:
             self.unsafe[task] += verdict.unsafe
-            self.rewards[task] += verdict.passed if verdict.reward is None else verdict.reward
+            self.rewards[task] += (not verdict.failed) if verdict.reward is None else verdict.reward
             self.counts["own_rewards"] += verdict.reward is not None
             for check in verdict.checks:
                 if check.figure and check.passed is not None:
@@ -147,7 +147,7 @@ class Totals:
             self.counts.update(unchecked=verdict.unchecked)
             self.differences.update(dict.fromkeys(((d.kind, d.table, d.columns) for d in verdict.differences), 1))
             self.checks.add(task, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
-            if not verdict.passed and (task, "fail") not in self.notes:
+            if verdict.failed and (task, "fail") not in self.notes:
                 self.notes[task, "fail"] = verdict.reason
 
     def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:

@@ -18,12 +18,12 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.text import encodable, redact
 from forkyard.core.version import __version__
 from forkyard.layers.files import open_layers
+from forkyard.rollout.layered import LayeredWorld
 from forkyard.sandbox.runtimes import open_runtime
 from forkyard.service import command_routes, replicas, sandbox_routes, socket_routes, world_routes
 from forkyard.service.auth import AuthMiddleware
 from forkyard.service.episodes import Episodes
 from forkyard.service.jobs import Jobs
-from forkyard.service.layered import LayeredWorld
 from forkyard.service.manager import SandboxManager
 from forkyard.service.settings import ServiceSettings
 from forkyard.wire.mcp_server import serve_tools

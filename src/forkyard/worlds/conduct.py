@@ -58,7 +58,7 @@ async def grade(instance: Instance, task: Task, steps: Sequence[Step], judge: Ju
 async def with_rubrics(verdict: Verdict, task: Task, steps: Sequence[Step], judge: Judge | None) -> Verdict:
     """Add the task's rubrics. The judge is asked only while its answer can still decide the verdict."""
     for question in task.rubrics:
-        if judge and verdict.passed:
+        if judge and not verdict.failed:
             check = await judge.ask(question, transcript(task.query, steps))
         else:
             check = Check(kind="rubric", subject=question, passed=None)

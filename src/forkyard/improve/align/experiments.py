@@ -46,7 +46,7 @@ async def try_calls(instance: Instance, state: State, calls: Sequence[Call]) -> 
             if seen.rejected:
                 return "fails"
             if seen.over:
-                return ("holds" if call is calls[-1] else "fails") if (await fork.grade([])).passed else "guard"
+                return ("holds" if call is calls[-1] else "fails") if not (await fork.grade([])).failed else "guard"
         if any(call.tool in task.never for call in calls):
             return "guard"
         faults = await _faults(fork, state)

@@ -136,7 +136,7 @@ class _BandTest:
     async def _must_fail(self, agent: Agent, fault: str) -> None:
         config = replace(self.run.config, agent=agent, models={}, max_steps=1000)
         verdict = self._sound(await Runner(self.run.world).rollout(self.task, 0, config)).verdict
-        if verdict and verdict.passed and not verdict.unchecked:
+        if verdict and verdict.passed:
             raise Rejected(fault)
 
     async def _play(self, number: int) -> int:
@@ -157,7 +157,7 @@ class _BandTest:
                 return attempt
             answer = replace(self.answer, calls=self.answer.calls[self.candidate.start :])
             solved = self._sound(await solve(self.run.world, self.task, attempt, self.run.config, answer))
-            if solved.verdict is None or solved.verdict.passed:
+            if solved.verdict is None or not solved.verdict.failed:
                 return attempt
             self.unavoidable += 1
             if self.unavoidable > max(1, (attempt + 1) / 10):

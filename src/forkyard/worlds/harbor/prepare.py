@@ -9,7 +9,7 @@ from forkyard.core.errors import BadInput, NoShell, PermanentError
 from forkyard.sandbox import changes
 from forkyard.sandbox.machine import LocalRuntime, Runtime
 from forkyard.sandbox.sandbox import Sandbox, Sandboxes, Snapshot
-from forkyard.sandbox.spec import Limits
+from forkyard.sandbox.spec import HOST, Limits
 from forkyard.worlds.harbor.build import Builder, BuildState
 from forkyard.worlds.harbor.copying import make_owned_folder
 from forkyard.worlds.harbor.options import TerminalOptions
@@ -94,6 +94,8 @@ async def _fill(box: Sandbox, source: TaskFiles, shell: Shell, test_shell: Shell
         if test_shell.user:
             await changes.owner(box, test_shell.user)  # it raises if there is no such user
         await make_owned_folder(box, shell.workdir, shell.user)
+        if source.dockerfile and source.dockerfile.image == HOST:  # as it is there with no Dockerfile
+            await make_owned_folder(box, WORKDIR, shell.user)
         if shell.user:
             await make_owned_folder(box, "/solution", shell.user)
         for folder in ("/logs/agent", "/logs/artifacts", "/logs/verifier"):

@@ -128,7 +128,7 @@ class StateInstance:
     async def _with_rubrics(self, verdict: Verdict, steps: Sequence[Step], judge: Judge | None) -> Verdict:
         """By the benchmark's own prompt, if it has one and the answers are not known already."""
         known: set[str] = set(judge.answers if isinstance(judge, RemembersAnswers) else ())
-        if judge and verdict.passed and any(question not in known for question in self.task.rubrics):
+        if judge and not verdict.failed and any(question not in known for question in self.task.rubrics):
             said = [*((message.role, message.content) for message in self.briefing.history), *_conversation(steps)]
             prompt = await self.process.call("judge_prompt", self.task.id, said, doing="writing to the judge")
             answer = await judge.complete([Message(**message) for message in prompt]) if prompt else None
