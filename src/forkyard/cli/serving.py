@@ -7,6 +7,11 @@ from typer import Argument, BadParameter, Exit, Option
 
 from forkyard.cli import options
 
+_OPENENV = "For OpenEnv's clients"
+_Model = Annotated[str | None, Option(metavar="MODEL", help="For tasks that need one.", rich_help_panel=_OPENENV)]
+_Url = Annotated[str | None, Option(metavar="URL", help="That model's address.", rich_help_panel=_OPENENV)]
+_Key = Annotated[str | None, Option(metavar="VARIABLE", help="What holds its key.", rich_help_panel=_OPENENV)]
+
 
 def serve(
     port: Annotated[int, Option(help="0 takes any free one.")] = 8000,
@@ -26,6 +31,15 @@ def serve(
     max_episodes: Annotated[int, Option(help="Open at once, for each key.")] = 1024,
     lease: Annotated[float, Option(metavar="SECONDS", help="What has not been used for this long is removed.")] = 3600,
     advertise: Annotated[str | None, Option(metavar="URL", help="Where other replicas reach this one.")] = None,
+    user_model: _Model = None,
+    user_base_url: _Url = None,
+    user_key_env: _Key = None,
+    judge_model: _Model = None,
+    judge_base_url: _Url = None,
+    judge_key_env: _Key = None,
+    max_steps: Annotated[
+        int | None, Option(help="Replies in an episode: the world's own limit, or 50.", rich_help_panel=_OPENENV)
+    ] = None,
     interface: Annotated[
         Path | None, Option(metavar="FILE", help="Instead, serve your MCP server behind this interface.")
     ] = None,
@@ -41,15 +55,18 @@ def serve(
     from forkyard.core.errors import BadInput
 
     if interface or command:
-        if not (interface and command) or world or layer:
+        if not (interface and command) or world or layer or user_model or judge_model:
             raise BadInput("write `forkyard serve --interface FILE -- COMMAND`, with your MCP server's command or URL")
         if host != "127.0.0.1":
             raise BadInput("--interface takes no --host: it listens on loopback only")
         raise Exit(_front(interface, command, port))
+    from forkyard.cli import plans
     from forkyard.layers.files import read_layers
     from forkyard.service import app
     from forkyard.service.settings import ServiceSettings
 
+    if (not user_model and (user_base_url or user_key_env)) or (not judge_model and (judge_base_url or judge_key_env)):
+        raise BadInput("the user's or the judge's address and key need --user-model or --judge-model")
     worlds: dict[str, str] = {}
     for given in world or ():
         name, _, place = (
@@ -71,6 +88,9 @@ def serve(
             worlds=worlds,
             options=chosen,
             layers=read_layers(*layer or ()),
+            user_model=plans.settings(user_model, user_base_url, user_key_env, None),
+            judge_model=plans.settings(judge_model, judge_base_url, judge_key_env, None),
+            max_steps=max_steps,
             images=options.pairs(image, "--image"),
             max_sandboxes=max_sandboxes,
             max_episodes=max_episodes,

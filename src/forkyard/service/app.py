@@ -18,19 +18,22 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.text import encodable, redact
 from forkyard.core.version import __version__
 from forkyard.layers.files import open_layers
+from forkyard.models.registry import Models
 from forkyard.rollout.layered import LayeredWorld
 from forkyard.sandbox.runtimes import open_runtime
-from forkyard.service import command_routes, replicas, sandbox_routes, socket_routes, world_routes
+from forkyard.service import command_routes, openenv_routes, replicas, sandbox_routes, socket_routes, world_routes
 from forkyard.service.auth import AuthMiddleware
 from forkyard.service.episodes import Episodes
 from forkyard.service.jobs import Jobs
 from forkyard.service.manager import SandboxManager
+from forkyard.service.openenv_sessions import OpenEnvSessions
 from forkyard.service.settings import ServiceSettings
 from forkyard.wire.mcp_server import serve_tools
 from forkyard.wire.schemas import MAX_BODY, keys
 from forkyard.worlds.registry import folders_of, open_world
 
 log = logging.getLogger("forkyard")
+_MODEL_RETRIES = 2
 _FILE_STATUS = {errno.ENOENT: 404, errno.EFBIG: 413, errno.ENOSPC: 507}
 
 
@@ -50,10 +53,14 @@ async def serve(settings: ServiceSettings, listening: Callable[[str], None] = la
             state.manager = str(error)
         hidden = [folder for world in settings.worlds.values() for folder in folders_of(world)]
         layers, state.worlds = await stack.enter_async_context(open_layers(settings.layers, hidden)), {}
+        models, state.trainer_worlds = await stack.enter_async_context(Models(_MODEL_RETRIES)), {}
+        user, judge = (models.open(one) if one else None for one in (settings.user_model, settings.judge_model))
         for name, place in settings.worlds.items():
             world = await stack.enter_async_context(open_world(place, settings.options.get(name)))
             state.worlds[name] = LayeredWorld(world, layers) if layers else world
+            state.trainer_worlds[name] = LayeredWorld(world, layers, user, judge)
         state.episodes = Episodes(settings, replicas.suffix(settings.advertise, keys()))
+        state.sessions = OpenEnvSessions(state.episodes)
         stack.push_async_callback(lambda: state.episodes.close(list(state.episodes.holders)))
         state.tools = serve_tools(lambda request: request.scope["episode"], MAX_BODY)
         await stack.enter_async_context(state.tools.run())
@@ -84,6 +91,7 @@ async def _reap(app: FastAPI) -> None:
         await asyncio.sleep(2)
         try:
             await app.state.episodes.reap()
+            await app.state.sessions.reap()
             if isinstance(app.state.manager, SandboxManager):
                 await app.state.manager.runtime.reap()
         except Exception as error:
@@ -92,7 +100,7 @@ async def _reap(app: FastAPI) -> None:
 
 def _build(settings: ServiceSettings) -> FastAPI:
     app = FastAPI(title="Forkyard", version=__version__, docs_url=None, redoc_url=None)
-    for module in (command_routes, sandbox_routes, socket_routes, world_routes):
+    for module in (command_routes, sandbox_routes, socket_routes, world_routes, openenv_routes):
         app.include_router(module.router)
     app.add_route("/episodes/{id}/mcp", world_routes.Tools(), ["POST"])  # type: ignore[arg-type]
     for kind in (ForkyardError, OSError, RequestValidationError):

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from forkyard.core.records import Record
 from forkyard.layers.files import Spec
+from forkyard.models.settings import ModelSettings
 from forkyard.wire.addresses import check_address, is_loopback
 from forkyard.wire.schemas import KEY_VARIABLE, Id, keys
 
@@ -17,6 +18,9 @@ class ServiceSettings(Record):
     worlds: dict[Id, str] = {}
     options: dict[str, dict[str, str]] = {}  # by world
     layers: tuple[Spec, ...] = ()  # around every world
+    user_model: ModelSettings | None = None  # for OpenEnv's episodes only, as are the next two
+    judge_model: ModelSettings | None = None
+    max_steps: int | None = Field(default=None, ge=1)
     images: dict[str, str] = {}  # names that callers may use, and what each stands for
     advertise: str | None = None
     max_sandboxes: int = Field(default=1024, ge=0)  # for each key, as is the next
@@ -31,6 +35,8 @@ class ServiceSettings(Record):
             )
         if self.layers and not self.worlds:
             raise ValueError("--layer goes around the worlds that are served; give a --world")
+        if (self.user_model or self.judge_model) and not self.worlds:
+            raise ValueError("--user-model and --judge-model are for the worlds that are served; give a --world")
         if any("user" in layer for layer in self.layers):
             raise ValueError("the layer `user` cannot be served, as the simulated user runs with the caller")
         if self.advertise:
