@@ -8,7 +8,7 @@ HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
 # The tests start hundreds of interpreters, which should not each compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-TESTS := test test-slow test-verl test-harnesses test-recipes
+TESTS := test test-slow test-verl test-trainers test-harnesses test-recipes
 .PHONY: demo $(TESTS) lint bench
 # Tests run side by side, and torch's threads spin when they share a core.
 $(TESTS): export OMP_NUM_THREADS = 1
@@ -30,6 +30,11 @@ test-slow: $(READY)
 
 test-verl: $(READY) .venv-verl/.ready
 	FORKYARD_VERL_PYTHON=$(CURDIR)/.venv-verl/bin/python $(BIN)/pytest -n $(WORKERS) tests/train/test_verl.py
+
+# Not in CI, for the time that the two installs take.
+test-trainers: $(READY) .venv-verifiers/.ready .venv-openenv/.ready
+	FORKYARD_VERIFIERS_PYTHON=$(CURDIR)/.venv-verifiers/bin/python FORKYARD_OPENENV_PYTHON=$(CURDIR)/.venv-openenv/bin/python \
+		$(BIN)/pytest tests/adapters/test_their_clients.py
 
 test-harnesses: $(READY) .harnesses
 	$(HARNESSES) $(BIN)/pytest -m slow tests/agents/harness
@@ -55,6 +60,16 @@ $(READY): pyproject.toml constraints.txt
 .venv-verl/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-verl
 	.venv-verl/bin/pip install --no-compile $(shell grep '^torch==' constraints.txt) verl==0.9.1 --editable '.[verl]'
+	touch $@
+
+.venv-verifiers/.ready: src/forkyard/adapters/verifiers/pyproject.toml
+	$(PYTHON) -m venv .venv-verifiers
+	.venv-verifiers/bin/pip install --no-compile verifiers==0.4.0 --editable src/forkyard/adapters/verifiers
+	touch $@
+
+.venv-openenv/.ready:
+	$(PYTHON) -m venv .venv-openenv
+	.venv-openenv/bin/pip install --no-compile openenv==0.10.0
 	touch $@
 
 .harnesses:
