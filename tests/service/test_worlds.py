@@ -93,7 +93,7 @@ def test_a_step_that_is_sent_twice_is_taken_once(served):
         fork = f"/episodes/{api.post(f'{episode}/fork').json()['episode_id']}"
         api.delete(episode)
         assert api.post(f"{episode}/grade").status_code == 404
-        assert api.post(f"{fork}/grade").json()["passed"] is True
+        assert api.post(f"{fork}/grade").json()["verdict"]["differences"] == []
 
 
 async def test_the_official_mcp_client_plays_under_a_token_that_cannot_grade(served):
