@@ -14,6 +14,7 @@ MAX_RATIO_ERROR = 0.05  # for an unchanged policy; rounding in bfloat16 stays we
 # The figures that are summed over a stage for its report.
 COUNTS = ["attempts", "groups_drawn", "groups_usable", "groups_in_error", "errors_replaced"]
 COUNTS += ["out_of_tokens", "replies_cut_short", "prefix_breaks", "supplied", "rubric_failures", "tokens"]
+COUNTS += ["sampled_tokens", "forked_attempts", "forked_passes"]
 
 
 def read_log(folder: Path) -> list[Entry]:

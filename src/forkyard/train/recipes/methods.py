@@ -212,6 +212,7 @@ class Grpo(StageSettings):
     teacher: Annotated[Teacher, _short_for("model")] | None = None
     rubric: Annotated[ProcessReward, _short_for("file")] | None = None
     supply: bool = False  # a group without a pass gets the solution in place of one attempt
+    forks: bool = False  # a group without a pass is played again from just before a failure's decisive step
     tasks: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     layers: Names = ()
@@ -258,8 +259,8 @@ class Grpo(StageSettings):
             for passes in range(self.group_size + 1)
         ):
             raise ValueError(f"balance.band: no share of passes in a group of {self.group_size} lies in it; widen it")
-        if not self.rewarded and (self.balance or self.rubric or self.supply):
-            raise ValueError("with `teacher.alone` there is no reward, so leave out balance, rubric and supply")
+        if not self.rewarded and (self.balance or self.rubric or self.supply or self.forks):
+            raise ValueError("with `teacher.alone` there is no reward, so leave out balance, rubric, supply and forks")
         return self
 
 

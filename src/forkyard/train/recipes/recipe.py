@@ -79,7 +79,7 @@ class Recipe(Record):
     retries: int = Field(default=2, ge=0)
     lora: Lora | None = None
     bf16: bool | None = None
-    recompute: bool = False
+    recompute: bool | None = None
     save_every: Count = 5
     log_with: tuple[Literal["tensorboard", "wandb"], ...] = ()
     backend: Literal["embedded", "verl"] = "embedded"
@@ -95,7 +95,12 @@ class Recipe(Record):
     def _contradictions(self) -> Iterator[str]:
         if not self.stages:
             yield "stages: give at least one"
-        if self.model.provider != "hf":
+        if self.model.provider in ("vllm", "sglang"):
+            yield (
+                f"model: a server that is already running cannot be given new weights. Give hf/{self.model.model} with "
+                f"`backend: verl`, which starts {self.model.provider} itself (docs/gpu.md)"
+            )
+        elif self.model.provider != "hf":
             yield "model: training needs the weights, so give hf/REPO_OR_FOLDER"
         if self.model.temperature == 0 and any(stage.grpo for stage in self.stages):
             yield "model.temperature: at 0 a group's attempts are all the same, so GRPO has nothing to compare"
@@ -132,6 +137,8 @@ class Recipe(Record):
         grpo = [stage.grpo for stage in self.stages if stage.grpo]
         if any(stage.supply for stage in grpo):
             yield "supply needs the embedded trainer, as verl trains only on what its engine sampled"
+        if any(stage.forks for stage in grpo):
+            yield "forks needs the embedded trainer, as verl plays each attempt of a group by itself"
         if any(s.teacher and (s.teacher.loss == "js" or s.teacher.model.provider != "hf") for s in grpo):
             yield "verl starts the teacher itself, so give it as hf/REPO_OR_FOLDER, with the loss k1, k2 or k3"
         for model in filter(None, [self.user_model, self.judge_model, *map(self.rubric_judge, grpo)]):

@@ -85,7 +85,8 @@ def learnt_at(stage: Grpo, log: Sequence[Entry]) -> int | None:
     for end in range(stage.window, len(steps) + 1):
         recent = steps[end - stage.window : end]
         attempts = sum(entry["attempts"] for entry in recent)
-        if attempts and sum(e["reward"] * e["attempts"] for e in recent) >= stage.until * attempts - 1e-9:
+        passes = sum(entry.get("passed", entry["reward"]) * entry["attempts"] for entry in recent)
+        if attempts and passes >= stage.until * attempts - 1e-9:
             return int(recent[-1]["step"])
     return None
 

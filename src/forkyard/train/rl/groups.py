@@ -21,6 +21,7 @@ class RolloutBatch:
     groups: list[Group] = field(default_factory=list)
     played: list[Episode] = field(default_factory=list)  # by the model, whether or not a group took them
     errors: int = 0  # tries that ended in one
+    forked: list[Episode] = field(default_factory=list)  # from part-way, so they count in no pass rate
 
     @property
     def broken(self) -> list[Group]:
@@ -32,12 +33,14 @@ class RolloutBatch:
         """With a reward, a group teaches only if its attempts differ in it."""
         sound = [group for group in self.groups if all(episode.trainable for episode in group)]
         fewest = 2 if self.stage.rewarded else 1
-        return [group for group in sound if len({episode.score for episode in group}) >= fewest]
+        return [group for group in sound if len({round(episode.reward, 9) for episode in group}) >= fewest]
 
     def figures(self) -> Entry:
         graded = [episode for episode in self.played if not episode.error]
-        return {
+        figures: Entry = {
             "reward": sum(episode.score for episode in graded) / max(len(graded), 1),
+            "passed": sum(episode.outcome == "pass" for episode in graded) / max(len(graded), 1),
+            "sampled_tokens": sum(e.usage["agent"].output for e in self.played + self.forked if "agent" in e.usage),
             "groups_drawn": len(self.groups),
             "groups_usable": len(self.usable),
             "groups_in_error": len(self.broken),
@@ -46,10 +49,16 @@ class RolloutBatch:
             "out_of_tokens": sum(episode.ended_by == "context" for episode in graded),
             "replies_cut_short": sum(episode.truncated for episode in graded),
         }
+        if any(episode.shaping for episode in graded):
+            figures["shaping"] = sum(episode.shaping for episode in graded) / len(graded)
+        if self.stage.forks:
+            figures["forked_attempts"] = len(self.forked)
+            figures["forked_passes"] = sum(episode.outcome == "pass" for episode in self.forked)
+        return figures
 
     @property
     def learnt(self) -> bool:
-        return self.stage.until is not None and self.figures()["reward"] >= self.stage.until
+        return self.stage.until is not None and self.figures()["passed"] >= self.stage.until
 
     def give_up(self, step: int, trained: bool) -> Entry:
         """The log's last line, when the refills are spent. It raises unless there is a `trained` model to keep."""
@@ -67,7 +76,7 @@ class RolloutBatch:
             return self.figures() | learnt(stage)
         reason = (
             f"the pool has no contrast: at step {step}, {len(self.usable)} of {drawn} groups had both a pass and a "
-            f"failure, and a step needs {stage.groups}; {self.figures()['reward']:.0%} of the attempts passed"
+            f"failure, and a step needs {stage.groups}; {self.figures()['passed']:.0%} of the attempts passed"
         )
         cut = self.figures()["replies_cut_short"] + self.figures()["out_of_tokens"]
         if cut:

@@ -50,8 +50,8 @@ def read_rubric(path: Path) -> list[Criterion]:
 
 
 def reward(episode: Episode, score: float | None, stage: Grpo) -> float:
-    """The outcome or the task's own reward, and the rubric's score if the judge gave one."""
-    return episode.score + (stage.rubric.weight * score if stage.rubric and score else 0)
+    """The episode's own, and the rubric's score if the judge gave one."""
+    return episode.reward + (stage.rubric.weight * score if stage.rubric and score else 0)
 
 
 class ProcessJudge:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from forkyard.agents.registry import load_agent
+from forkyard.analysis.values import refuse_unresumable
 from forkyard.core.episodes import Briefing
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import Progress
@@ -24,13 +26,18 @@ class GrpoStage(Stage[Grpo]):
 
     def summary(self) -> str:
         settings = self.settings
-        extras = [name for name in ("balance", "teacher", "rubric", "supply") if getattr(settings, name)]
+        extras = [name for name in ("balance", "teacher", "rubric", "supply", "forks") if getattr(settings, name)]
         return ", ".join([f"steps: {settings.steps}", f"groups: {settings.groups} of {settings.group_size}", *extras])
 
     def verl_command(self) -> VerlCommand:
         return for_grpo(self.recipe, self.job, self.settings)
 
     async def load(self, setup: TrainingSetup) -> None:
+        if self.settings.forks:
+            agent, _ = load_agent(self.recipe.agent, setup.tasks.train)
+            refuse_unresumable(agent, self.recipe.agent)
+            if setup.world.traits.free_form:
+                raise BadInput(f"{self.name}: forks needs `explain`'s repairs, which a terminal, browser or game lacks")
         self.curriculum = await load_curriculum(self.recipe, self.settings, setup.world, setup.tasks.train)
 
     def tokenise(self, codec: Codec, briefing: Briefing, budget: int, downloads: bool) -> None:

@@ -1,11 +1,13 @@
 """SWE-bench rows, each written out as a Harbor task whose verdict comes from the log of its tests."""
 
 import json
+import logging
 import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,6 +62,7 @@ async def open_swe(path: Path, given: Mapping[str, str]) -> AsyncIterator[Harbor
     options = read_options("swe", SweOptions, given)
     rows = _read_rows(path)
     need("swe", "swebench")
+    _import_quietly()
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         graders = {id: _write_task(folder / id, row, options, place) for id, (place, row) in rows.items()}
@@ -68,6 +71,16 @@ async def open_swe(path: Path, given: Mapping[str, str]) -> AsyncIterator[Harbor
         order = {id: number for number, id in enumerate(rows)}
         tasks.sort(key=lambda task: order[task.id])
         yield HarborWorld(folder, (tasks, sources, problems), options, stack)
+
+
+def _import_quietly() -> None:
+    """The package turns on every library's INFO messages as it loads, unless logging has a handler."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        import_module("swebench")
+    finally:
+        logging.root.removeHandler(handler)
 
 
 def _read_rows(path: Path) -> dict[str, tuple[str, SweRow]]:

@@ -5,8 +5,10 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from forkyard.agents.builtin import SolutionAgent
+from forkyard.analysis.explain.explainer import Explainer
 from forkyard.core.episodes import Episode
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
@@ -16,12 +18,19 @@ from forkyard.rollout.schedule import each
 from forkyard.train.journal import Entry
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.rl.balance import play_group
+from forkyard.train.rl.forks import play_forked
 from forkyard.train.rl.groups import RolloutBatch
 
 SUPPLIED = -1  # the attempt number of a solution that stands in a group
 
 
-async def play_batch(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatch:
+class _Draw(NamedTuple):
+    group: list[Episode]
+    whole: list[Episode]  # all that was played for it from the task's start
+    forked: list[Episode]
+
+
+async def play_batch(run: Run, stage: Grpo, log: Sequence[Entry], explainer: Explainer) -> RolloutBatch:
     """It follows from the weights, the seed and the log, so a resumed stage plays what the first would have."""
     batch = RolloutBatch(stage)
     drawn = sum(entry["groups_drawn"] for entry in log)
@@ -32,15 +41,16 @@ async def play_batch(run: Run, stage: Grpo, log: Sequence[Entry]) -> RolloutBatc
         # One wide round decodes faster than several narrow ones, so draw as many as the recent share calls for.
         share = (last["groups_usable"] + len(batch.usable) + 1) / (last["groups_drawn"] + len(batch.groups) + 1)
         count = min(math.ceil(missing / share), stage.max_draws - len(batch.groups))
-        for group, pool in await _play(run, range(drawn, drawn + count), stage):
-            batch.groups.append(group)
-            batch.played += pool
+        for draw in await _play(run, range(drawn, drawn + count), stage, explainer):
+            batch.groups.append(draw.group)
+            batch.played += draw.whole
+            batch.forked += draw.forked
         drawn += count
     batch.errors = run.errors - earlier_errors
     return batch
 
 
-async def _play(run: Run, draws: range, stage: Grpo) -> list[tuple[list[Episode], list[Episode]]]:
+async def _play(run: Run, draws: range, stage: Grpo, explainer: Explainer) -> list[_Draw]:
     """Draws go through the tasks in a new order on each pass, and each pass has its own attempt numbers."""
     tasks = len(run.tasks)
     played = {}
@@ -63,13 +73,20 @@ async def _play(run: Run, draws: range, stage: Grpo) -> list[tuple[list[Episode]
             return [episodes[number] for number in numbers]
 
         group, pool = await play_group(more, stage)
-        if stage.supply and all(episode.outcome == "fail" for episode in group):
+        forked = await play_forked(run, explainer, task, group, room) if stage.forks and _all_fail(group) else []
+        if any(episode.outcome == "pass" for episode in forked):
+            group = forked
+        elif stage.supply and _all_fail(group):
             async with room:
                 group = [*group[:-1], await _solved(run, task) or group[-1]]
-        played[draw] = group, pool
+        played[draw] = _Draw(group, pool, forked)
 
     await each(draws, one, len(draws))
     return [played[draw] for draw in draws]
+
+
+def _all_fail(group: Sequence[Episode]) -> bool:
+    return all(episode.outcome == "fail" for episode in group)
 
 
 async def _solved(run: Run, task: Task) -> Episode | None:

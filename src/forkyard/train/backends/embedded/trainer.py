@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from forkyard.analysis.explain.explainer import Explainer, open_explainer
 from forkyard.core.protocols import Progress, labelled
 from forkyard.core.records import derive
 from forkyard.experiment.budget import Budget
@@ -72,13 +73,18 @@ class Embedded:
             if stage.teacher:
                 updater.teacher = open_scorer(stage.teacher.model, models, recipe.model)
             with recording(job, self.identity, learner) as journal:
-                async with experiment.open_run(policy=policy) as run:
-                    last = await self._steps(run, updater, journal, weights)
+                async with (
+                    experiment.open_run(policy=policy) as run,
+                    open_explainer(run.world, run.store, quick=True) as explainer,
+                ):
+                    last = await self._steps(run, updater, journal, weights, explainer)
                     if last:
                         journal.checkpoint()
                         append_log(job.folder, last)
 
-    async def _steps(self, run: Run, updater: Updater, journal: StageJournal, weights: Weights) -> Entry | None:
+    async def _steps(
+        self, run: Run, updater: Updater, journal: StageJournal, weights: Weights, explainer: Explainer
+    ) -> Entry | None:
         """The log's last line, if the stage ends early."""
         stage, name = updater.stage, journal.job.folder.name
         self.progress(name, len(journal.entries), stage.steps, "")
@@ -87,7 +93,7 @@ class Embedded:
             if learnt_at(stage, journal.entries):
                 return learnt(stage)
             started = time.monotonic()
-            batch = await play_batch(run, stage, journal.entries)
+            batch = await play_batch(run, stage, journal.entries, explainer)
             figures = batch.figures() | {"rollout_seconds": time.monotonic() - started}
             if len(batch.usable) < stage.groups:
                 journal.checkpoint()

@@ -114,7 +114,7 @@ def for_sft(recipe: Recipe, job: StageJob, stage: Supervised) -> VerlCommand:
 
 def _model(recipe: Recipe, job: StageJob) -> dict[str, Any]:
     lora = {"lora_rank": recipe.lora.rank, "lora_alpha": recipe.lora.alpha} if recipe.lora else {}
-    return {"path": job.start.partition("/")[2], "enable_gradient_checkpointing": recipe.recompute, **lora}
+    return {"path": job.start.partition("/")[2], "enable_gradient_checkpointing": recipe.recompute is not False, **lora}
 
 
 def _trainer(recipe: Recipe, job: StageJob) -> dict[str, Any]:

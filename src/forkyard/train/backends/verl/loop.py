@@ -169,7 +169,7 @@ class ForkyardLoop(AgentLoopBase):  # type: ignore[misc]
             num_turns=len(episode.messages),
             metrics=AgentLoopMetrics(),
             extra_fields={
-                "reward_extra_info": {"acc": float(episode.outcome == "pass"), "earned": episode.score},
+                "reward_extra_info": {"acc": float(episode.outcome == "pass"), "earned": round(episode.reward, 9)},
                 **self.versions,
             },
             **(shown if sample.images else {}),
