@@ -180,3 +180,25 @@ def test_a_local_model_plays_more_attempts_at_once_unless_told_otherwise():
     assert Plan(world="orders", model={"name": "hf/m"}).concurrency == 64
     assert Plan(world="orders", model={"name": "hf/m"}, concurrency=16).concurrency == 16
     assert Plan(world="orders", model={"name": "openai/m"}).concurrency == 16
+
+
+async def test_running_out_of_memory_reads_fewer_requests_together_and_changes_no_sample(monkeypatch):
+    model, read = network(), TokenTree.next_logits
+    requests = [Request([1, 2, n], 6, 1, 1, 0, (), n) for n in range(8)]
+
+    def cramped(tree, branches):
+        if len(branches) > 2 and any(len(branch.ids) > 5 for branch in branches):
+            raise torch.OutOfMemoryError
+        return read(tree, branches)
+
+    async def sampled():
+        sampler = Batcher(model)
+        try:
+            return [sample.ids for sample in await asyncio.gather(*map(sampler.sample, requests))], sampler.most
+        finally:
+            sampler.close()
+
+    roomy, _ = await sampled()
+    monkeypatch.setattr(TokenTree, "next_logits", cramped)
+    ids, most = await sampled()
+    assert ids == roomy and most <= 2

@@ -44,5 +44,5 @@ def test_each_reply_is_trained_on_the_images_that_it_saw():
     ]
     samples = [to_samples(codec.transcribe(asked(colour, " Red."), ()))[0] for colour in ("red", "blue")]
     with torch.no_grad():
-        right, wrong = (pack.logprobs(network)[0] for pack in packs(samples, network))
+        right, wrong = (pack.logprobs(network)[0] for pack in packs(samples, 0))
     assert samples[0].ids == samples[1].ids and right > wrong + 0.5

@@ -18,6 +18,8 @@ from forkyard.models.token_model import Request
 from forkyard.train.backends.embedded.learner import Learner
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.journal import MAX_RATIO_ERROR, read_log
+from forkyard.train.preview import preview
+from forkyard.train.recipes.files import read_recipe
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.recipes.recipe import Recipe
 
@@ -50,7 +52,7 @@ def plain_logprobs(network, sample):
 
 
 @pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-4), (None, 0.05)], ids=["float32", "bfloat16"])
-@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("recompute", [None, True])
 @pytest.mark.parametrize("config", [{"kind": "qwen3", "head_dim": 64}, {"kind": "mistral", "sliding_window": 16}])
 async def test_probabilities_and_gradients_equal_the_cpus(tmp_path, config, recompute, bf16, tolerance):
     model = ModelSettings(name=f"hf/{tiny.save_model(tmp_path, initializer_range=0.1, **config)}")
@@ -107,8 +109,36 @@ async def test_a_lack_of_memory_is_named(make_recipe, coin, tmp_path, leave_free
     with pytest.raises(BadInput, match=r"takes 0.4 GiB in float32, more than the GPU has free"):
         load_network(ModelSettings(name=model))
     leave_free(600)
-    with pytest.raises(ForkyardError, match="1-sft: the GPU ran out of memory"):
+    with pytest.raises(ForkyardError, match="1-sft: the GPU ran out of memory"):  # a limit that the estimate cannot see
         await run_recipe(recipe, tmp_path / "out")
+
+
+def test_running_out_of_memory_shrinks_the_pack(tmp_path, leave_free):
+    model = ModelSettings(name=f"hf/{tiny.save_model(tmp_path, intermediate_size=1 << 15)}")  # 1 MiB a token
+    learner = Learner(model, Recipe(world="w", model=model, stages=["grpo"], bf16=False), Grpo())
+    samples = [TrainingSample([2] * 10 + [n] * 100, list(range(10, 110))) for n in range(3, 19)]
+    learner.imitate(samples)
+    whole = torch.cat([weight.grad.flatten().cpu() for weight in learner.trained.values()])
+    learner.network.zero_grad()
+    leave_free(600)
+    learner.imitate(samples)
+    in_parts = torch.cat([weight.grad.flatten().cpu() for weight in learner.trained.values()])
+    assert learner.fitter.largest < 1000 and (whole - in_parts).norm() / whole.norm() < 1e-4
+
+
+async def test_the_whole_path_from_a_bfloat16_model_to_a_bfloat16_model(make_recipe, coin, tmp_path):
+    start = tmp_path / "start"
+    AutoModelForCausalLM.from_pretrained(coin, dtype=torch.bfloat16).save_pretrained(start)
+    tiny.tokenizer().save_pretrained(start)
+    stages = [{"sft": {"data": str(coin.parents[1] / "data.jsonl")}}, {"grpo": {"steps": 2, "groups": 2, "kl": 0.1}}]
+    model = {"name": f"hf/{start}", "max_tokens": 3}
+    recipe = make_recipe(model=model, stages=stages, lora={"rank": 4}, evaluate={"k": 2})
+    assert (await preview(read_recipe(recipe), tmp_path / "out")).fits
+    result = await run_recipe(recipe, tmp_path / "out")
+    assert result.complete and [stage.steps for stage in result.stages] == [1, 2]
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "out/model"))
+    assert {weight.dtype for weight in after.values()} == {torch.bfloat16}
+    assert not torch.equal(before[name := "model.layers.0.mlp.up_proj.weight"], after[name])
 
 
 def test_a_stage_takes_the_memory_of_the_one_before(tmp_path, leave_free):

@@ -54,7 +54,7 @@ async def test_a_teacher_cuts_an_image_as_its_student_did(folder):
     samples, network = shown(student), load_network(student)
     async with Models(0) as models:
         [theirs] = await open_scorer(ModelSettings(name=student.name), models, student)(samples)
-    assert theirs == pytest.approx(next(packs(samples, network)).logprobs(network).tolist())
+    assert theirs == pytest.approx(next(packs(samples, 0)).logprobs(network).tolist())
 
 
 async def test_a_teacher_that_sees_no_images_is_named(folder, tmp_path):

@@ -6,6 +6,8 @@ import torch
 from datasets import Dataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import load_file
+from transformers import AutoConfig
 from trl import GRPOConfig, GRPOTrainer
 
 from forkyard import ModelSettings
@@ -117,7 +119,6 @@ def test_loss_and_gradients_equal_trls(folder, tmp_path, kl):
     ],
 )
 def test_shared_prompt_gradients_equal_plain_ones(tmp_path, monkeypatch, kind, config, options):
-    monkeypatch.setattr(packing, "_ROWS", 7)
     ours = learner(tiny.save_model(tmp_path, kind, **config), **options)
     perturb(network := ours.network)
     samples, read = batch(network, drift=0.3), []
@@ -134,6 +135,70 @@ def test_shared_prompt_gradients_equal_plain_ones(tmp_path, monkeypatch, kind, c
     assert sum(read) == (sum(len(sample.ids) - 1 for sample in samples) if kind == "mistral" else len(prefixes))
 
 
+@pytest.mark.parametrize(
+    ("kind", "config", "options"),
+    [
+        ("granite", {"logits_scaling": 4.0}, {"lora": {"rank": 4}, "recompute": True}),
+        ("gemma2", {"final_logit_softcapping": 1.0, "head_dim": 8}, {}),
+    ],
+)
+def test_logits_in_chunks_give_the_same_gradient(tmp_path, monkeypatch, kind, config, options):
+    ours = learner(tiny.save_model(tmp_path, kind, **config), **options)
+    perturb(network := ours.network)
+    samples, rows = batch(network, drift=0.3), []
+    ours.reinforce(samples, Grpo())
+    whole = gradient(network)
+    network.zero_grad()
+    monkeypatch.setattr(packing, "LOGIT_ROWS", 2)
+    network.get_output_embeddings().register_forward_hook(lambda _, given, logits: rows.append(logits.shape[1]))
+    ours.reinforce(samples, Grpo())
+    assert_close(whole, gradient(network))
+    assert max(rows) == 2
+
+
+def test_running_out_of_memory_shrinks_the_pack_and_then_recomputes_and_loses_nothing(folder):
+    ours = learner(folder)
+    samples = batch(network := ours.network, drift=0.3)
+    figures, whole = ours.reinforce(samples, Grpo()), gradient(network)
+    limits = {False: 10**6, True: 10**6}  # on a pack's tokens, by whether it is recomputed
+
+    def run_out(gradient):
+        """Half-way through the backward pass, when the later layers have their gradients."""
+        if ours.fitter.latest.size > limits[network.model.layers[0].training]:
+            raise torch.OutOfMemoryError
+
+    network.model.layers[0].mlp.up_proj.weight.register_hook(run_out)
+    longest = max(len(sample.ids) for sample in samples)
+    for plain in (longest, 1):
+        limits |= {False: plain, True: longest}
+        network.zero_grad()
+        assert ours.reinforce(samples, Grpo()) == pytest.approx(figures, abs=1e-5)
+        assert_close(whole, gradient(network))
+        assert (ours.fitter.plain < longest) == (plain == 1)
+    limits[True] = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        ours.reinforce(samples, Grpo())
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 4}])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_model_that_ran_in_bfloat16_is_saved_so_with_what_it_learnt(folder, tmp_path, lora, bf16):
+    def flat(weights):
+        return torch.cat([weights[name].flatten().float() for name in sorted(weights) if "_proj" in name])
+
+    start = load_network(ModelSettings(name=f"hf/{folder}"), torch.bfloat16)
+    start.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    ours = learner(tmp_path, lora=lora, bf16=bf16)
+    for name, weight in ours.trained.items():  # each weight moves by 1e-4, far less than a step of bfloat16
+        weight.data = torch.full_like(weight, (1e-4 / 32) ** 0.5) if "lora_" in name else weight.data + 1e-4
+    ours.save(tmp_path / "model")
+    saved = load_file(tmp_path / "model/model.safetensors")
+    assert {weight.dtype for weight in saved.values()} == {torch.bfloat16 if bf16 else torch.float32}
+    assert AutoConfig.from_pretrained(tmp_path / "model").dtype == (torch.bfloat16 if bf16 else torch.float32)
+    assert (flat(saved) - flat(start.state_dict())).mean().item() == pytest.approx(1e-4, rel=0.15)
+
+
 @settings(max_examples=25)
 @given(st.lists(st.lists(st.sampled_from([5, 6]), min_size=2, max_size=8), min_size=1, max_size=8), st.integers(1, 20))
 def test_any_packing_gives_the_plain_logprobs(folder, sequences, size):
@@ -141,9 +206,8 @@ def test_any_packing_gives_the_plain_logprobs(folder, sequences, size):
     samples = [TrainingSample(ids, list(range(len(ids) // 2, len(ids) - (len(ids) > 4)))) for ids in sequences]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(packing, "COMFORTABLE", size)
-        patch.setattr(packing, "LARGEST", 2 * size)
-        patch.setattr(packing, "_ROWS", 3)
-        packs = list(packing.packs(samples, network))
+        patch.setattr(packing, "LOGIT_ROWS", 3)
+        packs = list(packing.packs(samples, 2 * size))
         found = [pack.logprobs(network) for pack in packs]
     assert sum(len(pack.samples) for pack in packs) == len(samples)
     for pack, logprobs in zip(packs, found, strict=True):

@@ -65,16 +65,16 @@ def test_the_driver_bounds_verls_refills(make_recipe, tmp_path):
     assert "no contrast" in on_cpu("train", recipe, "--out", tmp_path / "out", status=1).stderr
 
 
-def test_verl_accepts_the_three_recipes(tmp_path):
+def test_verl_accepts_the_other_recipes(tmp_path):
     stages = []
-    for name in ("swe", "browser", "assistant"):
+    for name in ("swe", "browser", "assistant", "qwen3-8b-vllm"):
         dry = forkyard(
             "train", Path(__file__).parents[2] / "recipes" / f"{name}.yaml", "--dry-run", "--json", cwd=tmp_path
         )
         stages += [stage for stage in json.loads(dry.stdout)["stages"] if stage["command"]]
     configs = json.loads(on_cpu("accept", input=json.dumps({"stages": stages})).stdout.splitlines()[-1])
     taught = configs[2]["distillation"]
-    assert len(configs) == 8 and taught["enabled"] and taught["distillation_loss"]["loss_mode"] == "k1"
+    assert len(configs) == 10 and taught["enabled"] and taught["distillation_loss"]["loss_mode"] == "k1"
 
 
 def test_verls_loops_balance_a_group_and_add_the_rubric(make_recipe, tmp_path, endpoint):

@@ -3,9 +3,7 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
-import psutil
 import pytest
 import tiny
 from support import call, solution, write_world
@@ -17,6 +15,7 @@ from forkyard.rollout.store import episodes_of, read_run
 from forkyard.train import improver
 from forkyard.train.data.demonstrations import Demonstrations
 from forkyard.train.data.repairs import add_repaired
+from forkyard.train.memory.device import Device
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.worlds.registry import open_world
 
@@ -156,8 +155,8 @@ async def test_it_says_why_it_cannot_train(plan, endpoint, tmp_path, monkeypatch
     hard = {"world": str(tiny.coin_world(tmp_path / "hard", says="zebra", train=6))}
     assert await reason("unseen", **hard) == "it proposed no change" and "3 with unseen values" in caplog.text
     assert "is behind a server" in await reason("hosted", model=ModelSettings(name="openai/m", base_url=endpoint.url))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1 << 16))
-    assert "GiB more, and 0.0 are free" in await reason("large")
+    monkeypatch.setattr(Device, "here", lambda: Device(False, False, 1 << 16))
+    assert "GB, and the CPU has room for 0.0 GB" in await reason("large")
     monkeypatch.setattr(improver, "lacking", lambda extra: f"the `{extra}` extra")
     assert await reason("bare") == "it needs the `train` extra"
 

@@ -89,6 +89,9 @@ def train(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show what would start and what is missing; download and write nothing.")
     ] = False,
+    gpu_gb: Annotated[
+        float | None, Option(min=1, max=10_000, help="With --dry-run: estimate memory for a GPU of this size.")
+    ] = None,
     json: options.Json = False,
     markdown: options.Markdown = None,
 ) -> None:
@@ -102,11 +105,15 @@ def train(
     from forkyard.train import preview, training
     from forkyard.train.recipes.files import read_recipe
 
+    if gpu_gb and not dry_run:
+        raise typer.BadParameter(
+            "it needs --dry-run, since training uses the device that it finds", param_hint="--gpu-gb"
+        )
     read = read_recipe(recipe, seed, world)
     out = out or Path("runs", f"train-{recipe.stem}" + ("" if seed is None else f"-{seed}"))
     if dry_run:
         with output.warnings():
-            shown = asyncio.run(preview.preview(read, out))
+            shown = asyncio.run(preview.preview(read, out, gpu_gb))
         output.show(shown, reporting.preview(shown), json, markdown)
         return
     with output.long_command(f"--out {out}") as progress, redirect_stdout(sys.stderr):

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -41,6 +41,7 @@ class Batcher:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.in_use = threading.Lock()
+        self.most = MAX_BATCH  # requests that are read together; it falls when memory runs out
         self.forget()
         self.waiting: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self.closed = False
@@ -76,6 +77,10 @@ class Batcher:
                         self._decode(active)
             except Exception as error:
                 self.forget()
+                if isinstance(error, torch.OutOfMemoryError) and min(len(active), self.most) > 1:
+                    self.most = min(len(active), self.most) // 2
+                    active = {replace(branch, path=[], runs=[]): job for branch, job in active.items()}
+                    continue
                 for job in active.values():
                     with suppress(InvalidStateError):
                         job.done.set_exception(AttemptError(f"the local model failed: {error!r}"))
@@ -83,7 +88,7 @@ class Batcher:
 
     def _decode(self, active: dict[Branch, _Job]) -> None:
         """One more token for each branch that a pass makes ready. Those that have finished are removed."""
-        ready = self.reader.next_logits(list(active))
+        ready = self.reader.next_logits(list(active)[: self.most])
         alike = defaultdict[object, list[Branch]](list)
         for branch in ready:
             request = active[branch].request

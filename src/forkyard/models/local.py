@@ -16,6 +16,7 @@ from forkyard.models.token_model import TokenModel
 
 def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> Any:
     """Its `vision` turns images into its arguments, and is None if it sees none."""
+    gc.collect()  # an earlier stage's weights are in reference cycles, and a full device starts no collection
     gpu = torch.cuda.is_available()
     vision = load_vision(settings)
     kind = transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
@@ -24,8 +25,13 @@ def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> A
     return (_on_gpu(network, settings.name) if gpu else network).eval()
 
 
+def frozen_dtype() -> torch.dtype | None:
+    """For weights that are only read beside a training."""
+    capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if capable else None
+
+
 def _on_gpu(network: Any, name: str) -> Any:
-    gc.collect()  # an earlier stage's weights are in reference cycles, and a full GPU starts no collection
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and nearly every pass has its own
     try:
         return network.cuda()

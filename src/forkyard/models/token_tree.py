@@ -18,8 +18,8 @@ from transformers.cache_utils import DynamicLayer
 from forkyard.models.guesses import guess
 from forkyard.models.tree_attention import CPU, GPU, IMPLEMENTATION, KeyValues, Tip, TreePass, joined
 
-CACHE_BYTES = 1 << 30
-_LOGITS = 512  # tokens whose logits are kept, so that a request a few steps behind another computes nothing
+CACHE_BYTES = 1 << 30  # of finished branches, on a CPU
+KEPT_LOGITS = 512  # tokens whose logits are kept, so that a request a few steps behind another computes nothing
 _GUESSED = 64  # rows, up to which a pass is filled with guesses
 _RECENT = 1024  # branches that are remembered
 
@@ -93,6 +93,7 @@ class TokenTree:
         self.recent: OrderedDict[Branch, None] = OrderedDict()
         self.limit = 0  # slots, past which finished branches are dropped
         self.capacity = 0  # tokens of live branches; it is known after the first pass
+        self.budget = 0  # slots, up to which nothing is dropped
 
     def next_logits(self, branches: Sequence[Branch]) -> dict[Branch, torch.Tensor]:
         """For those of the branches that one pass, or none, brings to their last token."""
@@ -211,15 +212,17 @@ class TokenTree:
             self.room[slot - 1] = self.room.pop(slot) + 1
 
     def _trim(self, branches: Sequence[Branch]) -> None:
-        while len(self.logits) > _LOGITS:
+        while len(self.logits) > KEPT_LOGITS:
             self.logits.popitem(last=False)
         while len(self.recent) > _RECENT:
             self.recent.popitem(last=False)
-        self.capacity = self.capacity or _free_bytes(self.model.device) // 2 // self.stored.slot_bytes()
-        budget = CACHE_BYTES // self.stored.slot_bytes()
-        if self.stored.size > max(budget, self.limit):
-            self._compact(branches, budget // 2)
-            self.limit = self.stored.size + max(budget, self.stored.size) // 4  # live branches may outgrow the budget
+        if not self.capacity:
+            free, slot = _free_bytes(self.model.device), self.stored.slot_bytes()
+            self.capacity = max(free // 2 // slot, 1)
+            self.budget = cache_bytes(free, self.tuning is GPU) // slot
+        if self.stored.size > max(self.budget, self.limit):
+            self._compact(branches, self.budget // 2)
+            self.limit = self.stored.size + max(self.budget, self.stored.size) // 4  # live branches may outgrow it
 
     def _compact(self, live: Sequence[Branch], finished_slots: int) -> None:
         """Keep the live branches, and the latest finished ones that fit. Each one's own slots are put side by side."""
@@ -250,6 +253,11 @@ class TokenTree:
         self.slots = {(new[parent], token): new[slot] for (parent, token), slot in self.slots.items() if slot in new}
         self.logits = OrderedDict((new[slot], logits) for slot, logits in self.logits.items() if slot in new)
         self.recent = OrderedDict.fromkeys(reversed(kept))
+
+
+def cache_bytes(free: int, is_gpu: bool) -> int:
+    """A GPU's memory has no other use while it samples."""
+    return free * 2 // 5 if is_gpu else CACHE_BYTES
 
 
 def _free_bytes(device: torch.device) -> int:

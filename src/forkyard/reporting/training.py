@@ -54,17 +54,19 @@ def pool(result: Pool, out: Path | None) -> list[Block]:
 
 
 def preview(result: Preview) -> list[Block]:
+    too_large = ", but does not fit" if result.fits is False else ""
     known = result.train_tasks is not None
     rows = [
         ["Model", result.model],
         ["World", result.world],
         ["Tasks", f"{result.train_tasks} to train on, {result.test_tasks} held out" if known else "not checked"],
         ["Codec and budget", "checked" if result.tokens_checked else "not checked"],
+        ["Memory", "not estimated" if result.memory_gb is None else f"about {result.memory_gb:.1f} GB at the peak"],
         ["Backend", f"{result.backend}, on {count(result.gpus, 'GPU')}" if result.gpus else result.backend],
         *([stage.name, stage.summary] for stage in result.stages),
         ["Folder", result.out],
     ]
-    blocks: list[Block] = [Heading("Dry run: the recipe is valid"), Table(["", ""], rows)]
+    blocks: list[Block] = [Heading(f"Dry run: the recipe is valid{too_large}"), Table(["", ""], rows)]
     for stage in (stage for stage in result.stages if stage.command):
         words = [shlex.join(stage.command), *map(shlex.quote, stage.overrides)]
         blocks += [Heading(f"{stage.name} would start"), Code(" \\\n  ".join(words))]

@@ -1,6 +1,10 @@
 """What training raises besides the errors of `core`."""
 
-from forkyard.core.errors import CheckFailed
+from forkyard.core.errors import BadInput, CheckFailed
+
+
+class TooLarge(BadInput):
+    """The recipe would not fit in this machine's memory."""
 
 
 class NothingToLearn(CheckFailed):

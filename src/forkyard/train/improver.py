@@ -21,7 +21,7 @@ from forkyard.rollout.manifest import Plan
 from forkyard.rollout.store import episodes_of, read_run
 from forkyard.train.data.repairs import PLAIN_AGENTS
 from forkyard.train.data.samples import samples_of
-from forkyard.train.errors import NothingToLearn
+from forkyard.train.errors import NothingToLearn, TooLarge
 from forkyard.train.recipes.methods import Grpo, Sft, StageEntry
 from forkyard.train.recipes.recipe import Lora, Recipe
 from forkyard.train.training import train_in_stages
@@ -30,8 +30,7 @@ log = logging.getLogger("forkyard")
 SFT_RATE = 2e-4
 _BATCH, _FEWEST_UPDATES, _MOST_EPOCHS = 4, 24, 4
 _GROUPS, _FEWEST_STEPS, _MOST_STEPS = 4, 4, 200
-_LONG = 2048  # tokens in an episode, from which activations are recomputed
-_COPIES = 2.5  # in float32, beside the starting model: one for each stage, and some room to work in
+_SHORT = 256  # tokens in an episode
 
 
 class WeightsImprover(Improver):
@@ -63,6 +62,9 @@ class WeightsImprover(Improver):
         for number in range(finished):
             try:
                 stage = await anext(stages)
+            except TooLarge as error:
+                log.warning("the weights are not trained: %s. Use `forkyard train`", error)
+                return
             except NothingToLearn as error:
                 log.warning("training ends here: %s", error)
                 write_text(stopped, str(number))  # or a resumed command would pay to find that out again
@@ -87,20 +89,18 @@ def _obstacle(experiment: Experiment, evidence: Evidence) -> str | None:
 
 
 def _lack_of_memory(experiment: Experiment) -> str | None:
-    import psutil
-    import torch
+    """Even for short episodes, beside the starting model. Their real length is checked as the training begins."""
+    from forkyard.train.memory.device import GB, Device
+    from forkyard.train.memory.footprint import Footprint, ModelShape
 
-    settings = experiment.plan.model
+    settings, device = experiment.plan.model, Device.here()
     assert settings
     network = experiment.models.weights[settings.name].batcher.model  # it has played the test split
-    needed = _COPIES * 4 * network.num_parameters()
-    if network.device.type == "cuda":
-        torch.cuda.empty_cache()
-        free = torch.cuda.mem_get_info()[0]
-    else:
-        free = psutil.virtual_memory().available
-    sizes = f"about {needed / 2**30:.1f} GiB more, and {free / 2**30:.1f} are free"
-    return f"training {settings.name} would take {sizes}; `forkyard train` can use a cluster" if needed > free else None
+    recipe = Recipe(world=experiment.plan.world, model=settings, stages=(StageEntry(sft=Sft()),), lora=Lora())
+    footprint = Footprint(ModelShape.of(network.config), recipe, Sft(), device, network.get_memory_footprint())
+    needed = footprint.updating(_SHORT, _SHORT, recompute=True)
+    reason = f"training {settings.name} needs about {needed / GB:.1f} GB, and {device}"
+    return f"{reason}; `forkyard train` can use a cluster" if needed > device.room else None
 
 
 def _repairs(experiment: Experiment) -> bool:
@@ -133,6 +133,5 @@ def _recipe(experiment: Experiment, plan: Plan, run: Path, layers: Path) -> Reci
         seed=plan.seed % 2**31,
         max_sequence=max(Recipe.model_fields["max_sequence"].default, 2 * max(lengths)),
         lora=Lora(),
-        recompute=max(lengths) > _LONG,
         save_every=1,
     )

@@ -3,19 +3,24 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forkyard.agents.registry import load_agent
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.records import digest
 from forkyard.core.text import listed
+from forkyard.models.registry import local_files
 from forkyard.train.data.round_trip import check_round_trip
 from forkyard.train.data.tasks import choose_tasks
+from forkyard.train.memory.workload import Lengths
 from forkyard.train.recipes.recipe import Cluster, Recipe
 from forkyard.train.setup import TrainingSetup
 from forkyard.train.stages.base import Stage
 from forkyard.train.stages.sequence import stages_of
+
+if TYPE_CHECKING:  # it loads torch
+    from forkyard.train.memory.estimate import MemoryEstimate
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class LoadedRecipe:
     setup: TrainingSetup
     stages: list[Stage[Any]]
 
-    async def tokenise(self, model: str, downloads: bool = True) -> None:
+    async def tokenise(self, model: str, downloads: bool = True) -> Lengths:
         """Check the codec and the token budget, and let each stage encode its data. It loads no weights."""
         from transformers import AutoConfig
 
@@ -38,10 +43,11 @@ class LoadedRecipe:
         _check_heads(getattr(config.get_text_config(), "num_attention_heads", 0), recipe.cluster)
         budget = min(recipe.max_sequence, context_of(config))
         room = min(recipe.max_prompt or budget, budget - 1)
-        too_long = []
+        too_long, longest = [], 0
         for task in self.setup.tasks.train:
             briefing = await self.setup.briefing_of(task)
             length = len(codec.prompt(briefing.messages(), briefing.tools).ids)
+            longest = max(longest, length)
             if length > room:
                 too_long.append(f"task {task.id}: {length:,} tokens")
         if too_long:
@@ -49,6 +55,24 @@ class LoadedRecipe:
             raise BadInput(listed(f"these prompts are over the budget of {room:,} tokens ({limits}):", too_long))
         for stage in self.stages:
             stage.tokenise(codec, briefing, budget, downloads)
+        return Lengths.of(recipe, longest, budget)
+
+    def memory(self, lengths: Lengths, gpu_gb: float | None = None, downloads: bool = True) -> "MemoryEstimate":
+        """For the embedded trainer, on this machine or on a GPU of that size."""
+        from forkyard.train.memory.device import Device
+        from forkyard.train.memory.estimate import estimate
+        from forkyard.train.memory.footprint import Footprint, bytes_beside, shape_of
+
+        recipe, device = self.setup.recipe, Device.gpu_of(gpu_gb) if gpu_gb else Device.here()
+        stages = {}
+        for stage in self.stages:
+            own = stage.settings.own_model
+            shape = shape_of((own if own and (downloads or local_files(own.model)) else recipe.model).name)
+            beside = bytes_beside(recipe, stage.settings, device, downloads)
+            footprint = Footprint(shape, recipe, stage.settings, device, beside)
+            stages[stage.name] = footprint, stage.workload(lengths, device.is_gpu)
+        held_out = len(self.setup.tasks.test) * (recipe.evaluate.k if recipe.evaluate else 0)
+        return estimate(stages, lengths.in_play(min(held_out, recipe.concurrency)))
 
     def hashes(self) -> dict[str, str]:
         """Of what the recipe's names stand for. Call `tokenise` first, since it may leave conversations out."""

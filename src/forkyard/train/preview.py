@@ -9,6 +9,7 @@ from forkyard.models.registry import lacking, local_files
 from forkyard.train import needs
 from forkyard.train.identity import refuse_another
 from forkyard.train.loading import LoadedRecipe, load_recipe
+from forkyard.train.memory.workload import Lengths
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.train.setup import SYNTHESIZED
 from forkyard.train.stages.sequence import stages_of
@@ -32,25 +33,32 @@ class Preview(Record):
     train_tasks: int | None  # None when the world or its data is missing
     test_tasks: int | None
     tokens_checked: bool  # the codec and the token budget, which take the model's files and transformers
+    memory_gb: float | None  # the embedded trainer's estimated peak, which takes them too
+    fits: bool | None
     stages: tuple[StagePreview, ...]
     missing: tuple[str, ...]
 
 
-async def preview(recipe: Recipe, out: Path) -> Preview:
+async def preview(recipe: Recipe, out: Path, gpu_gb: float | None = None) -> Preview:
+    """With `gpu_gb`, memory is estimated for a GPU of that size, and not for this machine."""
     absent = needs.missing_data(recipe)
     loaded = None
-    tokens_checked = False
+    lengths = None
     if not absent:
         try:
             with no_downloads():
                 async with open_world(recipe.world, recipe.options) as world:
                     loaded = await load_recipe(recipe, world, out)
-                    tokens_checked = await _check_tokens(loaded)
+                    lengths = await _check_tokens(loaded)
         except NotDownloaded as error:
             absent.append(str(error))
     elif recipe.pool and Path(recipe.pool).exists():
         read_pool(Path(recipe.pool))
-    refuse_another(out, recipe, loaded.hashes() if loaded and tokens_checked else None)
+    refuse_another(out, recipe, loaded.hashes() if loaded and lengths else None)
+    memory = (
+        loaded.memory(lengths, gpu_gb, downloads=False) if loaded and lengths and recipe.backend != "verl" else None
+    )
+    absent += [f"memory: {memory.refusal}"] if memory and memory.refusal else []
     return Preview(
         model=recipe.model.name,
         world=recipe.world,
@@ -59,19 +67,20 @@ async def preview(recipe: Recipe, out: Path) -> Preview:
         out=str(out),
         train_tasks=len(loaded.setup.tasks.train) if loaded else None,
         test_tasks=len(loaded.setup.tasks.test) if loaded else None,
-        tokens_checked=tokens_checked,
+        tokens_checked=lengths is not None,
+        memory_gb=memory and round(memory.peak / 1e9, 2),
+        fits=memory and not memory.refusal,
         stages=tuple(_stage_previews(recipe, out)),
         missing=(*needs.missing_software(recipe), *absent, *needs.missing_resources(recipe)),
     )
 
 
-async def _check_tokens(loaded: LoadedRecipe) -> bool:
-    """False if this machine lacks the model's files or transformers."""
+async def _check_tokens(loaded: LoadedRecipe) -> Lengths | None:
+    """None if this machine lacks the model's files or transformers."""
     files = local_files(loaded.setup.recipe.model.model)
     if not files or lacking("local"):
-        return False
-    await loaded.tokenise(f"hf/{files}", downloads=False)
-    return True
+        return None
+    return await loaded.tokenise(f"hf/{files}", downloads=False)
 
 
 def _stage_previews(recipe: Recipe, out: Path) -> Iterator[StagePreview]:

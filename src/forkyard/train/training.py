@@ -18,6 +18,7 @@ from forkyard.rollout.store import locked
 from forkyard.scores.comparison import Pairing
 from forkyard.scores.reliability import report
 from forkyard.train.backends.protocol import TrainingBackend
+from forkyard.train.errors import TooLarge
 from forkyard.train.identity import claim, refuse_another
 from forkyard.train.loading import LoadedRecipe, load_recipe
 from forkyard.train.needs import missing_software
@@ -96,7 +97,11 @@ async def _ready(recipe: Recipe, world: World, out: Path) -> LoadedRecipe:
     missing = missing_software(recipe)
     if missing:
         raise BadInput(listed("the recipe needs:", missing))
-    await loaded.tokenise(recipe.model.name)
+    lengths = await loaded.tokenise(recipe.model.name)
+    is_trained = all(stage.job.target.exists() for stage in loaded.stages)
+    refusal = None if is_trained or recipe.backend == "verl" else loaded.memory(lengths).refusal
+    if refusal:
+        raise TooLarge(refusal)
     return loaded
 
 

@@ -22,12 +22,12 @@ def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings 
             return [logprobs[position - 1] for position in sample.targets]
 
         return lambda samples: asyncio.gather(*map(one, samples))
-    from forkyard.models.local import load_network
+    from forkyard.models.local import frozen_dtype, load_network
     from forkyard.models.pretrained import sees
 
     if student and student.vision and not settings.vision and sees(settings):
         settings = settings.model_copy(update={"vision": student.vision})
-    network = load_network(settings)
+    network = load_network(settings, frozen_dtype())
 
     async def score(samples: Sequence[TrainingSample]) -> list[list[float]]:
         if not network.vision and any(sample.images for sample in samples):
@@ -40,11 +40,12 @@ def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings 
 def _score(network: Any, samples: Sequence[TrainingSample]) -> list[list[float]]:
     import torch
 
-    from forkyard.train.data.packing import packs
+    from forkyard.models.token_tree import reads_trees
+    from forkyard.train.data.packing import LARGEST, packs
 
     found = dict[int, list[float]]()
     with torch.inference_mode():
-        for pack in packs(samples, network):
+        for pack in packs(samples, LARGEST if reads_trees(network) else 0):
             parts = pack.logprobs(network).split([len(sample.targets) for sample in pack.samples])
             found |= {id(sample): part.tolist() for sample, part in zip(pack.samples, parts, strict=True)}
     return [found[id(sample)] for sample in samples]

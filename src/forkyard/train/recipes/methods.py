@@ -219,6 +219,7 @@ class Grpo(StageSettings):
     reshaped: str | None = None  # a folder that `reshape` wrote
     until: float | None = Field(default=None, gt=0, le=1)  # the share of passes that ends the stage
     window: Count = 3  # the steps that it is measured over
+    until_tokens: int | None = Field(default=None, ge=1)  # sampled tokens that end the stage
 
     @property
     def max_draws(self) -> int:

@@ -139,6 +139,8 @@ class Recipe(Record):
             yield "supply needs the embedded trainer, as verl trains only on what its engine sampled"
         if any(stage.forks for stage in grpo):
             yield "forks needs the embedded trainer, as verl plays each attempt of a group by itself"
+        if any(stage.until_tokens for stage in grpo):
+            yield "until_tokens needs the embedded trainer; give verl a number of steps"
         if any(s.teacher and (s.teacher.loss == "js" or s.teacher.model.provider != "hf") for s in grpo):
             yield "verl starts the teacher itself, so give it as hf/REPO_OR_FOLDER, with the loss k1, k2 or k3"
         for model in filter(None, [self.user_model, self.judge_model, *map(self.rubric_judge, grpo)]):

@@ -14,6 +14,7 @@ from forkyard.train.backends.protocol import TrainingBackend
 from forkyard.train.backends.verl.commands import VerlCommand
 from forkyard.train.data.sft_data import read_counts
 from forkyard.train.journal import COUNTS, read_log
+from forkyard.train.memory.workload import Lengths, Workload
 from forkyard.train.recipes.methods import StageSettings
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.train.setup import EVALUATION, StageJob, TrainingSetup
@@ -45,6 +46,10 @@ class Stage(ABC, Generic[Settings]):
     def tokenise(self, codec: Codec, briefing: Briefing, budget: int, downloads: bool) -> None:
         """Check what it has loaded against the model's tokenizer and a budget of tokens, before any stage runs."""
         return
+
+    @abstractmethod
+    def workload(self, lengths: Lengths, is_gpu: bool) -> Workload:
+        """For the estimate of memory, after `tokenise`."""
 
     @abstractmethod
     def hashes(self) -> dict[str, str]:

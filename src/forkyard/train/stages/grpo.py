@@ -13,6 +13,7 @@ from forkyard.models.registry import Models, local_files
 from forkyard.train.backends.protocol import TrainingBackend
 from forkyard.train.backends.verl.commands import VerlCommand, for_grpo
 from forkyard.train.data.scoring import open_scorer, refuse_another_vocabulary
+from forkyard.train.memory.workload import Lengths, Workload
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.rl.curriculum import CurriculumStage, load_curriculum
 from forkyard.train.rl.divergence import divergence
@@ -48,6 +49,12 @@ class GrpoStage(Stage[Grpo]):
             raise BadInput(f"the teacher {teacher.name} cannot be shown images; give it as hf/REPO_OR_FOLDER")
         if downloads or local_files(teacher.model):
             refuse_another_vocabulary(codec.tokenizer, teacher)
+
+    def workload(self, lengths: Lengths, is_gpu: bool) -> Workload:
+        attempts = min(self.settings.max_draws * self.settings.pool_size, self.recipe.concurrency)
+        return lengths.of_episodes(self.settings.sequences_per_update, is_gpu)._replace(
+            in_play=lengths.in_play(attempts)
+        )
 
     def hashes(self) -> dict[str, str]:
         hashes = {f"the tasks and layers of {self.name}": digest([self.curriculum.tasks, self.curriculum.layers])}

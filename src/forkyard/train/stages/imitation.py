@@ -29,6 +29,7 @@ from forkyard.train.data.repairs import PLAIN_AGENTS, add_repaired, without_reje
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.data.sft_data import write_demonstrations
 from forkyard.train.errors import NothingToLearn
+from forkyard.train.memory.workload import Lengths, Workload, of_conversations
 from forkyard.train.recipes.methods import Distil, Imitation, Sft
 from forkyard.train.setup import ROLLOUTS, TrainingSetup
 from forkyard.train.stages.supervised import SupervisedStage
@@ -88,6 +89,11 @@ class SftStage(ImitationStage[Sft]):
     def tokenise(self, codec: Codec, briefing: Briefing, budget: int, downloads: bool) -> None:
         if self.demonstrations:
             self.samples = encode(self.demonstrations, codec, briefing, budget, drop_long=self.settings.clean)
+
+    def workload(self, lengths: Lengths, is_gpu: bool) -> Workload:
+        if not self.demonstrations:
+            return super().workload(lengths, is_gpu)
+        return of_conversations(self.samples, self.settings.batch, is_gpu)
 
     def hashes(self) -> dict[str, str]:
         if not self.demonstrations:

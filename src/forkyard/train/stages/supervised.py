@@ -8,6 +8,7 @@ from forkyard.core.records import digest
 from forkyard.models.codec import Codec
 from forkyard.rollout.store import read_run
 from forkyard.train.backends.verl.commands import VerlCommand, for_sft
+from forkyard.train.memory.workload import Lengths, Workload
 from forkyard.train.recipes.methods import Supervised
 from forkyard.train.setup import ROLLOUTS
 from forkyard.train.stages.base import Stage
@@ -26,6 +27,9 @@ class SupervisedStage(Stage[Settings]):
 
     def verl_command(self) -> VerlCommand:
         return for_sft(self.recipe, self.job, self.settings)
+
+    def workload(self, lengths: Lengths, is_gpu: bool) -> Workload:
+        return lengths.of_episodes(self.settings.batch, is_gpu)
 
     def hashes(self) -> dict[str, str]:
         return {f"the data of {self.name}": digest([self._outcomes(source) for source in self.settings.sources])}

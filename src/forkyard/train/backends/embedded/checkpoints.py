@@ -87,8 +87,8 @@ def recording(job: StageJob, identity: str, learner: Learner) -> Iterator[StageJ
         learner.save(job.target)
     except torch.OutOfMemoryError:
         raise ForkyardError(
-            f"{job.folder}: the GPU ran out of memory. The last checkpoint is kept, and resumes with "
-            "`recompute: true`. `lora` and a lower `max_sequence` need less too, in a new folder"
+            f"{job.folder}: the GPU ran out of memory, even for one recomputed sample. The last checkpoint is kept, "
+            "and resumes when more is free. `lora` and a lower `max_sequence` need less, in a new folder"
         ) from None
     except StoreError:
         raise

@@ -1,10 +1,10 @@
 """The weights under training, and their optimiser."""
 
-import copy
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +12,40 @@ import peft
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.files.writing import replacing
 from forkyard.models.local import load_network, revision_of
 from forkyard.models.pretrained import load
 from forkyard.models.settings import ModelSettings
+from forkyard.train.backends.embedded.fitting import PackFitter
 from forkyard.train.backends.embedded.objective import clipped_loss, distillation_loss, divergence
-from forkyard.train.backends.embedded.rounding import round_at_random
-from forkyard.train.data.packing import Pack, packs
+from forkyard.train.backends.embedded.rounding import round_at_random, rounded
+from forkyard.train.data.packing import Pack
 from forkyard.train.data.samples import TrainingSample
+from forkyard.train.memory.device import Device
+from forkyard.train.memory.footprint import Footprint, ModelShape, computes_in_bf16
 from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
 
 _VISION_LAYERS = r"(.*\.)?(vision_\w+|visual)\..*"  # they stay frozen
 
 
+def _adapted_layers(network: Any) -> list[Any]:
+    return [layer for layer in network.modules() if isinstance(layer, peft.tuners.lora.LoraLayer)]
+
+
 class Learner:
     """Dropout stays off, so that the sampler and the trainer are one policy. What is trained is held in float32."""
 
-    def __init__(self, start: ModelSettings, recipe: Recipe, stage: StageSettings) -> None:
+    def __init__(self, start: ModelSettings, recipe: Recipe, stage: StageSettings, beside: int = 0) -> None:
+        """`beside` counts the bytes of the other models that the stage loads."""
         self.name = start.name
         self.recipe = recipe
         self.stage = stage
-        capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-        bf16 = capable if recipe.bf16 is None else recipe.bf16
+        device = Device.here()
+        bf16 = computes_in_bf16(recipe, device)
+        self.saves_bf16 = bf16 and load(transformers.AutoConfig, start.name).dtype == torch.bfloat16
         self.network = network = load_network(start, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
         self.origin = revision_of(network)
         self.adapted: Any = None
@@ -56,16 +64,14 @@ class Learner:
                 exclude_modules=network.vision and _VISION_LAYERS,
             )
             self.adapted = peft.get_peft_model(network, config).eval()  # it changes `network` in place
+            for layer in _adapted_layers(network):  # or each would keep a copy of its input, under autocast
+                layer.cast_input_dtype_enabled = not bf16
         elif stage.needs_reference:
-            self.frozen = copy.deepcopy(network).requires_grad_(False)
+            self.frozen = load_network(start, torch.bfloat16 if bf16 else torch.float32).requires_grad_(False)
         if bf16:
             for model in filter(None, [network, self.frozen]):
                 model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
-        if recipe.recompute:
-            network.activation_checkpointing_enable()
-            network.disable_input_require_grads()
-            for layer in network.modules():  # a layer recomputes only in training mode; dropout is in its parts
-                layer.training = isinstance(layer, GradientCheckpointingLayer)
+        self.fitter = PackFitter(network, Footprint(ModelShape.of(network.config), recipe, stage, device, beside))
         self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self.trained.values(), recipe.rate(stage), weight_decay=stage.weight_decay, fused=True
@@ -73,20 +79,24 @@ class Learner:
 
     def imitate(self, samples: Sequence[TrainingSample]) -> dict[str, float]:
         """Add the gradient of the mean negative log-likelihood of the targets."""
-        tokens = sum(len(sample.targets) for sample in samples)
+        return self.fitter.run(samples, partial(self._imitate, sum(len(sample.targets) for sample in samples)))
+
+    def reinforce(self, samples: Sequence[TrainingSample], stage: Grpo) -> dict[str, float]:
+        """Add the gradient of GRPO's loss, as a mean over all the targets."""
+        return self.fitter.run(samples, partial(self._reinforce, stage, sum(len(one.targets) for one in samples)))
+
+    def _imitate(self, tokens: int, packs: Iterable[Pack]) -> dict[str, float]:
         total = 0.0
-        for pack in packs(samples, self.network):
+        for pack in packs:
             loss = -pack.logprobs(self.network).sum() / tokens
             loss.backward()
             total += loss.item()
         return {"loss": total}
 
-    def reinforce(self, samples: Sequence[TrainingSample], stage: Grpo) -> dict[str, float]:
-        """Add the gradient of GRPO's loss, as a mean over all the targets."""
-        tokens = sum(len(sample.targets) for sample in samples)
+    def _reinforce(self, stage: Grpo, tokens: int, packs: Iterable[Pack]) -> dict[str, float]:
         temperature = self.recipe.model.temperature or 1.0
         totals = defaultdict[str, float](float)
-        for pack in packs(samples, self.network):
+        for pack in packs:
             reference = self._reference(pack, temperature) if stage.kl else None
             new = pack.logprobs(self.network, temperature)
             old, advantage = new.new_tensor([(p, s.advantage) for s in pack.samples for p in s.logprobs]).T
@@ -116,16 +126,31 @@ class Learner:
         return {"grad_norm": norm}
 
     def save(self, folder: Path) -> None:
-        """The end of training. An adapter is merged in float32, since bfloat16 would round much of it away."""
-        network = self.adapted.cpu().float().merge_and_unload() if self.adapted else self.network
-        with replacing(folder) as partial:
+        """The end of training."""
+        self.optimizer.state.clear()
+        network = self._finished()
+        with replacing(folder) as unfinished:
             try:
-                network.save_pretrained(partial)
+                network.save_pretrained(unfinished)
             except SafetensorError as error:
                 raise BadInput(f"{folder}: {error}") from None
-            load(transformers.AutoTokenizer, self.name).save_pretrained(partial)
+            load(transformers.AutoTokenizer, self.name).save_pretrained(unfinished)
             if self.network.vision:
-                self.network.vision.processor.save_pretrained(partial)
+                self.network.vision.processor.save_pretrained(unfinished)
+
+    @torch.no_grad()
+    def _finished(self) -> Any:
+        """The adapter is merged in float32, a layer at a time, since bfloat16 would round much of it away."""
+        generator = torch.Generator(self.network.device).manual_seed(0)
+
+        def stored(exact: torch.Tensor) -> torch.Tensor:
+            return rounded(exact, generator).cpu() if self.saves_bf16 else exact.cpu().float()
+
+        merged = {layer.get_base_layer().weight: layer for layer in _adapted_layers(self.network)}
+        network = self.adapted.unload() if self.adapted else self.network
+        for weight in network.parameters():
+            weight.data = stored(weight + merged[weight].get_delta_weight("default") if weight in merged else weight)
+        return network
 
     @torch.no_grad()
     def _reference(self, pack: Pack, temperature: float) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Taking float32 weights to bfloat16 without losing what an earlier stage taught them."""
+"""Taking float32 weights to bfloat16 without losing what training taught them."""
 
 from typing import Any
 
@@ -8,19 +8,23 @@ import transformers
 from forkyard.models.pretrained import load
 
 
-@torch.no_grad()
-def round_at_random(network: Any, name: str) -> None:
-    """`network` was loaded from `name` in bfloat16.
+def rounded(exact: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Training moves most weights by less than half a step of bfloat16, so the nearest value is the untrained one.
 
-    A merged adapter moves most weights by less than half a step of bfloat16, so the nearest value is the untrained one.
     Rounding up with a chance in proportion to the remainder keeps the change on average.
     """
+    bits = exact.float().view(torch.int32)  # of which a bfloat16 is the upper 16
+    noise = torch.empty_like(bits).random_(1 << 16, generator=generator)
+    return ((bits + noise) >> 16 << 16).view(torch.float32).bfloat16()
+
+
+@torch.no_grad()
+def round_at_random(network: Any, name: str) -> None:
+    """`network` was loaded from `name` in bfloat16."""
     if load(transformers.AutoConfig, name).dtype != torch.float32:
         return
     exact = load(type(network), name, dtype=torch.float32)
     generator = torch.Generator(network.device).manual_seed(0)
     for weight, original in zip(network.parameters(), exact.parameters(), strict=True):
-        if weight.dtype == torch.bfloat16:  # the upper 16 bits of a float32
-            bits = original.to(weight.device).view(torch.int32)
-            noise = torch.empty_like(bits).random_(1 << 16, generator=generator)
-            weight.copy_(((bits + noise) >> 16 << 16).view(torch.float32))
+        if weight.dtype == torch.bfloat16:
+            weight.copy_(rounded(original.to(weight.device), generator))

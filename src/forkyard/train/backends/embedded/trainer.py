@@ -23,6 +23,8 @@ from forkyard.train.backends.embedded.updates import Updater
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.data.scoring import open_scorer
 from forkyard.train.journal import Entry, append_log
+from forkyard.train.memory.device import Device
+from forkyard.train.memory.footprint import bytes_beside
 from forkyard.train.recipes.methods import Grpo, Supervised
 from forkyard.train.rl.curriculum import CurriculumStage, learnt, learnt_at
 from forkyard.train.rl.rubric import ProcessJudge
@@ -57,7 +59,7 @@ class Embedded:
 
     async def grpo(self, job: StageJob, stage: Grpo, curriculum: CurriculumStage) -> None:
         recipe = self.setup.recipe
-        learner = Learner(recipe.start_of(stage, job.start), recipe, stage)
+        learner = Learner(recipe.start_of(stage, job.start), recipe, stage, bytes_beside(recipe, stage, Device.here()))
         out = job.folder / ROLLOUTS
         plan = self.setup.rollout_plan(job, curriculum, max(stage.pool_size, _attempts_in(out)), stage.pool_size)
         async with open_experiment(plan, out, one_run=True) as experiment:
@@ -92,6 +94,8 @@ class Embedded:
         for step in range(first, stage.steps + 1):
             if learnt_at(stage, journal.entries):
                 return learnt(stage)
+            if stage.until_tokens and sum(entry["sampled_tokens"] for entry in journal.entries) >= stage.until_tokens:
+                return {"stopped": f"it has sampled its {stage.until_tokens:,} tokens"}
             started = time.monotonic()
             batch = await play_batch(run, stage, journal.entries, explainer)
             figures = batch.figures() | {"rollout_seconds": time.monotonic() - started}
