@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from forkyard import Plan, compare, evaluate, open_world, report, run_recipe
+from forkyard.rollout.store import episodes_of
 from forkyard.train.recipes.recipe import Recipe
 
 START = "hf/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -39,7 +40,7 @@ class Comparison:
 
     async def arm(self, name: str, model: str, spent: int, forks: bool) -> None:
         for mark in MARKS:
-            stage = GRPO | {"forks": forks, "until_tokens": mark - spent}
+            stage = GRPO | {"forks": forks, "until_tokens": max(mark - spent, 1)}
             model, more = await self.learn(model, f"{name}-{mark}", {"grpo": stage})
             spent += more
             run = await self.play(model, f"{name}-{mark}-test", self.test, k=4)
@@ -50,7 +51,7 @@ class Comparison:
         first = await self.play(START, "first", self.train, k=1)
         stage = {"data": str(first), "repairs": True, "clean": True, "batch": 4, "learning_rate": RATE}
         mended, _ = await self.learn(START, "repairs", {"sft": stage})
-        await self.arm("forked", mended, report(first).usage["agent"].output, forks=True)
+        await self.arm("forked", mended, sum(one.usage["agent"].output for one in episodes_of(first)), forks=True)
         await self.arm("plain", START, 0, forks=False)
         for mark in MARKS:
             [pairing] = compare(self.out / f"plain-{MARKS[-1]}-test", self.out / f"forked-{mark}-test").comparisons
