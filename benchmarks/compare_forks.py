@@ -55,7 +55,7 @@ class Comparison:
         await self.arm("plain", START, 0, forks=False)
         for mark in MARKS:
             [pairing] = compare(self.out / f"plain-{MARKS[-1]}-test", self.out / f"forked-{mark}-test").comparisons
-            print(f"forked at {mark:,} less plain at {MARKS[-1]:,}: {pairing.difference:+.1%} {pairing.interval}")
+            print(f"forked at {mark:,} less plain at {MARKS[-1]:,}: {pairing.change:+.1%} {pairing.interval}")
 
 
 async def main(out: Path, seed: int) -> None:
