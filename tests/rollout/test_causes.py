@@ -17,9 +17,13 @@ from forkyard import BadInput, Plan, Reply, evaluate, report
 from forkyard.agents.builtin import ToolsAgent
 from forkyard.agents.session import FunctionAgent
 from forkyard.core.errors import AttemptError
+from forkyard.core.messages import Message
 from forkyard.core.tasks import Task
+from forkyard.experiment.trainer_attempts import TrainerAttempt
+from forkyard.layers.obstacles import Shaping
 from forkyard.models.prices import Price
 from forkyard.rollout.config import RolloutConfig
+from forkyard.rollout.layered import LayeredWorld
 from forkyard.rollout.runner import Runner
 from forkyard.worlds.database.world import DatabaseInstance
 from forkyard.worlds.sources import project_files, prompt_files
@@ -68,6 +72,14 @@ async def test_a_call_that_hangs_for_its_arguments_fails_and_is_not_played_again
     assert episode.exchanges[-1].action.arguments == {"size": size}
     if size:
         assert (await Runner(world).replay(world.tasks[0], episode, config)).verdict == episode.verdict
+
+
+async def test_a_trainer_too_is_given_a_failure_for_such_a_call(world):
+    layered = LayeredWorld(world, [Shaping()])
+    async with layered.open(world.tasks[0], 0) as instance:
+        attempt = TrainerAttempt(layered, instance, None)
+        await attempt.answer(Message(role="assistant", tool_calls=(call("fill", size=2),)))
+    assert (attempt.score.reward, attempt.score.passed, attempt.score.ended_by) == (0, False, "hang")
 
 
 async def test_a_call_that_hangs_only_once_is_played_again(world):

@@ -20,12 +20,12 @@ from forkyard.core.messages import Message, Tokens
 from forkyard.core.protocols import Model
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
+from forkyard.experiment.trainer_attempts import TRAIN, AttemptScore, TrainerAttempt, offered, refuse_held_out
 from forkyard.layers.files import Spec
 from forkyard.models.settings import CallFormat
 from forkyard.rollout.by_hand import AnyModel, open_world
 from forkyard.rollout.causes import failure
 from forkyard.rollout.layered import LayeredWorld
-from forkyard.service.attempts import TRAIN, AttemptScore, TrainerAttempt, offered, refuse_held_out
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from forkyard.core.episodes import Action, Briefing, Exchange, Observation
+from forkyard.core.episodes import Action, Briefing, Check, Exchange, Observation, Step, Verdict
 from forkyard.core.errors import AttemptError, LimitReached, Unreachable
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Instance, World
 from forkyard.core.tasks import Task
 from forkyard.core.text import shorten
+from forkyard.worlds import conduct
 
 _PROBE = "probe"  # a call with no arguments, which shows only that the process answers
 
@@ -23,6 +24,11 @@ class Hang(LimitReached):
     @property
     def observation(self) -> Observation:
         return Observation(text=f"Error: {shorten(str(self), 2000)}", ended_by="hang")
+
+    def verdict(self, task: Task, steps: Sequence[Step]) -> Verdict:
+        """Where the call caused it."""
+        check = Check(kind="hang", subject=self.call.name, passed=False, reason=shorten(str(self), 2000))
+        return conduct.with_attempts(Verdict(checks=(check,)), task, (), steps)
 
 
 class HangWatcher:

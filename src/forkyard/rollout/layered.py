@@ -4,7 +4,7 @@ import copy
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from forkyard.core.abilities import ForSomeTasks
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
@@ -16,6 +16,7 @@ from forkyard.layers.own_user import OwnUser
 from forkyard.layers.user import Manner, SimulatedUser
 from forkyard.models.judge import ModelJudge
 from forkyard.rollout.handles import EnvHandle
+from forkyard.rollout.hangs import Hang, HangWatcher, caused_by_call
 from forkyard.rollout.log import MeteredModel
 from forkyard.worlds import conduct
 
@@ -51,26 +52,36 @@ class LayeredWorld:
         layers = layers_around(task, self.layers, self.user and MeteredModel(self.user, "user", {}, seed))
         judge = ModelJudge(MeteredModel(self.judge, "judge", {}, seed), _JUDGE_RETRIES) if self.judge else None
         async with self.wrapped.open(task, seed) as bare:
-            instance = LayeredInstance(bare, task, layers, [{"seed": f"{seed} {n}"} for n in range(len(layers))], judge)
+            setting = _AttemptSetting(self.wrapped, task, seed, layers, judge)
+            instance = LayeredInstance(bare, setting, [{"seed": f"{seed} {n}"} for n in range(len(layers))])
             for env in instance.envs:
                 if isinstance(env, Starting):
                     await env.start()
             yield instance
 
 
+class _AttemptSetting(NamedTuple):
+    """What an attempt shares with its forks."""
+
+    world: World
+    task: Task
+    seed: int
+    layers: Sequence[Wrapper]
+    judge: Judge | None
+
+
 class LayeredInstance:
     """Its history is what the caller saw. The verdict is the bare world's, on what really happened."""
 
-    def __init__(
-        self, bare: Instance, task: Task, layers: Sequence[Wrapper], states: list[dict[str, Any]], judge: Judge | None
-    ) -> None:
-        self._bare, self._task, self._layers, self._states = bare, task, layers, states
-        self._judge = judge
+    def __init__(self, bare: Instance, setting: _AttemptSetting, states: list[dict[str, Any]]) -> None:
+        self._bare, self._setting, self._states = bare, setting, states
+        self._hang: Hang | None = None  # that the caller caused, which ends the attempt
         self._steps: list[Step] = []
-        self._top: Env = bare
+        self._top: Env = HangWatcher(bare)
+        self._watcher = self._top  # a handle does not keep it alive
         self.history: list[Exchange] = list(bare.history)
         self.envs: list[Env] = []
-        for layer, state in zip(layers, states, strict=True):
+        for layer, state in zip(setting.layers, states, strict=True):
             self.envs.append(layer(EnvHandle(self._top), state))
             self._top = self.envs[-1]
 
@@ -84,7 +95,14 @@ class LayeredInstance:
 
     async def step(self, action: Action) -> Observation:
         seen = len(self._bare.history)
-        observation = await self._top.step(action)
+        if self._hang:
+            return self._hang.observation
+        try:
+            observation = await self._top.step(action)
+        except Hang as hang:
+            if not await caused_by_call(hang, self._setting.world, self._setting.task, self._setting.seed):
+                raise
+            self._hang, observation = hang, hang.observation
         below = tuple(self._bare.history[seen:])
         self._steps.append(Step(turn=len(self._steps), action=action, observation=observation, below=below))
         changes = tuple(change for exchange in below for change in exchange.changes)
@@ -94,12 +112,15 @@ class LayeredInstance:
     @asynccontextmanager
     async def fork(self) -> AsyncIterator["LayeredInstance"]:
         async with self._bare.fork() as bare:
-            child = LayeredInstance(bare, self._task, self._layers, copy.deepcopy(self._states), self._judge)
+            child = LayeredInstance(bare, self._setting, copy.deepcopy(self._states))
             child._steps, child.history = list(self._steps), list(self.history)
+            child._hang = self._hang
             yield child
 
     async def grade(self, steps: Sequence[Step] = (), judge: Judge | None = None) -> Verdict:
         """`steps` and `judge` are for a caller who plays the user or the judge."""
         replies = (step for step in steps if isinstance(step.action, Reply))
         own = [next(replies, step) if isinstance(step.action, Reply) else step for step in self._steps]
-        return await conduct.grade(self._bare, self._task, own, judge or self._judge)
+        if self._hang:
+            return self._hang.verdict(self._setting.task, own)
+        return await conduct.grade(self._bare, self._setting.task, own, judge or self._setting.judge)

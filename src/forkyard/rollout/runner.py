@@ -9,14 +9,13 @@ from typing import Any
 from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.mixture import Mixture
 from forkyard.core.abilities import HostsApplications, ability, resumes
-from forkyard.core.episodes import Check, Episode, Imported, Role, Step, Verdict
+from forkyard.core.episodes import Episode, Imported, Role, Step
 from forkyard.core.errors import Diverged
 from forkyard.core.messages import Message, Usage
 from forkyard.core.protocols import Agent, Instance, Model, World
 from forkyard.core.recorded import RecordedConversation
 from forkyard.core.records import derive
 from forkyard.core.tasks import Task
-from forkyard.core.text import shorten
 from forkyard.models.judge import ModelJudge
 from forkyard.rollout.causes import failure
 from forkyard.rollout.config import RolloutConfig
@@ -274,5 +273,4 @@ class Runner:
         in_its_step = bool(steps) and steps[-1].observation.ended_by == "hang"
         if not (in_its_step and await caused_by_call(hang, self.world, task, seed)):
             return {"verdict": None, "error": failure(hang)}
-        check = Check(kind="hang", subject=hang.call.name, passed=False, reason=shorten(str(hang), 2000))
-        return {"verdict": conduct.with_attempts(Verdict(checks=(check,)), task, (), steps), "error": None}
+        return {"verdict": hang.verdict(task, steps), "error": None}

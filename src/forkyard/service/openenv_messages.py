@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from forkyard.core.messages import Message, ToolCall
 from forkyard.core.records import Record
-from forkyard.service.attempts import TRAIN, AttemptScore
+from forkyard.experiment.trainer_attempts import TRAIN, AttemptScore
 
 
 class OpenEnvReset(Record):

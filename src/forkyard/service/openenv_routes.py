@@ -11,8 +11,8 @@ from starlette.requests import HTTPConnection
 
 from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
+from forkyard.experiment.trainer_attempts import offered
 from forkyard.rollout.layered import LayeredWorld
-from forkyard.service.attempts import offered
 from forkyard.service.openenv_messages import (
     STEPS,
     CallToolStep,

@@ -12,9 +12,9 @@ from fastapi import HTTPException
 
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolSpec
+from forkyard.experiment.trainer_attempts import TrainerAttempt, offered
 from forkyard.rollout.causes import failure
 from forkyard.rollout.layered import LayeredWorld
-from forkyard.service.attempts import TrainerAttempt, offered
 from forkyard.service.episodes import Episodes, ServedEpisode
 from forkyard.service.openenv_messages import (
     AnyStep,

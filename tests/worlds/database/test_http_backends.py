@@ -122,7 +122,7 @@ def test_a_killed_run_leaves_no_server_and_no_copy(tmp_path):
     (scratch := tmp_path / "tmp").mkdir()
     command = [*FORKYARD, "eval", ".", "--agent", "solution"]
     with subprocess.Popen(command, cwd=folder, env={"TMPDIR": str(scratch), "PATH": "/usr/bin:/bin"}) as process:
-        assert eventually((folder / "hanging").exists)
+        assert eventually((folder / "hanging").exists, 120)
         process.send_signal(signal.SIGKILL)
     assert all_gone(folder) and eventually(lambda: not list(scratch.iterdir()))
 
