@@ -1,4 +1,4 @@
-"""Plain GRPO beside GRPO with repairs and forked starts, at equal numbers of sampled tokens.
+"""Plain GRPO beside GRPO with forked starts, and with repairs too, at equal numbers of sampled tokens.
 
     python benchmarks/compare_forks.py OUT SEED
 
@@ -53,9 +53,10 @@ class Comparison:
         mended, _ = await self.learn(START, "repairs", {"sft": stage})
         await self.arm("forked", mended, sum(one.usage["agent"].output for one in episodes_of(first)), forks=True)
         await self.arm("plain", START, 0, forks=False)
-        for mark in MARKS:
-            [pairing] = compare(self.out / f"plain-{MARKS[-1]}-test", self.out / f"forked-{mark}-test").comparisons
-            print(f"forked at {mark:,} less plain at {MARKS[-1]:,}: {pairing.change:+.1%} {pairing.interval}")
+        await self.arm("forks", START, 0, forks=True)
+        for name in (f"{arm}-{mark}" for arm in ("forked", "forks") for mark in MARKS):
+            [pairing] = compare(self.out / f"plain-{MARKS[-1]}-test", self.out / f"{name}-test").comparisons
+            print(f"{name} less plain-{MARKS[-1]}: {pairing.change:+.1%} {pairing.interval}")
 
 
 async def main(out: Path, seed: int) -> None:
