@@ -146,9 +146,9 @@ class Planter:
             except UnknownKey:
                 return [], None
             below = zip(steps, instance.history[-len(steps) :], strict=True)
-            return steps, (
+            return steps, not (
                 await instance.grade([step.model_copy(update={"below": (one,)}) for step, one in below])
-            ).passed
+            ).failed
 
     async def passes(self, calls: Sequence[Call], facts: Sequence[str] | None = None) -> bool | None:
         return (await self.run(calls, self.task.says if facts is None else facts))[1]

@@ -88,6 +88,7 @@ def test_rewards_limits_refusals_and_errors(serve, tmp_path, endpoint):
         assert not [secret for secret in (INSERT, "inserted", "missing") if secret in json.dumps(told)]
 
         assert "in the split 'train'" in ask("reset", task="d")["message"]
+        assert "give a split" in ask("reset", task="d", split="")["message"]
         assert "needs a judge" in ask("reset", split="kind")["message"]
         listed = [httpx2.get(f"{world}/splits/{split}", headers={"X-API-Key": "one"}) for split in ("train", "kind")]
         assert (listed[0].json(), listed[1].status_code) == ({"tasks": ["a"]}, 400)

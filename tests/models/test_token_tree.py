@@ -187,18 +187,18 @@ async def test_running_out_of_memory_reads_fewer_requests_together_and_changes_n
     requests = [Request([1, 2, n], 6, 1, 1, 0, (), n) for n in range(8)]
 
     def cramped(tree, branches):
-        if len(branches) > 2 and any(len(branch.ids) > 5 for branch in branches):
+        if any(len(branch.ids) > 5 and (len(branches) > 2 or branch.ids[2] == 3) for branch in branches):
             raise torch.OutOfMemoryError
         return read(tree, branches)
 
     async def sampled():
         sampler = Batcher(model)
         try:
-            return [sample.ids for sample in await asyncio.gather(*map(sampler.sample, requests))], sampler.most
+            made = await asyncio.gather(*map(sampler.sample, requests), return_exceptions=True)
+            return [None if isinstance(sample, Exception) else sample.ids for sample in made]
         finally:
             sampler.close()
 
-    roomy, _ = await sampled()
+    roomy = await sampled()
     monkeypatch.setattr(TokenTree, "next_logits", cramped)
-    ids, most = await sampled()
-    assert ids == roomy and most <= 2
+    assert all(roomy) and await sampled() == [*roomy[:3], None, *roomy[4:]]  # that one does not fit alone

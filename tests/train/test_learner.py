@@ -16,6 +16,7 @@ from forkyard.train.backends.embedded.learner import Learner
 from forkyard.train.backends.embedded.objective import advantages, clipped_loss
 from forkyard.train.data import packing
 from forkyard.train.data.samples import TrainingSample
+from forkyard.train.memory.shape import shape_of
 from forkyard.train.recipes.methods import Grpo
 from forkyard.train.recipes.recipe import Recipe
 
@@ -115,6 +116,7 @@ def test_loss_and_gradients_equal_trls(folder, tmp_path, kl):
         ("llama", {}, {}),
         ("llama", {"attention_dropout": 0.5}, {"lora": {"rank": 4}, "recompute": True}),
         ("qwen3", {"head_dim": 8}, {"recompute": True}),
+        ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32, "dropout": 0.5}, {"recompute": True}),
         ("mistral", {"sliding_window": 8}, {}),
     ],
 )
@@ -156,6 +158,35 @@ def test_logits_in_chunks_give_the_same_gradient(tmp_path, monkeypatch, kind, co
     assert max(rows) == 2
 
 
+def test_recomputing_keeps_less_for_the_backward_pass(folder):
+    def kept(**options):
+        ours, sizes = learner(folder, lora={}, **options), []
+        samples = batch(ours.network)
+        with torch.autograd.graph.saved_tensors_hooks(lambda one: sizes.append(one.numel()) or one, lambda one: one):
+            ours.imitate(samples)
+        return len(sizes)
+
+    assert kept(recompute=True) < kept() / 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
+        ("gemma4_text", {"head_dim": 8, "global_head_dim": 16, "vocab_size_per_layer_input": 300}),
+        ("gpt2", {}),
+    ],
+)
+def test_other_families_adapters_are_counted_and_merged(tmp_path, kind, config):
+    ours = learner(tiny.save_model(tmp_path, kind, **config), lora={"rank": 4})
+    assert 4 * shape_of(f"hf/{tmp_path}").edges == sum(weight.numel() for weight in ours.trained.values())
+    perturb(ours.network)
+    sample = batch(ours.network)[0]
+    ours.save(tmp_path / "model")
+    saved = plain_logprobs(load_network(ModelSettings(name=f"hf/{tmp_path / 'model'}")), sample)
+    assert saved.tolist() == pytest.approx(sample.logprobs, abs=1e-3)
+
+
 def test_running_out_of_memory_shrinks_the_pack_and_then_recomputes_and_loses_nothing(folder):
     ours = learner(folder)
     samples = batch(network := ours.network, drift=0.3)
@@ -164,7 +195,7 @@ def test_running_out_of_memory_shrinks_the_pack_and_then_recomputes_and_loses_no
 
     def run_out(gradient):
         """Half-way through the backward pass, when the later layers have their gradients."""
-        if ours.fitter.latest.size > limits[network.model.layers[0].training]:
+        if ours.fitter.latest.size > limits[ours.fitter.recomputing]:
             raise torch.OutOfMemoryError
 
     network.model.layers[0].mlp.up_proj.weight.register_hook(run_out)

@@ -2,12 +2,13 @@
 
 import pytest
 import tiny
+from support import write_world
 from transformers import Qwen3Config
 
 from forkyard import BadInput, run_recipe
 from forkyard.models.token_tree import cache_bytes
 from forkyard.train.memory.device import Device
-from forkyard.train.memory.footprint import shape_of
+from forkyard.train.memory.shape import shape_of
 from forkyard.train.preview import preview
 from forkyard.train.recipes.recipe import Recipe
 
@@ -47,6 +48,12 @@ async def test_the_advice_works(large, tmp_path):
     tokens = int(advice.partition("`lora: {}` and `max_sequence: ")[2].rstrip("`"))
     assert (await preview(recipe(large, lora={}, max_sequence=tokens), tmp_path, gpu_gb=27)).fits
     assert not (await preview(recipe(large, lora={}, max_sequence=2 * tokens), tmp_path, gpu_gb=27)).fits
+
+
+async def test_the_advice_leaves_room_for_the_prompt(large, tmp_path):
+    world = write_world(tmp_path / "world", policy="x " * 1200)
+    long = Recipe(world=str(world), model=large, stages=["grpo"], evaluate=None)
+    assert any("Take a smaller model" in line for line in (await preview(long, tmp_path / "out", gpu_gb=24)).missing)
 
 
 async def test_training_is_refused_before_any_weights_are_read(large, tmp_path, monkeypatch):

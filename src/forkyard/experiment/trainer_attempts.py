@@ -20,8 +20,10 @@ _MAX_STEPS = 50
 
 def offered(world: LayeredWorld, split: str, ids: Sequence[str] = ()) -> list[Task]:
     """A split's tasks, or those of them that `ids` names. Raises BadInput unless each can be played and graded."""
+    if not split:
+        raise BadInput(f"give a split, such as {TRAIN}")
     tasks = playable(world, split, ids)
-    if split == TRAIN:
+    if split.casefold() == TRAIN:
         refuse_held_out(world, tasks)
     has_manner = any(isinstance(layer, Manner) for layer in world.layers)
     for task in tasks:

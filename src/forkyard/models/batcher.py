@@ -41,7 +41,7 @@ class Batcher:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.in_use = threading.Lock()
-        self.most = MAX_BATCH  # requests that are read together; it falls when memory runs out
+        self.most = MAX_BATCH  # requests that are read together; lower after memory has run out, until all are done
         self.forget()
         self.waiting: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self.closed = False
@@ -69,6 +69,7 @@ class Batcher:
     def _serve(self) -> None:
         active: dict[Branch, _Job] = {}
         while not self.closed:
+            self.most = self.most if active else MAX_BATCH
             active |= {_branch(job.request): job for job in self._admit(len(active))}
             try:
                 with self.in_use:
@@ -77,14 +78,19 @@ class Batcher:
                         self._decode(active)
             except Exception as error:
                 self.forget()
-                if isinstance(error, torch.OutOfMemoryError) and min(len(active), self.most) > 1:
-                    self.most = min(len(active), self.most) // 2
-                    active = {replace(branch, path=[], runs=[]): job for branch, job in active.items()}
-                    continue
-                for job in active.values():
-                    with suppress(InvalidStateError):
-                        job.done.set_exception(AttemptError(f"the local model failed: {error!r}"))
-                active = {}
+                active = self._after(error, active)
+
+    def _after(self, error: Exception, active: dict[Branch, _Job]) -> dict[Branch, _Job]:
+        """Those that go on. For a lack of memory a request fails only if it was being read alone."""
+        failed = list(active)
+        if isinstance(error, torch.OutOfMemoryError):
+            read = failed[: self.most]
+            failed = read if len(read) == 1 else []
+            self.most = max(len(read) // 2, 1)
+        for branch in failed:
+            with suppress(InvalidStateError):
+                active.pop(branch).done.set_exception(AttemptError(f"the local model failed: {error!r}"))
+        return {replace(branch, path=[], runs=[]): job for branch, job in active.items()}
 
     def _decode(self, active: dict[Branch, _Job]) -> None:
         """One more token for each branch that a pass makes ready. Those that have finished are removed."""

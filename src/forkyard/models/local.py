@@ -25,12 +25,6 @@ def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> A
     return (_on_gpu(network, settings.name) if gpu else network).eval()
 
 
-def frozen_dtype() -> torch.dtype | None:
-    """For weights that are only read beside a training."""
-    capable = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if capable else None
-
-
 def _on_gpu(network: Any, name: str) -> Any:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and nearly every pass has its own
     try:

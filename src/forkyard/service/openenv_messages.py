@@ -49,6 +49,7 @@ class ReplyStep(_Action):
     """The model's message, as in Chat Completions. Without calls, it is words for the user."""
 
     type: Literal["reply"]
+    role: Literal["assistant"] = "assistant"
     content: str | None = None
     tool_calls: list[_ChatCall] | None = None
 

@@ -91,13 +91,14 @@ def _obstacle(experiment: Experiment, evidence: Evidence) -> str | None:
 def _lack_of_memory(experiment: Experiment) -> str | None:
     """Even for short episodes, beside the starting model. Their real length is checked as the training begins."""
     from forkyard.train.memory.device import GB, Device
-    from forkyard.train.memory.footprint import Footprint, ModelShape
+    from forkyard.train.memory.footprint import Footprint
+    from forkyard.train.memory.shape import shape_of
 
     settings, device = experiment.plan.model, Device.here()
     assert settings
     network = experiment.models.weights[settings.name].batcher.model  # it has played the test split
     recipe = Recipe(world=experiment.plan.world, model=settings, stages=(StageEntry(sft=Sft()),), lora=Lora())
-    footprint = Footprint(ModelShape.of(network.config), recipe, Sft(), device, network.get_memory_footprint())
+    footprint = Footprint(shape_of(settings.name), recipe, Sft(), device, network.get_memory_footprint())
     needed = footprint.updating(_SHORT, _SHORT, recompute=True)
     reason = f"training {settings.name} needs about {needed / GB:.1f} GB, and {device}"
     return f"{reason}; `forkyard train` can use a cluster" if needed > device.room else None

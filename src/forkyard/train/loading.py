@@ -61,7 +61,8 @@ class LoadedRecipe:
         """For the embedded trainer, on this machine or on a GPU of that size."""
         from forkyard.train.memory.device import Device
         from forkyard.train.memory.estimate import estimate
-        from forkyard.train.memory.footprint import Footprint, bytes_beside, shape_of
+        from forkyard.train.memory.footprint import Footprint, bytes_beside
+        from forkyard.train.memory.shape import shape_of
 
         recipe, device = self.setup.recipe, Device.gpu_of(gpu_gb) if gpu_gb else Device.here()
         stages = {}

@@ -10,9 +10,12 @@ from forkyard.models.settings import ModelSettings
 from forkyard.train.data.samples import TrainingSample
 
 Scorer = Callable[[Sequence[TrainingSample]], Awaitable[list[list[float]]]]  # for the targets of each
+_PACK = 4096  # tokens; with no gradient, that takes little beside the weights
 
 
-def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings | None = None) -> Scorer:
+def open_scorer(
+    settings: ModelSettings, models: Models, student: ModelSettings | None = None, dtype: Any = None
+) -> Scorer:
     """The samples' ids fix how many tokens stand for an image, so a teacher takes its `student`'s `vision`."""
     if settings.provider != "hf":
         server = models.token_server(settings)
@@ -22,12 +25,12 @@ def open_scorer(settings: ModelSettings, models: Models, student: ModelSettings 
             return [logprobs[position - 1] for position in sample.targets]
 
         return lambda samples: asyncio.gather(*map(one, samples))
-    from forkyard.models.local import frozen_dtype, load_network
+    from forkyard.models.local import load_network
     from forkyard.models.pretrained import sees
 
     if student and student.vision and not settings.vision and sees(settings):
         settings = settings.model_copy(update={"vision": student.vision})
-    network = load_network(settings, frozen_dtype())
+    network = load_network(settings, dtype)
 
     async def score(samples: Sequence[TrainingSample]) -> list[list[float]]:
         if not network.vision and any(sample.images for sample in samples):
@@ -41,11 +44,11 @@ def _score(network: Any, samples: Sequence[TrainingSample]) -> list[list[float]]
     import torch
 
     from forkyard.models.token_tree import reads_trees
-    from forkyard.train.data.packing import LARGEST, packs
+    from forkyard.train.data.packing import packs
 
     found = dict[int, list[float]]()
     with torch.inference_mode():
-        for pack in packs(samples, LARGEST if reads_trees(network) else 0):
+        for pack in packs(samples, _PACK if reads_trees(network) else 0):
             parts = pack.logprobs(network).split([len(sample.targets) for sample in pack.samples])
             found |= {id(sample): part.tolist() for sample, part in zip(pack.samples, parts, strict=True)}
     return [found[id(sample)] for sample in samples]

@@ -9,8 +9,6 @@ from forkyard.train.memory.footprint import Footprint
 from forkyard.train.memory.workload import Workload
 from forkyard.train.recipes.recipe import Lora
 
-_SHORTEST = 256  # tokens in the lowest max_sequence that is suggested
-
 
 class MemoryEstimate(NamedTuple):
     peak: int
@@ -42,7 +40,8 @@ def _remedies(stages: Sequence[tuple[Footprint, Workload]]) -> Iterator[str]:
     """Those that work, the least drastic first."""
     recipe, room = stages[0][0].recipe, stages[0][0].device.room
     longest = max(work.longest for _, work in stages)
-    shorter = [1 << bits for bits in range(longest.bit_length(), 0, -1) if _SHORTEST <= 1 << bits < longest]
+    least = max(work.least for _, work in stages)
+    shorter = [1 << bits for bits in range(longest.bit_length(), 0, -1) if least <= 1 << bits < longest]
     for tokens in [longest, *shorter]:
         for lora in dict.fromkeys([recipe.lora, recipe.lora or Lora()]):
             other = recipe.model_copy(update={"lora": lora})

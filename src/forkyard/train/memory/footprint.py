@@ -1,60 +1,19 @@
-"""The bytes that a model takes in each part of training, from its configuration alone."""
+"""The bytes that a model takes in each part of training."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from typing import Any, Self
-
-import torch
-import transformers
-from transformers.pytorch_utils import Conv1D
 
 from forkyard.models.packed_weights import PACKED_BYTES
-from forkyard.models.pretrained import load
 from forkyard.models.registry import local_files
 from forkyard.models.token_tree import KEPT_LOGITS, cache_bytes
 from forkyard.train.data.packing import LOGIT_ROWS
 from forkyard.train.memory.device import GB, Device
+from forkyard.train.memory.shape import ModelShape, shape_of
 from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
 
 _PROCESS = int(0.7 * GB)  # Python with torch and transformers, or CUDA's kernels and workspaces
 _MOST_TOKENS = 1 << 22
-
-
-@dataclass(frozen=True)
-class ModelShape:
-    parameters: int
-    linear: int  # parameters of the linear layers, with the head
-    edges: int  # inputs and outputs of those that LoRA adapts
-    layers: int
-    hidden: int
-    queries: int  # the width of all heads together
-    keys: int
-    inner: int  # the width of the MLP that a token goes through
-    vocabulary: int
-
-    @classmethod
-    def of(cls, config: Any) -> Self:
-        sees = type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        kind: Any = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        with torch.device("meta"):
-            network = kind.from_config(config)
-        linear = [one for one in network.modules() if isinstance(one, torch.nn.Linear | Conv1D)]
-        text = config.get_text_config()
-        heads = getattr(text, "num_attention_heads", 1)
-        head = getattr(text, "head_dim", None) or text.hidden_size // heads
-        routed = getattr(text, "moe_intermediate_size", 0) * (getattr(text, "num_experts_per_tok", None) or 0)
-        return cls(
-            parameters=network.num_parameters(),
-            linear=sum(one.weight.numel() for one in linear),
-            edges=sum(sum(one.weight.shape) for one in linear if one is not network.get_output_embeddings()),
-            layers=text.num_hidden_layers,
-            hidden=text.hidden_size,
-            queries=heads * head,
-            keys=(getattr(text, "num_key_value_heads", None) or heads) * head,
-            inner=routed or getattr(text, "intermediate_size", None) or 4 * text.hidden_size,
-            vocabulary=text.vocab_size,
-        )
 
 
 def computes_in_bf16(recipe: Recipe, device: Device) -> bool:
@@ -69,12 +28,6 @@ def bytes_beside(recipe: Recipe, stage: StageSettings, device: Device, downloads
     local = {one.name for one in others if one and one.provider == "hf" and (downloads or local_files(one.model))}
     shapes = [shape_of(name) for name in local]
     return sum((2 if device.has_bf16 else 4) * shape.parameters + _packed(shape, device) for shape in shapes)
-
-
-def shape_of(name: str) -> ModelShape:
-    """From the files on this machine, if they are there."""
-    files = local_files(name.partition("/")[2])
-    return ModelShape.of(load(transformers.AutoConfig, f"hf/{files}" if files else name))
 
 
 def _packed(shape: ModelShape, device: Device) -> int:

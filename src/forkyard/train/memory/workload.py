@@ -7,6 +7,7 @@ from forkyard.models.token_model import DEFAULT_MAX_TOKENS
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.recipes.recipe import Recipe
 
+_LEAST_REST = 256  # tokens after the prompt
 _RESULT = 64  # tokens that a tool's result is taken to have
 
 
@@ -14,6 +15,7 @@ class Workload(NamedTuple):
     longest: int  # sample
     pack: int
     targets: int  # in a pack
+    least: int  # the lowest max_sequence that it could run with
     in_play: int = 0  # while it samples
 
 
@@ -34,7 +36,7 @@ class Lengths(NamedTuple):
 
         longest = self.prompt + self.rest
         pack = max(longest, min(count * longest, largest_pack(self.prompt, is_gpu)))
-        return Workload(longest, pack, int((pack - self.prompt) * self.own))
+        return Workload(longest, pack, int((pack - self.prompt) * self.own), self.prompt + min(self.rest, _LEAST_REST))
 
     def in_play(self, attempts: int) -> int:
         return attempts * (self.prompt + self.rest)
@@ -49,4 +51,5 @@ def of_conversations(conversations: Sequence[Sequence[TrainingSample]], batch: i
     largest = largest_pack(max(sample.targets[0] for one in conversations for sample in one), is_gpu)
     made = [pack for some in batches for pack in packs([sample for one in some for sample in one], largest)]
     targets = max(sum(len(sample.targets) for sample in pack.samples) for pack in made)
-    return Workload(max(len(sample.ids) for sample in ranked[0]), max(pack.size for pack in made), targets)
+    longest = max(len(sample.ids) for sample in ranked[0])
+    return Workload(longest, max(pack.size for pack in made), targets, least=longest)

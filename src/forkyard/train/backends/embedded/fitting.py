@@ -3,9 +3,11 @@
 import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from forkyard.models.token_tree import reads_trees
@@ -25,10 +27,10 @@ class PackFitter:
         self.largest = footprint.most_tokens(recompute=True)
         self.plain = 0 if footprint.recipe.recompute else footprint.most_tokens(recompute=False)  # not recomputed
         self.latest = Pack()
-        self.layers = [one for one in network.modules() if isinstance(one, GradientCheckpointingLayer)]
-        if network.supports_gradient_checkpointing:
-            network.activation_checkpointing_enable()
-            network.disable_input_require_grads()
+        self.recomputing = False
+        for layer in network.modules():  # transformers' own switch needs training mode, which would turn dropout on
+            if isinstance(layer, GradientCheckpointingLayer):
+                cast(Any, layer).forward = partial(self._forward, layer.forward)
 
     def run(self, samples: Sequence[TrainingSample], work: Callable[[Iterator[Pack]], Figures]) -> Figures:
         """`work` makes the whole gradient. A backward pass may be cut off half-way, so it then begins again."""
@@ -39,7 +41,7 @@ class PackFitter:
                 if not self._shrink():
                     raise
             finally:
-                self._recompute(False)
+                self.recomputing = False
             self.network.zero_grad()
             gc.collect()
             torch.cuda.empty_cache()
@@ -49,12 +51,13 @@ class PackFitter:
         largest = min(self.largest, largest_pack(prompt, is_gpu=self.network.device.type != "cpu"))
         for pack in packs(samples, largest if reads_trees(self.network) else 0):
             self.latest = pack
-            self._recompute(pack.size > self.plain)
+            self.recomputing = pack.size > self.plain
             yield pack
 
-    def _recompute(self, wanted: bool) -> None:
-        for layer in self.layers:  # it recomputes only in training mode; dropout is in its parts, which stay off
-            layer.training = wanted
+    def _forward(self, forward: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        if self.recomputing and torch.is_grad_enabled():
+            return checkpoint(partial(forward, **named), *given, use_reentrant=False)
+        return forward(*given, **named)
 
     def _shrink(self) -> bool:
         size = self.latest.size

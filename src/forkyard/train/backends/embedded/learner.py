@@ -24,7 +24,8 @@ from forkyard.train.backends.embedded.rounding import round_at_random, rounded
 from forkyard.train.data.packing import Pack
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.memory.device import Device
-from forkyard.train.memory.footprint import Footprint, ModelShape, computes_in_bf16
+from forkyard.train.memory.footprint import Footprint, computes_in_bf16
+from forkyard.train.memory.shape import shape_of
 from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
 
@@ -46,7 +47,8 @@ class Learner:
         device = Device.here()
         bf16 = computes_in_bf16(recipe, device)
         self.saves_bf16 = bf16 and load(transformers.AutoConfig, start.name).dtype == torch.bfloat16
-        self.network = network = load_network(start, torch.bfloat16 if bf16 and recipe.lora else torch.float32)
+        self.frozen_dtype = torch.bfloat16 if bf16 else torch.float32
+        self.network = network = load_network(start, self.frozen_dtype if recipe.lora else torch.float32)
         self.origin = revision_of(network)
         self.adapted: Any = None
         self.frozen: Any = None
@@ -67,11 +69,11 @@ class Learner:
             for layer in _adapted_layers(network):  # or each would keep a copy of its input, under autocast
                 layer.cast_input_dtype_enabled = not bf16
         elif stage.needs_reference:
-            self.frozen = load_network(start, torch.bfloat16 if bf16 else torch.float32).requires_grad_(False)
+            self.frozen = load_network(start, self.frozen_dtype).requires_grad_(False)
         if bf16:
             for model in filter(None, [network, self.frozen]):
                 model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
-        self.fitter = PackFitter(network, Footprint(ModelShape.of(network.config), recipe, stage, device, beside))
+        self.fitter = PackFitter(network, Footprint(shape_of(start.name), recipe, stage, device, beside))
         self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self.trained.values(), recipe.rate(stage), weight_decay=stage.weight_decay, fused=True
@@ -140,16 +142,19 @@ class Learner:
 
     @torch.no_grad()
     def _finished(self) -> Any:
-        """The adapter is merged in float32, a layer at a time, since bfloat16 would round much of it away."""
-        generator = torch.Generator(self.network.device).manual_seed(0)
+        """On the CPU. The adapter is merged in float32, a layer at a time: bfloat16 would round much of it away."""
+        generator = torch.Generator().manual_seed(0)
 
-        def stored(exact: torch.Tensor) -> torch.Tensor:
-            return rounded(exact, generator).cpu() if self.saves_bf16 else exact.cpu().float()
+        def store(module: Any) -> None:
+            for weight in module.parameters():
+                weight.data = rounded(weight.data, generator) if self.saves_bf16 else weight.data.float()
 
-        merged = {layer.get_base_layer().weight: layer for layer in _adapted_layers(self.network)}
+        for layer in _adapted_layers(self.network.cpu()):
+            base = layer.get_base_layer().float()
+            layer.merge()
+            store(base)
         network = self.adapted.unload() if self.adapted else self.network
-        for weight in network.parameters():
-            weight.data = stored(weight + merged[weight].get_delta_weight("default") if weight in merged else weight)
+        store(network)
         return network
 
     @torch.no_grad()

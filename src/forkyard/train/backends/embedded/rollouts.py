@@ -74,7 +74,7 @@ async def _play(run: Run, draws: range, stage: Grpo, explainer: Explainer) -> li
 
         group, pool = await play_group(more, stage)
         forked = await play_forked(run, explainer, task, group, room) if stage.forks and _all_fail(group) else []
-        if any(episode.outcome == "pass" for episode in forked):
+        if {episode.outcome for episode in forked} == {"pass", "fail"}:
             group = forked
         elif stage.supply and _all_fail(group):
             async with room:

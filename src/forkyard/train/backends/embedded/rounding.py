@@ -13,9 +13,11 @@ def rounded(exact: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
     Rounding up with a chance in proportion to the remainder keeps the change on average.
     """
-    bits = exact.float().view(torch.int32)  # of which a bfloat16 is the upper 16
-    noise = torch.empty_like(bits).random_(1 << 16, generator=generator)
-    return ((bits + noise) >> 16 << 16).view(torch.float32).bfloat16()
+    if exact.dtype == torch.bfloat16:
+        return exact
+    bits = torch.empty_like(exact, dtype=torch.int32).random_(1 << 16, generator=generator)
+    bits += exact.float().view(torch.int32)  # of which a bfloat16 is the upper 16
+    return bits.bitwise_and_(-1 << 16).view(torch.float32).bfloat16()
 
 
 @torch.no_grad()
@@ -24,7 +26,7 @@ def round_at_random(network: Any, name: str) -> None:
     if load(transformers.AutoConfig, name).dtype != torch.float32:
         return
     exact = load(type(network), name, dtype=torch.float32)
-    generator = torch.Generator(network.device).manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     for weight, original in zip(network.parameters(), exact.parameters(), strict=True):
         if weight.dtype == torch.bfloat16:
-            weight.copy_(rounded(original.to(weight.device), generator))
+            weight.copy_(rounded(original, generator))

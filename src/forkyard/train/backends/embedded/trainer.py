@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -73,19 +74,19 @@ class Embedded:
             if judge:
                 updater.judge = ProcessJudge(models.open(judge), curriculum.rubric, experiment.tasks, plan.concurrency)
             if stage.teacher:
-                updater.teacher = open_scorer(stage.teacher.model, models, recipe.model)
+                updater.teacher = open_scorer(stage.teacher.model, models, recipe.model, learner.frozen_dtype)
             with recording(job, self.identity, learner) as journal:
                 async with (
                     experiment.open_run(policy=policy) as run,
                     open_explainer(run.world, run.store, quick=True) as explainer,
                 ):
-                    last = await self._steps(run, updater, journal, weights, explainer)
+                    last = await self._steps(run, updater, journal, [weights, *models.weights.values()], explainer)
                     if last:
                         journal.checkpoint()
                         append_log(job.folder, last)
 
     async def _steps(
-        self, run: Run, updater: Updater, journal: StageJournal, weights: Weights, explainer: Explainer
+        self, run: Run, updater: Updater, journal: StageJournal, samplers: Sequence[Weights], explainer: Explainer
     ) -> Entry | None:
         """The log's last line, if the stage ends early."""
         stage, name = updater.stage, journal.job.folder.name
@@ -102,7 +103,8 @@ class Embedded:
             if len(batch.usable) < stage.groups:
                 journal.checkpoint()
                 return figures | batch.give_up(step, trained=step > 1 or batch.learnt)
-            weights.batcher.forget()
+            for sampler in samplers:  # the policy's cache goes stale, and the others' take memory
+                sampler.batcher.forget()
             figures |= await updater.update(batch.usable[: stage.groups], check=step == first)
             journal.record(figures)
             self.progress(name, step, stage.steps, f"reward {figures['reward']:.2f}")
