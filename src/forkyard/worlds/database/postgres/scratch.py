@@ -10,6 +10,7 @@ import stat
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -26,10 +27,11 @@ from forkyard.sandbox.guard import guard
 from forkyard.worlds.database.postgres.programs import program
 
 _CLONE = re.compile(r"(forkyard_[0-9a-f]{12})_\d+")
-# Nothing here has to survive a crash.
+# Nothing here has to survive a crash. The log is kept for wal.py.
 _SETTINGS = (
     "listen_addresses=127.0.0.1 unix_socket_directories= max_connections=1000 fsync=off full_page_writes=off "
-    "synchronous_commit=off wal_level=minimal max_wal_senders=0 autovacuum=off jit=off timezone=UTC"
+    "synchronous_commit=off wal_level=minimal max_wal_senders=0 autovacuum=off jit=off timezone=UTC "
+    "wal_log_hints=on wal_keep_size=64MB log_checkpoints=off"
 )
 # After a kill both guards start at once, so the second waits for the server to be gone.
 _STOP = 'kill -s QUIT "$1"'
@@ -62,6 +64,7 @@ class Scratch:
             self.admin.execute("set idle_session_timeout = 0")
         self.admin_url = _with_credentials(admin_url, self.admin)
         self.user_url = user_url or self.admin_url
+        self.idle: deque[psycopg.Connection[Any]] = deque()
 
     def url(self, database: str, as_admin: bool = False) -> str:
         return urlunsplit(urlsplit(self.admin_url if as_admin else self.user_url)._replace(path=f"/{database}"))
@@ -69,16 +72,42 @@ class Scratch:
     def create(self, template: str, options: str = "") -> str:
         name = f"{self.name}_{next(self.numbers)}"
         owner = "owner world" if self.own else ""
-        self._run(f'create database {name} template "{template}" {owner} {options}')
+        with self.connection() as admin:
+            admin.execute(f'create database {name} template "{template}" {owner} {options}')
         return name
 
-    def drop(self, database: str) -> None:
-        with suppress(psycopg.Error):  # the end of this run, or the next run, tries again
-            self._run(f"drop database if exists {database} with (force)")
+    def drop(self, database: str) -> bool:
+        """Whether it is gone. If not, the end of this run, or the next run, tries again."""
+        try:
+            with self.connection() as admin:
+                _disconnect(admin, database)
+                admin.execute(f"drop database if exists {database} with (force)")
+        except psycopg.Error:
+            return False
+        return True
 
-    def _run(self, statement: str) -> None:
-        with psycopg.connect(self.admin_url, autocommit=True) as connection:  # one each, so that they can overlap
-            connection.execute(statement)
+    @contextmanager
+    def connection(self) -> Iterator[psycopg.Connection[Any]]:
+        """One for each thread, so that they can overlap. Another's server may limit or end idle ones."""
+        try:
+            admin = self.idle.pop()
+        except IndexError:
+            admin = psycopg.connect(self.admin_url, autocommit=True)
+        try:
+            yield admin
+        except BaseException:
+            admin.close()
+            self.close_idle()  # the server may have restarted
+            raise
+        if self.own and not admin.closed:
+            self.idle.append(admin)
+        else:
+            admin.close()
+
+    def close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.idle.pop().close()
 
     def sweep(self, own_too: bool = False) -> None:
         """Drop the clones of runs that are no longer connected."""
@@ -99,6 +128,16 @@ class Scratch:
             self.admin.execute("alter role world nosuperuser")
 
 
+def _disconnect(admin: psycopg.Connection[Any], database: str) -> None:
+    """`drop database` does this too, but then sleeps for 100 ms if a connection has not quite ended."""
+    query = "select pg_terminate_backend(pid) from pg_stat_activity where datname = %s"
+    with suppress(psycopg.errors.InsufficientPrivilege):
+        for _ in range(50):
+            if not admin.execute(query, (database,)).rowcount:
+                return
+            time.sleep(0.001)
+
+
 def _with_credentials(url: str, connection: psycopg.Connection[Any]) -> str:
     """The tools get neither PGPASSWORD nor the other variables that may have completed the address."""
     info = connection.info
@@ -114,6 +153,7 @@ def open_scratch(url: str | None, source: Any = None) -> Iterator[Scratch]:
     with ExitStack() as stack:
         scratch = Scratch(url) if url else Scratch(*stack.enter_context(_own_server()))
         stack.enter_context(scratch.admin)
+        stack.callback(scratch.close_idle)
         if url:
             if identity(scratch.admin) == source:
                 raise BadInput(
