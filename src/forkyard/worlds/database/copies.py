@@ -121,6 +121,7 @@ class Copy(AsyncExitStack):
                 if result.left_state:  # no other attempt may meet it
                     self._worker = await self.enter_async_context(host.workers.give_away(worker))
         self._state = host.backend.after(state, result.written)
+        await self._learn_tables(result.changes)  # on PostgreSQL, a function or a `do` block can make one
         return result
 
     async def _ask(self, worker: Worker, doing: str, method: str, *arguments: object) -> Any:
@@ -248,12 +249,15 @@ class Copy(AsyncExitStack):
 
     async def changes(self, arguments: dict[str, Any]) -> tuple[RowChange, ...]:
         changes = await self.host.work("reading the changed rows", "changes", self._state, arguments)
+        await self._learn_tables(changes)
+        found_rows = fitted(changes, self.host.backend.tables, arguments)
+        return tuple(map(self.host.http.without_secrets, found_rows) if self.host.http else found_rows)
+
+    async def _learn_tables(self, changes: Sequence[RowChange]) -> None:
         known = self.host.backend.tables
         if {change.table for change in changes} - {*known, SCHEMA.name}:
             found = await self.host.work("reading the new tables", "read_tables", self._state)
             known.update({name: table for name, table in found.items() if name not in known})
-        found_rows = fitted(changes, known, arguments)
-        return tuple(map(self.host.http.without_secrets, found_rows) if self.host.http else found_rows)
 
     async def expect(self, queries: Sequence[str]) -> list[Check]:
         checks: list[Check] = await self.host.work("running `expect`", "expect", await self.state(), queries)

@@ -200,12 +200,19 @@ def test_a_page_that_only_a_read_changed_is_restored(with_db, monkeypatch):
     async def play():
         async with world.open(world.tasks[0], 0) as instance:
             await rows(instance, "delete from wide where id = 7; insert into wide values (9000, 'far')")
+            world.host.backend.scratch.admin.execute("checkpoint")  # only a flushed commit makes the row dead
             assert await rows(instance, find) == []
             world.host.backend.scratch.admin.execute("checkpoint")
         async with world.open(world.tasks[0], 0) as instance:
             return await rows(instance, find)
 
     assert run(play()) == [(7,)]
+
+
+def test_a_table_made_in_a_block_fails_the_attempt(with_db):
+    run, world = with_db
+    verdict = run(grade(world, SOLUTION, "do $$ begin create table made as select 1 as n; end $$"))
+    assert "(schema)" in {difference.table for difference in verdict.differences}
 
 
 @pytest.mark.parametrize("log_is_readable", [True, False])
