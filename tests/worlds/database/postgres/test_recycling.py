@@ -195,18 +195,19 @@ def test_a_page_that_only_a_read_changed_is_restored(with_db, monkeypatch):
     run, world = with_db
     monkeypatch.setattr(recycling, "_SMALL", 0)
     monkeypatch.setattr(recycling, "_LOG_COST", 0)
-    find = "select id from wide where id = 7"
+    backend = world.host.backend
 
-    async def play():
-        async with world.open(world.tasks[0], 0) as instance:
-            await rows(instance, "delete from wide where id = 7; insert into wide values (9000, 'far')")
-            world.host.backend.scratch.admin.execute("checkpoint")  # only a flushed commit makes the row dead
-            assert await rows(instance, find) == []
-            world.host.backend.scratch.admin.execute("checkpoint")
-        async with world.open(world.tasks[0], 0) as instance:
-            return await rows(instance, find)
+    async def found_after(statement):
+        async with backend.clone(backend.base) as url:
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute(statement)
+                backend.scratch.admin.execute("checkpoint")  # only a flushed commit makes the row dead
+                found = connection.execute("select id from wide where id = 7").fetchall()
+            backend.scratch.admin.execute("checkpoint")
+        return found
 
-    assert run(play()) == [(7,)]
+    assert run(found_after("delete from wide where id = 7; insert into wide values (9000, 'on another page')")) == []
+    assert run(found_after("select")) == [(7,)]
 
 
 def test_a_table_made_in_a_block_fails_the_attempt(with_db):
