@@ -190,6 +190,32 @@ def test_attempts_on_recycled_files_see_and_score_what_fresh_ones_do(request, ki
     assert len(backend.recycler.spares) <= 2  # the grader may play the solution beside an attempt
 
 
+def test_attempts_side_by_side_leave_their_files_as_new(with_db, monkeypatch):
+    run, world = with_db
+    monkeypatch.setattr(recycling, "_SMALL", 0)
+    monkeypatch.setattr(recycling, "_LOG_COST", 0)
+
+    async def crowd():
+        await asyncio.gather(attempt(world, 0), attempt(world, 2))
+
+    run(crowd())
+    assert not unrestored(world.host.backend)
+
+
+def test_a_change_of_clock_reaches_the_next_clone(with_db):
+    run, world = with_db
+    backend = world.host.backend
+
+    async def reads_real_clock():
+        async with backend.clone(backend.base) as url:
+            with psycopg.connect(url) as connection:
+                return connection.execute("select _forkyard.now() = now()").fetchone()[0]
+
+    assert not run(reads_real_clock())
+    backend.use_real_clock()
+    assert run(reads_real_clock())
+
+
 def test_a_page_that_only_a_read_changed_is_restored(with_db, monkeypatch):
     """A scan marks a deleted row's index entry as dead, which would hide that row from the next attempt."""
     run, world = with_db

@@ -3,8 +3,8 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,9 +23,11 @@ from forkyard.worlds.database.settings import WorldSettings
 
 @asynccontextmanager
 async def open_postgres(folder: Path, settings: WorldSettings) -> AsyncIterator[Backend]:
-    # The threads end first, or one might still be making files as the server's folder is removed.
-    with load(folder, settings, pin=True, now=settings.now) as template, ThreadPoolExecutor() as threads:
-        yield PostgresBackend(template, settings, threads)
+    with (
+        load(folder, settings, pin=True, now=settings.now) as template,
+        closing(PostgresBackend(template, settings)) as backend,
+    ):
+        yield backend
 
 
 class PostgresBackend:
@@ -34,8 +36,7 @@ class PostgresBackend:
     immutable = False
     descriptors: Sequence[int] = ()
 
-    def __init__(self, template: TemplateDatabase, settings: WorldSettings, threads: Executor) -> None:
-        self.threads = threads
+    def __init__(self, template: TemplateDatabase, settings: WorldSettings) -> None:
         self.template = template
         self.scratch = template.scratch
         self.digest = template.digest
@@ -43,6 +44,8 @@ class PostgresBackend:
         self.recycles = can_recycle(self.scratch)
         self.recycler: Recycler | None = None
         self.lock = threading.Lock()
+        self.threads = ThreadPoolExecutor()
+        self.closed = False
         with psycopg.connect(template.url, autocommit=True) as connection:
             self.tables = catalog.read_tables(connection)
             if not self.tables:
@@ -61,7 +64,13 @@ class PostgresBackend:
         try:
             yield self.scratch.url(name)
         finally:
-            await loop.run_in_executor(self.threads, drop)
+            if not self.closed:  # or it has gone with the rest
+                await loop.run_in_executor(self.threads, drop)
+
+    def close(self) -> None:
+        """Wait for the threads, or one might still be making files as the server's folder is removed."""
+        self.closed = True
+        self.threads.shutdown(cancel_futures=True)
 
     def for_others(self, state: str) -> AbstractAsyncContextManager[str]:
         return nullcontext(state)
