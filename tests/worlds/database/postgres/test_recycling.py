@@ -169,7 +169,8 @@ async def attempt(world, number):
         else:
             await instance.step(Reply(text="Done."))
             verdict = await instance.grade([])
-        return [(made.observation, made.changes) for made in instance.history], verdict
+        # On any clone, rows journalled in the same microsecond may be listed in either order.
+        return [(made.observation, sorted(made.changes, key=repr)) for made in instance.history], verdict
 
 
 @pytest.mark.parametrize("kind", ["with_db", "with_own_connection"])
