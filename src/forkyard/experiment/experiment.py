@@ -27,8 +27,9 @@ from forkyard.models.registry import Models
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.config import open_config
 from forkyard.rollout.manifest import Plan
-from forkyard.rollout.store import FILE, episodes_of, write_run
+from forkyard.rollout.store import FILE, episodes_of
 from forkyard.scores.comparison import PairedDifference, pairing_of
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.scores.reliability import Report, report
 from forkyard.worlds import starts
 
@@ -198,7 +199,7 @@ class Experiment:
             config = await stack.enter_async_context(open_config(plan, agent, models))
             if not (folder / FILE).exists():  # a setting that is refused must not be stored as the run's
                 await self._preflight(prepared, models)
-            store = stack.enter_context(write_run(folder))
+            store = stack.enter_context(write_and_summarise(folder))
             refuse_another_run(folder, manifest, models_are_open=True)
             store.set_manifest(manifest)
             run = Run(world, plan, config, store, tasks, self.budget, partial(self.progress, _label(name)))

@@ -23,7 +23,8 @@ from forkyard.rollout.config import RolloutConfig, open_config
 from forkyard.rollout.manifest import MAX_ATTEMPTS, UNNAMED_AGENT, Manifest, Plan
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
-from forkyard.rollout.store import FILE, Store, read_run, write_run
+from forkyard.rollout.store import FILE, Store, read_run
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.transcripts.reading import conversations_in, require_files
 from forkyard.transcripts.streaming import Skipped
 
@@ -60,7 +61,7 @@ async def import_run(
         batch = list(islice(matched, _BATCH))
         if not (batch or stored):
             raise BadInput("there is no conversation to import, so no run was written")
-        store = stack.enter_context(write_run(out))
+        store = stack.enter_context(write_and_summarise(out))
         if store.started:  # again, now that no other process can write it
             _refuse_another(out, store.manifest, prepared.manifest)
         importer = _Importer(world, prepared, config, store, counts, progress)

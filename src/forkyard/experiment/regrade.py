@@ -20,7 +20,8 @@ from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.manifest import TaskEntry
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
-from forkyard.rollout.store import read_run, write_run
+from forkyard.rollout.store import read_run
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.worlds.registry import locate
 
 log = logging.getLogger("forkyard")
@@ -53,7 +54,7 @@ async def regrade(run: Path, world_name: str | None = None, judge: ModelSettings
             )
         changes: list[Regraded] = []
         diverged: list[str] = []
-        with write_run(run) as store, store.connection:
+        with write_and_summarise(run) as store, store.connection:
             judges: dict[Role, Model] = {"judge": OnDemand(models, plan.judge_model)} if plan.judge_model else {}
             config = RolloutConfig(IdleAgent(), judges, retries=plan.retries, seed=plan.seed)
 

@@ -13,8 +13,9 @@ from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.resume import refuse_changes
 from forkyard.improve.probes import choose_probes
 from forkyard.improve.screening import Screen
-from forkyard.rollout.store import FILE, episodes_of, read_run, write_run
+from forkyard.rollout.store import FILE, episodes_of, read_run
 from forkyard.scores.causes import Cause, read_causes
+from forkyard.scores.keeping import write_and_summarise
 
 _MOST_EXPLAINED, _MOST_BY_APPLICATION = 300, 24  # failures; an application starts anew for each replay
 _NO_REPLAYS = 3600  # seconds: with any bound, none is made that needs a sandbox
@@ -46,7 +47,7 @@ class Evidence:
 async def gather_evidence(experiment: Experiment, run: Path) -> Evidence:
     """The work is bounded by counts and not by time, so that a resumed command sees the same."""
     left = _MOST_BY_APPLICATION if has_own_tools(experiment.prepared.agent) else _MOST_EXPLAINED
-    with write_run(run) as store:
+    with write_and_summarise(run) as store:
         ids = []
         for task in experiment.splits.train:
             ids += [task.id] if left > 0 else []
@@ -75,7 +76,7 @@ def copy_training_episodes(experiment: Experiment, given: Path) -> Path:
                 if copy.started:
                     refuse_changes(experiment.folder, "improvement", ["--from: changed"] * (copy.manifest != manifest))
                     return folder
-        with write_run(folder) as store, store.connection:
+        with write_and_summarise(folder) as store, store.connection:
             store.set_manifest(manifest)
             for key in graded:
                 store.put(source.get(*key).model_copy(update={"usage": {}}))

@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,10 +48,18 @@ create table blamed (task text, attempt integer, body text not null, primary key
 pragma user_version = {FORMAT};
 """
 # A run from before these tables gets them when it is next written to.
-_EXPLANATIONS = """
+_LATER_TABLES = """
 create table if not exists explained (task text, attempt integer, body text not null, primary key (task, attempt));
 create table if not exists wordings (cause text primary key, body text not null);
+create table if not exists summaries (task text, kind text, version text not null, body text, primary key (task, kind));
 """
+# Whatever changes a task's episodes, an earlier release included, drops what was worked out from them.
+_LATER_TABLES += "".join(
+    f"""create trigger if not exists {table}_{event} after {event} on {table}
+        begin delete from summaries where task in ({rows}) {kinds}; end;"""
+    for table, kinds in [("episodes", ""), ("explained", "and kind = 'causes'")]
+    for event, rows in [("insert", "new.task"), ("update", "old.task, new.task"), ("delete", "old.task")]
+)
 
 
 class Brief(NamedTuple):
@@ -92,7 +101,7 @@ class Store:
         with self.connection:
             if not self.started:
                 self.connection.execute(
-                    f"{_SCHEMA} {_EXPLANATIONS} insert into manifest values ('', ?)", (time.time(),)
+                    f"{_SCHEMA} {_LATER_TABLES} insert into manifest values ('', ?)", (time.time(),)
                 )
             self.connection.execute("update manifest set body = ?", (manifest.model_dump_json(),))
         self.started = True
@@ -215,9 +224,10 @@ class Store:
         self.connection.execute("insert or replace into blamed values (?, ?, ?)", (task, attempt, body))
 
     def explained(self, task: str | None = None, attempt: int | None = None) -> Iterator[Explained]:
-        """What `explain` has found, for all episodes or one."""
+        """What `explain` has found, for all episodes, one task's or one."""
         if self.connection.table_exists(None, "explained"):
-            where, key = ("where (task, attempt) = (?, ?)", (task, attempt)) if task else ("", ())
+            key = [part for part in (task, attempt) if part is not None]
+            where = ["", "where task = ? order by attempt", "where (task, attempt) = (?, ?)"][len(key)]
             for (body,) in self.connection.execute(f"select body from explained {where}", key):
                 yield Explained.model_validate(json.loads(body))
 
@@ -238,6 +248,20 @@ class Store:
     def set_wording(self, cause: str, wording: ModelWording) -> None:
         row = encodable(cause), json.dumps(wording.model_dump())
         self.connection.execute("insert or replace into wordings values (?, ?)", row)
+
+    def summary(self, task: str, kind: str, version: str) -> str | None:
+        if not self._has_summaries:
+            return None
+        query = "select body from summaries where (task, kind, version) = (?, ?, ?)"
+        body: str | None = self.connection.execute(query, (task, kind, version)).get
+        return body
+
+    @cached_property
+    def _has_summaries(self) -> bool:
+        return self.connection.table_exists(None, "summaries")
+
+    def set_summary(self, task: str, kind: str, version: str, body: str) -> None:
+        self.connection.execute("insert or replace into summaries values (?, ?, ?, ?)", (task, kind, version, body))
 
     def baselines(self) -> dict[str, bool]:
         return {task: bool(passes) for task, passes in self.connection.execute("select * from baselines")}
@@ -290,7 +314,7 @@ def write_run(folder: Path) -> Iterator[Store]:
         store = Store(folder, connection)
         _let_readers_in(store)
         if store.started:
-            connection.execute(_EXPLANATIONS)
+            connection.execute(_LATER_TABLES)
         try:
             yield store
         finally:

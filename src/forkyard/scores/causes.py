@@ -1,14 +1,18 @@
 """A run's explained failures, grouped into causes, and the tasks that may be at fault themselves."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, Field
 
 from forkyard.core.explanations import Explained, Mistake, ModelWording, Place
 from forkyard.core.records import Record, digest
 from forkyard.core.text import shorten
 from forkyard.rollout.store import Store
+from forkyard.scores.summaries import TaskSummary
 from forkyard.scores.totals import AttemptId
 
 _EXAMPLES = 3
@@ -49,51 +53,86 @@ class Causes(Record):
     suspects: tuple[SuspectTask, ...] = ()
 
 
-@dataclass
-class _CauseTally:
-    mistakes: Counter[Mistake] = field(default_factory=Counter)
-    tasks: Counter[str] = field(default_factory=Counter)
-    alone: Counter[str] = field(default_factory=Counter)
+class _CauseInTask(BaseModel):
+    title: str
+    exact: list[str] = []  # the closer titles that its episodes have; two are enough to tell that they differ
+    tools: list[str] = []
+    right_was: Counter[Place] = Field(default_factory=Counter)
+    episodes: int = 0
+    alone: int = 0
     repaired: int = 0
-    examples: dict[str, list[tuple[int, int, CauseExample]]] = field(default_factory=dict)  # each task's simplest
+    examples: list[tuple[int, int, CauseExample]] = []  # the simplest
 
     def add(self, found: Explained, mistake: Mistake) -> None:
-        self.mistakes[mistake] += 1
-        self.tasks[found.task] += 1
-        self.alone[found.task] += len(found.mistakes) == 1
+        self.exact = list(dict.fromkeys([*self.exact, mistake.exact]))[:2]
+        self.tools = list(dict.fromkeys(filter(None, [*self.tools, mistake.tool])))
+        self.right_was.update([mistake.right_was] if mistake.right_was else [])
+        self.episodes += 1
+        self.alone += len(found.mistakes) == 1
         self.repaired += bool(found.edits)
         rank = 100 * len(found.mistakes) + (len(found.edits) or 99)
-        ranked = [*self.examples.get(found.task, ()), (rank, found.attempt, _example(found, mistake))]
-        self.examples[found.task] = sorted(ranked)[:_EXAMPLES]
+        ranked = [*self.examples, (rank, found.attempt, _example(found, mistake))]
+        self.examples = sorted(ranked, key=lambda one: one[:2])[:_EXAMPLES]
 
-    def cause(
-        self, key: str, graded: Mapping[str, int], unexplained: Counter[str], wording: ModelWording | None
-    ) -> Cause:
-        attempts, episodes = sum(graded[task] for task in self.tasks), self.tasks.total()
-        unknown = attempts == len(self.tasks) or any(unexplained[task] for task in self.tasks)
-        places = Counter(mistake.right_was for mistake in self.mistakes.elements() if mistake.right_was)
-        # Every task's first comes before any task's second.
-        examples = sorted((n, one[0], task, one[2]) for task, own in self.examples.items() for n, one in enumerate(own))
-        return Cause(
-            key=key,
-            title=self._title(),
-            episodes=episodes,
-            tasks=len(self.tasks),
-            alone=self.alone.total(),
-            gain=sum(alone / graded[task] for task, alone in self.alone.items()) / len(graded),
-            repaired=self.repaired,
-            by_task=dict(sorted(self.tasks.items())),
-            habitual=None if unknown else episodes >= _HABITUAL * attempts,
-            right_was=dict(places.most_common()),
-            examples=tuple(example for *_, example in examples[:_EXAMPLES]),
-            by_model=wording,
-        )
 
-    def _title(self) -> str:
-        exact = {mistake.exact for mistake in self.mistakes}
-        title = (exact.pop() if len(exact) == 1 else "") or next(iter(self.mistakes)).title
-        tools = [f"`{tool}`" for tool in sorted({mistake.tool for mistake in self.mistakes if mistake.tool})]
-        return f"{title} in {' or '.join(tools) if len(tools) <= 2 else f'{len(tools)} tools'}" if tools else title
+class TaskCauses(TaskSummary):
+    kind: ClassVar[str] = "causes"
+
+    explained: int = 0
+    repaired: int = 0
+    causes: dict[str, _CauseInTask] = Field(default_factory=dict)
+    doubts: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # if the run has no pass, and if it has
+
+    @classmethod
+    def work_out(cls, store: Store, task: str) -> Self:
+        summary, failures = cls(), []
+        for found in store.explained(task):
+            failures.append(found.model_copy(update={"calls": ()}))
+            for mistake in found.mistakes:
+                summary.causes.setdefault(mistake.cause, _CauseInTask(title=mistake.title)).add(found, mistake)
+        summary.explained, summary.repaired = len(failures), sum(bool(found.edits) for found in failures)
+        outcomes = Counter(store.outcomes(task).values() if failures else ())
+        if failures and not outcomes["pass"]:
+            summary.doubts = (
+                (*_doubts(failures, outcomes["fail"], False),),
+                (*_doubts(failures, outcomes["fail"], True),),
+            )
+        return summary
+
+
+def _cause(
+    key: str,
+    tasks: Mapping[str, _CauseInTask],
+    graded: Mapping[str, int],
+    unexplained: Mapping[str, int],
+    wording: ModelWording | None,
+) -> Cause:
+    attempts, episodes = sum(graded[task] for task in tasks), sum(one.episodes for one in tasks.values())
+    unknown = attempts == len(tasks) or any(unexplained[task] for task in tasks)
+    places = sum((one.right_was for one in tasks.values()), Counter[Place]())
+    # Every task's first comes before any task's second.
+    examples = sorted((n, one[0], task, one[2]) for task, own in tasks.items() for n, one in enumerate(own.examples))
+    return Cause(
+        key=key,
+        title=_title(list(tasks.values())),
+        episodes=episodes,
+        tasks=len(tasks),
+        alone=sum(one.alone for one in tasks.values()),
+        gain=math.fsum(one.alone / graded[task] for task, one in tasks.items()) / len(graded),
+        repaired=sum(one.repaired for one in tasks.values()),
+        by_task={task: tasks[task].episodes for task in sorted(tasks)},
+        habitual=None if unknown else episodes >= _HABITUAL * attempts,
+        right_was=dict(places.most_common()),
+        examples=tuple(example for *_, example in examples[:_EXAMPLES]),
+        by_model=wording,
+    )
+
+
+def _title(tasks: Sequence[_CauseInTask]) -> str:
+    exact = {title for one in tasks for title in one.exact}
+    title = (exact.pop() if len(exact) == 1 else "") or tasks[0].title
+    tools = [f"`{tool}`" for tool in sorted({tool for one in tasks for tool in one.tools})]
+    return f"{title} in {' or '.join(tools) if len(tools) <= 2 else f'{len(tools)} tools'}" if tools else title
 
 
 def _example(found: Explained, mistake: Mistake) -> CauseExample:
@@ -107,34 +146,24 @@ def _example(found: Explained, mistake: Mistake) -> CauseExample:
     return CauseExample(task=found.task, attempt=found.attempt, step=step, text=text)
 
 
-def read_causes(store: Store) -> Causes:
-    graded, failed = Counter[str](), Counter[str]()
-    for task, _agent, outcome, number in store.counts():
-        if outcome != "error":
-            graded[task] += number
-            failed[task] += number * (outcome == "fail")
-    tallies, explained, repaired = defaultdict[str, _CauseTally](_CauseTally), 0, 0
-    never_passed, unexplained = defaultdict[str, list[Explained]](list), failed.copy()
-    for found in store.explained():
-        explained += 1
-        unexplained[found.task] -= 1
-        repaired += bool(found.edits)
-        for mistake in found.mistakes:
-            tallies[mistake.cause].add(found, mistake)
-        if failed[found.task] == graded[found.task]:
-            never_passed[found.task].append(found.model_copy(update={"calls": ()}))
-    wordings, passes = store.wordings(), graded.total() > failed.total()
-    causes = [tally.cause(key, graded, unexplained, wordings.get(key)) for key, tally in tallies.items()]
+def read_causes(store: Store, outcomes: Mapping[str, Counter[str]] | None = None) -> Causes:
+    """`outcomes` counts each task's, in the run's order, if the caller has done that already."""
+    outcomes = outcomes or {task.id: Counter(store.outcomes(task.id).values()) for task in store.manifest.tasks}
+    graded = {id: own["pass"] + own["fail"] for id, own in outcomes.items() if own["pass"] or own["fail"]}
+    tasks = dict(TaskCauses.read(store, [id for id, own in outcomes.items() if own["fail"]]))
+    unexplained = {id: outcomes[id]["fail"] - task.explained for id, task in tasks.items()}
+    by_cause = defaultdict[str, dict[str, _CauseInTask]](dict)
+    for id, task in tasks.items():
+        for key, part in task.causes.items():
+            by_cause[key][id] = part
+    wordings, passes = store.wordings(), any(own["pass"] for own in outcomes.values())
+    causes = [_cause(key, parts, graded, unexplained, wordings.get(key)) for key, parts in by_cause.items()]
     return Causes(
-        failed=failed.total(),
-        explained=explained,
-        repaired=repaired,
+        failed=sum(own["fail"] for own in outcomes.values()),
+        explained=sum(task.explained for task in tasks.values()),
+        repaired=sum(task.repaired for task in tasks.values()),
         causes=tuple(sorted(causes, key=lambda cause: (-cause.episodes, -cause.gain, cause.key))),
-        suspects=tuple(
-            SuspectTask(task=entry.id, reason=reason)
-            for entry in store.manifest.tasks
-            for reason in _doubts(never_passed.get(entry.id, ()), graded[entry.id], passes)
-        ),
+        suspects=tuple(SuspectTask(task=id, reason=why) for id, task in tasks.items() for why in task.doubts[passes]),
     )
 
 

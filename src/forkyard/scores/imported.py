@@ -1,7 +1,9 @@
 """Where an imported run departs from its recordings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from os.path import commonprefix
+
+from pydantic import BaseModel
 
 from forkyard.core.episodes import Episode, Outcome
 from forkyard.core.records import Record
@@ -32,11 +34,12 @@ class ImportSummary(Record):
     results: tuple[DifferentResult, ...]
 
 
-class ImportTotals:
-    def __init__(self) -> None:
-        self.rewarded = 0
-        self.verdicts: list[VerdictMismatch] = []
-        self.results: list[DifferentResult] = []
+class ImportTotals(BaseModel):
+    """Of one task."""
+
+    rewarded: int = 0
+    verdicts: list[VerdictMismatch] = []
+    results: list[DifferentResult] = []
 
     def add(self, episode: Episode) -> None:
         imported = episode.imported
@@ -57,8 +60,13 @@ class ImportTotals:
                     )
                 )
 
-    def summary(self) -> ImportSummary:
-        return ImportSummary(rewarded=self.rewarded, verdicts=tuple(self.verdicts), results=tuple(self.results))
+
+def import_summary(tasks: Sequence[ImportTotals]) -> ImportSummary:
+    return ImportSummary(
+        rewarded=sum(task.rewarded for task in tasks),
+        verdicts=tuple(one for task in tasks for one in task.verdicts),
+        results=tuple(one for task in tasks for one in task.results),
+    )
 
 
 def contradicts_reward(episode: Episode) -> bool:

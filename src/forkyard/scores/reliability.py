@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
 from statistics import fmean
+from typing import TypeVar
 
-from forkyard.core.episodes import Ending, Episode, Role
+from forkyard.core.episodes import Ending, Role
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Usage
 from forkyard.core.records import Record
@@ -16,10 +17,13 @@ from forkyard.models.prices import Price
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.store import read_run
 from forkyard.scores.causes import Cause, SuspectTask, read_causes
-from forkyard.scores.imported import ImportSummary, ImportTotals
+from forkyard.scores.imported import ImportSummary, import_summary
 from forkyard.scores.statistics import Interval, all_of_k, rate_interval
-from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult, Totals
+from forkyard.scores.task_totals import Occurrences, TaskTotals
+from forkyard.scores.totals import TOP, AttemptId, Retry, Tally, TaskResult
 from forkyard.worlds.kinds import kind_traits
+
+Key = TypeVar("Key")
 
 
 class Group(Record):
@@ -107,7 +111,7 @@ class Report(Record):
 
 
 class _Bill:
-    """Each role's cost, summed episode by episode, since only some episodes of a run may hold their own."""
+    """Each role's cost, summed in parts, since only some episodes of a run may hold their own."""
 
     def __init__(self, plan: Plan, prices: Mapping[Role, Price], begun: datetime) -> None:
         given = {role: s.model_copy(update={"price": prices.get(role, s.price)}) for role, s in plan.models.items()}
@@ -117,9 +121,11 @@ class _Bill:
         }
         self.begun = begun
         self.costs: dict[Role, float | None] = {}
+        self.tokens: dict[Role, Usage] = {}
 
-    def add(self, episode: Episode) -> None:
-        for role, usage in episode.usage.items():
+    def add(self, totals: TaskTotals) -> None:
+        for role, usage in ((role, usage) for role, parts in totals.usage.items() for usage in parts.values()):
+            self.tokens[role] = self.tokens.get(role, Usage()) + usage
             so_far = self.costs.get(role, 0)
             cost = cost_of(self.models[role], usage, self.begun) if role in self.models else None
             self.costs[role] = None if so_far is None or cost is None else so_far + cost
@@ -131,30 +137,30 @@ def report(run: str | Path, prices: Mapping[Role, Price] | None = None) -> Repor
 
 
 def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manifest]:
-    seen, imports, retried = Totals(), ImportTotals(), 0
+    abandoned, retried = TaskTotals(), 0
     with read_run(run) as store:
         manifest, baselines = store.manifest, store.baselines()
         bill = _Bill(manifest.plan, prices, datetime.fromtimestamp(store.begun, UTC))
-        for episode in store.episodes():
-            seen.add(episode)
-            imports.add(episode)
-            bill.add(episode)
+        seen = dict(TaskTotals.read(store, [task.id for task in manifest.tasks]))
         for episode in store.abandoned():
-            seen.pay(episode)
-            bill.add(episode)
+            abandoned.pay(episode)
             retried += 1
         retries = tuple(map(Retry.of, store.retried()))
-        causes = read_causes(store)
+        causes = read_causes(store, {id: totals.outcomes for id, totals in seen.items()})
+    for totals in (*seen.values(), abandoned):
+        bill.add(totals)
+    counts = _summed(totals.counts for totals in seen.values())
     plan, k = manifest.plan, manifest.plan.k
     if "agent" in prices and not plan.model:
         raise BadInput(f"{run} was played with no --model, so the agent has no tokens to put a price on")
     cost = total_cost(bill.models, bill.costs)
     tasks = [
-        seen.result(task.id, task.tags, manifest.planned(seen.outcomes[task.id].total())) for task in manifest.tasks
+        seen[task.id].result(task.id, task.tags, manifest.planned(seen[task.id].outcomes.total()))
+        for task in manifest.tasks
     ]
     whole, planned = group(tasks), sum(task.planned for task in tasks)
     passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
-    rewards = [seen.rewards[task.id] / (task.passed + task.failed) for task in tasks if task.passed + task.failed]
+    rewards = [seen[task.id].reward / (task.passed + task.failed) for task in tasks if task.passed + task.failed]
     any_of, all_of = ([*curve, *[None] * (k - len(curve))][:k] for curve in curves(tasks))
     result = Report(
         run=str(run),
@@ -173,44 +179,38 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         pass_at_1=whole.pass_at_1,
         interval=whole.interval,
         bounds=whole.bounds,
-        reward=fmean(rewards) if seen.counts["own_rewards"] and rewards else None,
+        reward=fmean(rewards) if counts["own_rewards"] and rewards else None,
         pass_at_k=dict(enumerate(any_of, 1)),
         pass_hat_k=dict(enumerate(all_of, 1)),
         pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
         pass_power_k=_power(tasks, k) if kind_traits(plan.world).power_label else None,
-        figures={name: _figure(list(by_task.values())) for name, by_task in seen.figures.items()},
+        figures=_figures(seen.values()),
         notes=manifest.notes,
         evaluation_only=sum(entry.evaluation_only for entry in manifest.tasks),
         by_tag={tag: group(tagged) for tag, tagged in by_tag(tasks).items()},
-        by_agent={
-            name: group([one.result(id, (), one.outcomes[id].total()) for id in list(one.outcomes)])
-            for name, one in sorted(seen.agents.items())
-        },
-        harness_calls=seen.counts["harness_calls"],
-        extending_calls=seen.counts["extending_calls"],
-        left_out=dict(seen.left_out.most_common()),
+        by_agent=_by_agent(seen),
+        harness_calls=counts["harness_calls"],
+        extending_calls=counts["extending_calls"],
+        left_out=dict(_summed(totals.left_out for totals in seen.values()).most_common()),
         explained=causes.explained,
         causes=causes.causes,
         suspects=causes.suspects,
-        differences=tuple(
-            CommonDifference(kind=kind, table=table, columns=columns, attempts=attempts)
-            for (kind, table, columns), attempts in seen.differences.most_common(TOP)
-        ),
-        failed_checks=seen.checks.top(),
-        error_causes=seen.errors.top(),
-        crashes=seen.crashes.top(),
-        invalid_rate=seen.counts["in_streaks"] / seen.counts["calls"] if seen.counts["calls"] else None,
-        tool_crashes=seen.counts["tool_crashes"],
-        unsafe=seen.unsafe.total(),
-        unchecked=seen.counts["unchecked"],
-        diverged=tuple(seen.diverged),
-        imported=imports.summary() if manifest.imported else None,
-        truncated=seen.counts["truncated"],
-        ended_by=dict(seen.endings.most_common()),
-        refusals=dict(seen.refusals.most_common()),
-        tokens=seen.tokens,
+        differences=_differences(seen.values()),
+        failed_checks=_top({id: totals.checks for id, totals in seen.items()}),
+        error_causes=_top({id: totals.errors for id, totals in seen.items()}),
+        crashes=_top({id: totals.crashes for id, totals in seen.items()}),
+        invalid_rate=counts["in_streaks"] / counts["calls"] if counts["calls"] else None,
+        tool_crashes=counts["tool_crashes"],
+        unsafe=counts["unsafe"],
+        unchecked=counts["unchecked"],
+        diverged=tuple(AttemptId(task=id, attempt=n) for id, totals in seen.items() for n in totals.diverged),
+        imported=import_summary([one.imported for one in seen.values() if one.imported]) if manifest.imported else None,
+        truncated=counts["truncated"],
+        ended_by=dict(_summed(totals.endings for totals in seen.values()).most_common()),
+        refusals=dict(_summed(totals.refusals for totals in seen.values()).most_common()),
+        tokens=bill.tokens,
         costs=bill.costs,
         list_priced=tuple(role for role, own in bill.costs.items() if own is not None and not bill.models[role].price),
         cost=cost,
@@ -220,12 +220,49 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
     return result, manifest
 
 
-def _figure(tasks: Sequence[Sequence[bool]]) -> CheckRate:
-    rates = [fmean(outcomes) for outcomes in tasks]
-    attempts = sum(map(len, tasks))
-    return CheckRate(
-        passed=sum(map(sum, tasks)), attempts=attempts, rate=fmean(rates), interval=rate_interval(rates, attempts)
+def _summed(counters: Iterable[Mapping[Key, int]]) -> Counter[Key]:
+    total = Counter[Key]()
+    for counter in counters:
+        total.update(counter)
+    return total
+
+
+def _top(tasks: Mapping[str, Occurrences]) -> tuple[Tally, ...]:
+    counts = _summed({what: attempts for what, (attempts, _) in found.items()} for found in tasks.values())
+    firsts = {what: next(id for id, found in tasks.items() if what in found) for what, _ in counts.most_common(TOP)}
+    return tuple(
+        Tally(what=what, attempts=counts[what], task=id, detail=tasks[id][what][1]) for what, id in firsts.items()
     )
+
+
+def _differences(tasks: Iterable[TaskTotals]) -> tuple[CommonDifference, ...]:
+    counts = _summed({kind: attempts for attempts, kind in task.differences.values()} for task in tasks)
+    return tuple(
+        CommonDifference(kind=kind, table=table, columns=columns, attempts=attempts)
+        for (kind, table, columns), attempts in counts.most_common(TOP)
+    )
+
+
+def _by_agent(tasks: Mapping[str, TaskTotals]) -> dict[str, Group]:
+    results = defaultdict(list)
+    for id, totals in tasks.items():
+        for name, outcomes in totals.agents.items():
+            results[name].append(TaskResult.of(id, outcomes, outcomes.total()))
+    return {name: group(results[name]) for name in sorted(results)}
+
+
+def _figures(tasks: Iterable[TaskTotals]) -> dict[str, CheckRate]:
+    by_name = defaultdict(list)
+    for task in tasks:
+        for name, counts in task.figures.items():
+            by_name[name].append(counts)
+    return {name: _figure(counts) for name, counts in by_name.items()}
+
+
+def _figure(tasks: Sequence[tuple[int, int]]) -> CheckRate:
+    rates = [passed / made for passed, made in tasks]
+    passed, attempts = map(sum, zip(*tasks, strict=True))
+    return CheckRate(passed=passed, attempts=attempts, rate=fmean(rates), interval=rate_interval(rates, attempts))
 
 
 def group(tasks: Sequence[TaskResult]) -> Group:

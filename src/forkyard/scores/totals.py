@@ -1,15 +1,11 @@
-"""Totals over a run's episodes, which are read one at a time."""
+"""The records in which a report counts attempts."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
 from typing import Self
 
-from forkyard.core.episodes import Ending, Episode, Role
-from forkyard.core.messages import ToolCall, Usage
+from forkyard.core.episodes import Episode
 from forkyard.core.records import Record
 from forkyard.core.text import shorten
-from forkyard.core.turns import extending
-from forkyard.scores.statistics import in_streaks
 
 TOP = 10
 
@@ -25,6 +21,11 @@ class TaskResult(Record):
     error: str | None = None
     unsafe: int = 0  # of the failed attempts
     cheats: tuple[str, ...] = ()  # known ways to pass it without doing it
+
+    @classmethod
+    def of(cls, task: str, outcomes: Counter[str], k: int) -> Self:
+        counts = {"passed": outcomes["pass"], "failed": outcomes["fail"], "errors": outcomes["error"]}
+        return cls.model_validate({"id": task, "pending": k - outcomes.total(), "tags": (), **counts})
 
     @property
     def ungraded(self) -> int:
@@ -67,106 +68,11 @@ class Retry(AttemptId):
 
     @classmethod
     def of(cls, episode: Episode) -> Self:
-        cause = shorten(_last_line(episode.error.message), 300) if episode.error else "it was asked for afresh"
+        cause = shorten(last_line(episode.error.message), 300) if episode.error else "it was asked for afresh"
         return cls(task=episode.task, attempt=episode.attempt, cause=cause)
 
 
-class _Tallies:
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.examples: dict[str, tuple[str, str]] = {}
-
-    def add(self, task: str, found: Mapping[str, str]) -> None:
-        for what, detail in found.items():
-            self.counts[what] += 1
-            self.examples.setdefault(what, (task, detail))
-
-    def top(self) -> tuple[Tally, ...]:
-        return tuple(
-            Tally(what=what, attempts=attempts, task=self.examples[what][0], detail=self.examples[what][1])
-            for what, attempts in self.counts.most_common(TOP)
-        )
-
-
-class Totals:
-    def __init__(self) -> None:
-        self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-        self.notes: dict[tuple[str, str], str] = {}
-        self.counts: Counter[str] = Counter()
-        self.endings: Counter[Ending] = Counter()
-        self.refusals: Counter[str] = Counter()
-        self.differences: Counter[tuple[str, str, tuple[str, ...]]] = Counter()
-        self.checks, self.errors, self.crashes = _Tallies(), _Tallies(), _Tallies()
-        self.tokens: dict[Role, Usage] = {}
-        self.agents: dict[str, Totals] = defaultdict(Totals)
-        self.left_out: Counter[str] = Counter()
-        self.unsafe: Counter[str] = Counter()
-        self.cheats: dict[str, set[str]] = defaultdict(set)
-        self.diverged: list[AttemptId] = []
-        self.rewards: dict[str, float] = defaultdict(float)  # summed over each task's graded attempts
-        self.figures: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))  # by name and task
-
-    def pay(self, episode: Episode) -> None:
-        for role, usage in episode.usage.items():
-            self.tokens[role] = self.tokens.get(role, Usage()) + usage
-
-    def add(self, episode: Episode) -> None:
-        self.pay(episode)
-        task, verdict = episode.task, episode.verdict
-        self.outcomes[task][episode.outcome] += 1
-        if episode.agent:
-            self.agents[episode.agent].outcomes[task][episode.outcome] += 1
-        self.left_out.update(episode.left_out)
-        self.counts.update(
-            harness_calls=sum(t.sampled for t in episode.turns), extending_calls=extending(episode.turns)
-        )
-        crashes = [(e.action.name, e.crash) for e in episode.exchanges if e.crash and isinstance(e.action, ToolCall)]
-        self.counts.update(tool_crashes=len(crashes), truncated=episode.truncated)
-        if episode.crash:
-            crashes.append(("the agent", episode.crash))
-        self.crashes.add(task, {f"{who}: {_last_line(trace).partition(':')[0]}": trace for who, trace in crashes})
-        if episode.error:
-            self.errors.add(task, {shorten(_last_line(episode.error.message), 300): episode.error.message})
-            self.notes.setdefault((task, "error"), episode.error.message)
-        if episode.diverged:
-            self.diverged.append(AttemptId(task=task, attempt=episode.attempt))
-        if verdict:
-            self.unsafe[task] += verdict.unsafe
-            self.rewards[task] += (not verdict.failed) if verdict.reward is None else verdict.reward
-            self.counts["own_rewards"] += verdict.reward is not None
-            for check in verdict.checks:
-                if check.figure and check.passed is not None:
-                    self.figures[check.figure][task].append(check.passed)
-            self.cheats[task].update(verdict.cheats)
-        if verdict and episode.ended_by:
-            self.endings[episode.ended_by] += 1
-            self.refusals.update([episode.refusal] if episode.refusal else [])
-            made = [one for step in episode.steps for one in step.below]
-            below = [one for one in made if isinstance(one.action, ToolCall) and not one.action.by_user]
-            self.counts.update(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
-            self.counts.update(unchecked=verdict.unchecked)
-            self.differences.update(dict.fromkeys(((d.kind, d.table, d.columns) for d in verdict.differences), 1))
-            self.checks.add(task, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
-            if verdict.failed and (task, "fail") not in self.notes:
-                self.notes[task, "fail"] = verdict.reason
-
-    def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:
-        counts = self.outcomes[task]
-        return TaskResult(
-            id=task,
-            passed=counts["pass"],
-            failed=counts["fail"],
-            errors=counts["error"],
-            pending=k - counts.total(),
-            tags=tags,
-            reason=self.notes.get((task, "fail")),
-            error=self.notes.get((task, "error")),
-            unsafe=self.unsafe[task],
-            cheats=tuple(sorted(self.cheats[task])),
-        )
-
-
-def _last_line(text: str) -> str:
+def last_line(text: str) -> str:
     """The line of a traceback that names the exception, or a message's first."""
     lines = text.strip().splitlines() or [""]
     frames = [number for number, line in enumerate(lines) if line.startswith("  File ")]

@@ -22,8 +22,9 @@ from forkyard.experiment.opening import open_world_and_models
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.schedule import each
-from forkyard.rollout.store import FILE, Store, read_run, write_run
+from forkyard.rollout.store import FILE, Store, read_run
 from forkyard.scores.causes import Cause, SuspectTask, read_causes
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.worlds.registry import locate
 
 log = logging.getLogger("forkyard")
@@ -59,7 +60,7 @@ async def explain(
     plan = manifest.plan.model_copy(update={"world": locate(world or manifest.plan.world)})
     async with open_world_and_models(plan) as (opened, models):
         _refuse_edited_tasks(opened, manifest, tasks or known)
-        with _writable(folder) as kept, write_run(kept) as store:
+        with _writable(folder) as kept, write_and_summarise(kept) as store:
             namer = designer and Designer(designer.beside(plan.model), models, kept / "designer", Budget(max_cost))
             await explain_failures(opened, store, tasks, progress=progress)
             if namer:

@@ -53,6 +53,8 @@ def differences(
     hidden = any((table, columns.tables[table].own_key) in columns.ignore for table in generated)
     if not hidden and all(_count(a) == _count(b) for a, b in zip(want, got, strict=True)):
         return []
+    if not (generated or varying):  # so there are no keys to match
+        return list(_explain(want, got, {}, columns))
     # A column that seemed to be spelt from its row's key may only have kept step with it.
     for spelt in dict.fromkeys([frozenset[str](), frozenset(varying - columns.tables.keys())]):
         want, got = _net(expected, columns, generated, spelt), _net(actual, columns, generated, spelt)

@@ -14,7 +14,8 @@ from forkyard.core.protocols import Progress
 from forkyard.experiment.opening import open_experiment
 from forkyard.files.writing import write_text
 from forkyard.rollout.manifest import Manifest, Plan
-from forkyard.rollout.store import Store, write_run
+from forkyard.rollout.store import Store
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.train.backends.verl import commands
 from forkyard.train.backends.verl.following import Follower, GroupFollower
 from forkyard.train.backends.verl.processes import export_model, run_verl
@@ -98,7 +99,7 @@ def _instruct_loops(order: RolloutOrder, folder: Path, manifest: Manifest, run: 
     }
     write_text(folder / commands.LOOP, json.dumps([loop], ensure_ascii=False))
     shutil.rmtree(folder / SPOOL, ignore_errors=True)
-    with write_run(run) as store:
+    with write_and_summarise(run) as store:
         if not store.started:
             store.set_manifest(manifest)
         yield store

@@ -1,0 +1,34 @@
+"""What a run keeps of each task, so that a report need not read its episodes. All of it can be worked out again."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from forkyard.core.version import __version__
+from forkyard.rollout.store import Store
+
+_VERSION = f"{__version__} 1"  # raise the number when a summary comes to mean something else
+
+
+class TaskSummary(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    kind: ClassVar[str]
+
+    @classmethod
+    def work_out(cls, store: Store, task: str) -> Self:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, store: Store, tasks: Sequence[str]) -> Iterator[tuple[str, Self]]:
+        for task in tasks:
+            kept = store.summary(task, cls.kind, _VERSION)
+            yield task, cls.work_out(store, task) if kept is None else cls.model_validate(json.loads(kept))
+
+    @classmethod
+    def keep(cls, store: Store, tasks: Sequence[str]) -> None:
+        for task in tasks:
+            if store.summary(task, cls.kind, _VERSION) is None:
+                fields = cls.work_out(store, task).model_dump(exclude_defaults=True)
+                store.set_summary(task, cls.kind, _VERSION, json.dumps(fields))
