@@ -50,6 +50,13 @@ class WarmsUp(Protocol):
 
 
 @runtime_checkable
+class KnowsIdle(Protocol):
+    """A world that can often tell that doing nothing fails a task, without playing that."""
+
+    async def idle_surely_fails(self, task: Task) -> bool: ...
+
+
+@runtime_checkable
 class AdoptsTasks(Protocol):
     """A world that can play tasks beside its own."""
 

@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.mixture import Mixture
-from forkyard.core.abilities import HostsApplications, ability, resumes
+from forkyard.core.abilities import HostsApplications, KnowsIdle, ability, resumes
 from forkyard.core.episodes import Episode, Imported, Role, Step
-from forkyard.core.errors import Diverged
+from forkyard.core.errors import AttemptError, Diverged
 from forkyard.core.messages import Message, Usage
 from forkyard.core.protocols import Agent, Instance, Model, World
 from forkyard.core.recorded import RecordedConversation
@@ -265,6 +265,10 @@ class Runner:
 
     async def idle_passes(self, task: Task) -> bool | None:
         """Whether doing nothing passes, as far as can be told without a judge. None if that attempt errs."""
+        knowing = ability(self.world, KnowsIdle)
+        with suppress(AttemptError):
+            if knowing and await knowing.idle_surely_fails(task):
+                return False
         verdict = (await self.rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
         return None if verdict is None else verdict.passed
 

@@ -1,6 +1,6 @@
 import asyncio
 import sqlite3
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import call, grade, rows, solution, write_world
 
 from forkyard import open_world
+from forkyard.core.errors import PermanentError
 from forkyard.worlds.database.tasks import DatabaseTask
 
 SCHEMA = """
@@ -112,3 +113,21 @@ def test_forks_never_affect_one_another(live, moves):
                 plain.close()
 
     run(family())
+
+
+UNDONE = [
+    "delete from log where rowid = 1; insert into log values ('a')",
+    "update accounts set balance = balance + 1e-13",
+]
+
+
+@given(st.lists(stray | independent | st.sampled_from(UNDONE), max_size=3, unique=True))
+@settings(max_examples=60)
+def test_idling_is_said_to_fail_without_playing_only_where_it_does(live, steps):
+    run, world = live
+    with suppress(PermanentError):  # these steps are no solution
+        own = task(steps)
+        if run(world.idle_surely_fails(own)):
+            assert not run(grade(world, task=own)).passed
+        else:
+            assert not any(step.startswith("update tags set v = null") for step in steps)

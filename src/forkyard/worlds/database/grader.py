@@ -21,9 +21,12 @@ class NetRows(NamedTuple):
 
 def net_changes(steps: Iterable[Sequence[RowChange]]) -> list[RowChange]:
     """Each row's first state and last state, however many steps lay between."""
+    writes = [step for step in steps if step]
+    if len(writes) == 1:
+        return sorted(writes[0], key=lambda change: change.after is not None)
     live: dict[Hashable, list[RowChange]] = defaultdict(list)
     deleted = []
-    for step in steps:
+    for step in writes:
         # All rows leave before any arrives: within a step, two rows may swap values.
         earlier = []
         for change in step:
@@ -39,6 +42,20 @@ def net_changes(steps: Iterable[Sequence[RowChange]]) -> list[RowChange]:
             elif first.before is not None:
                 deleted.append(RowChange(table=change.table, before=first.before))
     return [*deleted, *(change for changes in live.values() for change in changes)]
+
+
+def surely_matter(changes: Sequence[RowChange], columns: Columns) -> bool:
+    """Whether a glance shows that these net changes are not graded the same as none."""
+    growth = Counter[str]()
+    for change in changes:
+        table, before, after = change.table, change.before, change.after
+        growth[table] += bool(after) - bool(before)
+        if before and after:
+            was, now = columns.graded(table, before, before), columns.graded(table, after, before)
+            key = [was[column] for column in columns.tables[table].key]
+            if was != now and key and None not in key and key == [now[column] for column in columns.tables[table].key]:
+                return True
+    return any(growth.values())
 
 
 def differences(

@@ -21,7 +21,7 @@ from forkyard.worlds.database import keys, results
 from forkyard.worlds.database.backend import CallResult, State
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.copies import Copy
-from forkyard.worlds.database.grader import differences, net_changes
+from forkyard.worlds.database.grader import differences, net_changes, surely_matter
 from forkyard.worlds.database.host import NO_TOOLS, ToolHost, open_host
 from forkyard.worlds.database.lending import Lendable, with_stamps
 from forkyard.worlds.database.luck import Luck
@@ -91,17 +91,25 @@ class DatabaseWorld:
     async def open(self, task: Task, seed: int) -> AsyncIterator["DatabaseInstance"]:
         """The seed is not used: every attempt must face the world in which the solution ran."""
         assert isinstance(task, DatabaseTask)
+        async with self.instance(task, await self._start_of(task)) as instance:
+            yield instance
+
+    async def idle_surely_fails(self, task: Task) -> bool:
+        if not isinstance(task, DatabaseTask) or task.expect or task.result:
+            return False
+        luck = (await self._start_of(task)).luck
+        return bool(luck and surely_matter(luck.solution.changes, self.columns))
+
+    async def _start_of(self, task: DatabaseTask) -> TaskStart:
         if id(task) not in self._starts:
             if len(self._starts) >= 1024:
                 del self._starts[next(iter(self._starts))]
             self._starts[id(task)] = task, asyncio.create_task(self._prepare(task))
         try:
-            start = await asyncio.shield(self._starts[id(task)][1])
+            return await asyncio.shield(self._starts[id(task)][1])
         except AttemptError:
             self._starts.pop(id(task), None)
             raise
-        async with self.instance(task, start) as instance:
-            yield instance
 
     async def adopt(self, tasks: Sequence[Task]) -> tuple[Sequence[Task], Sequence[Problem]]:
         own = [DatabaseTask(**task.model_dump(include=set(Task.model_fields), exclude_defaults=True)) for task in tasks]

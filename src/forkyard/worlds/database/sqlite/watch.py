@@ -1,5 +1,6 @@
 """Finding the rows that a transaction changed, at a cost that grows with those rows alone."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -65,6 +66,17 @@ class RowWatcher:
         if _is_unreadable(table):
             was, now = (set(select(side, cells, source)) for side in (earlier, self.connection))
             touched = {_key(table, row): True for row in sorted(was ^ now, key=repr)}
+        if table.rowid and not table.shadow:
+            numbers = json.dumps([number for (number,) in touched])
+            wanted = f"{source} where {quote(table.rowid)} in (select value from json_each(?))"
+            old, new = (
+                {
+                    row[0]: row_of(table, row[1:])
+                    for row in select(side, [quote(table.rowid), *cells], wanted, [numbers])
+                }
+                for side in (earlier, self.connection)
+            )
+            return [RowVersions(old.get(number), new.get(number), inserted) for (number,), inserted in touched.items()]
         pairs: dict[object, RowVersions] = {}
         for address, inserted in touched.items():
             found = (select(side, cells, f"{source} where {where}", address) for side in (earlier, self.connection))
