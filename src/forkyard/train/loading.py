@@ -43,11 +43,11 @@ class LoadedRecipe:
         _check_heads(getattr(config.get_text_config(), "num_attention_heads", 0), recipe.cluster)
         budget = min(recipe.max_sequence, context_of(config))
         room = min(recipe.max_prompt or budget, budget - 1)
-        too_long, longest = [], 0
+        too_long, longest, query = [], 0, ""
         for task in self.setup.tasks.train:
             briefing = await self.setup.briefing_of(task)
             length = len(codec.prompt(briefing.messages(), briefing.tools).ids)
-            longest = max(longest, length)
+            longest, query = max(longest, length), max(query, briefing.query, key=len)
             if length > room:
                 too_long.append(f"task {task.id}: {length:,} tokens")
         if too_long:
@@ -55,7 +55,7 @@ class LoadedRecipe:
             raise BadInput(listed(f"these prompts are over the budget of {room:,} tokens ({limits}):", too_long))
         for stage in self.stages:
             stage.tokenise(codec, briefing, budget, downloads)
-        return Lengths.of(recipe, longest, budget)
+        return Lengths.of(recipe, longest, len(codec.tokenizer.tokenize(query)), budget)
 
     def memory(self, lengths: Lengths, gpu_gb: float | None = None, downloads: bool = True) -> "MemoryEstimate":
         """For the embedded trainer, on this machine or on a GPU of that size."""

@@ -8,7 +8,7 @@ from forkyard.train.data.samples import TrainingSample
 from forkyard.train.recipes.recipe import Recipe
 
 _LEAST_REST = 256  # tokens after the prompt
-_RESULT = 64  # tokens that a tool's result is taken to have
+_RESULT = 64  # the fewest tokens that a tool's result is taken to have
 
 
 class Workload(NamedTuple):
@@ -27,9 +27,11 @@ class Lengths(NamedTuple):
     own: float  # the model's share of the rest
 
     @classmethod
-    def of(cls, recipe: Recipe, prompt: int, budget: int) -> Self:
+    def of(cls, recipe: Recipe, prompt: int, query: int, budget: int) -> Self:
+        """In a browser or a game, each result is about as long as the `query`, which shows the first state."""
+        result = max(query, _RESULT)
         reply = recipe.model.max_tokens or DEFAULT_MAX_TOKENS
-        return cls(prompt, min(budget - prompt, recipe.max_steps * (reply + _RESULT)), reply / (reply + _RESULT))
+        return cls(prompt, min(budget - prompt, recipe.max_steps * (reply + result)), reply / (reply + result))
 
     def of_episodes(self, count: int, is_gpu: bool) -> Workload:
         from forkyard.train.data.packing import largest_pack
