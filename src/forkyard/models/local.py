@@ -1,5 +1,6 @@
 """A model from the Hugging Face Hub or a folder, run in this process."""
 
+import ctypes
 import gc
 from typing import Any
 
@@ -17,12 +18,20 @@ from forkyard.models.token_model import TokenModel
 def load_network(settings: ModelSettings, dtype: torch.dtype | None = None) -> Any:
     """Its `vision` turns images into its arguments, and is None if it sees none."""
     gc.collect()  # an earlier stage's weights are in reference cycles, and a full device starts no collection
+    release_memory()
     gpu = torch.cuda.is_available()
     vision = load_vision(settings)
     kind = transformers.AutoModelForImageTextToText if vision else transformers.AutoModelForCausalLM
     network = load(kind, settings.name, dtype=dtype or ("auto" if gpu else torch.float32))
     network.vision = vision
     return (_on_gpu(network, settings.name) if gpu else network).eval()
+
+
+def release_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so sampling's peak and an update's would add up."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim:
+        trim(0)
 
 
 def _on_gpu(network: Any, name: str) -> Any:

@@ -15,7 +15,7 @@ from forkyard.experiment.budget import Budget
 from forkyard.experiment.evaluation import evaluate
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.run import Run
-from forkyard.models.local import Weights
+from forkyard.models.local import Weights, release_memory
 from forkyard.rollout.store import FILE, read_run
 from forkyard.train.backends.embedded.checkpoints import StageJournal, recording
 from forkyard.train.backends.embedded.learner import Learner
@@ -105,7 +105,9 @@ class Embedded:
                 return figures | batch.give_up(step, trained=step > 1 or batch.learnt)
             for sampler in samplers:  # the policy's cache goes stale, and the others' take memory
                 sampler.batcher.forget()
+            release_memory()
             figures |= await updater.update(batch.usable[: stage.groups], check=step == first)
+            release_memory()
             journal.record(figures)
             self.progress(name, step, stage.steps, f"reward {figures['reward']:.2f}")
         return None
