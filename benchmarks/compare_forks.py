@@ -51,10 +51,10 @@ class Comparison:
         first = await self.play(START, "first", self.train, k=1)
         stage = {"data": str(first), "repairs": True, "clean": True, "batch": 4, "learning_rate": RATE}
         mended, _ = await self.learn(START, "repairs", {"sft": stage})
-        await self.arm("forked", mended, sum(one.usage["agent"].output for one in episodes_of(first)), forks=True)
+        await self.arm("repairs", mended, sum(one.usage["agent"].output for one in episodes_of(first)), forks=True)
         await self.arm("plain", START, 0, forks=False)
         await self.arm("forks", START, 0, forks=True)
-        for name in (f"{arm}-{mark}" for arm in ("forked", "forks") for mark in MARKS):
+        for name in (f"{arm}-{mark}" for arm in ("repairs", "forks") for mark in MARKS):
             [pairing] = compare(self.out / f"plain-{MARKS[-1]}-test", self.out / f"{name}-test").comparisons
             print(f"{name} less plain-{MARKS[-1]}: {pairing.change:+.1%} {pairing.interval}")
 
