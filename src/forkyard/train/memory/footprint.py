@@ -12,7 +12,7 @@ from forkyard.train.memory.shape import ModelShape, shape_of
 from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
 
-_PROCESS = int(0.7 * GB)  # Python with torch and transformers, or CUDA's kernels and workspaces
+_PROCESS = GB // 2  # Python with torch and transformers, or CUDA's kernels and workspaces
 _MOST_TOKENS = 1 << 22
 
 
