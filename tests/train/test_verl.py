@@ -72,6 +72,7 @@ def test_verl_accepts_the_other_recipes(tmp_path):
             "train", Path(__file__).parents[2] / "recipes" / f"{name}.yaml", "--dry-run", "--json", cwd=tmp_path
         )
         stages += [stage for stage in json.loads(dry.stdout)["stages"] if stage["command"]]
+    stages[-1]["overrides"].append("actor_rollout_ref.rollout.name=sglang")  # to check a LoRA rank, verl imports vLLM
     configs = json.loads(on_cpu("accept", input=json.dumps({"stages": stages})).stdout.splitlines()[-1])
     taught = configs[2]["distillation"]
     assert len(configs) == 10 and taught["enabled"] and taught["distillation_loss"]["loss_mode"] == "k1"
