@@ -97,7 +97,7 @@ async def test_only_the_test_decides_and_the_judges_time_is_not_counted(shed):
 async def test_without_a_judge_only_what_no_answer_could_mend_fails(shed, last, passed):
     world = await shed(f"assert judge.text_yesno('a', 'A?')\nassert not judge.yesno('B?')\nassert {last}")
     verdict = await grade(world)
-    assert (verdict.passed, verdict.unchecked) == (passed, passed)
+    assert (verdict.passed, verdict.unchecked, verdict.failed) == (False, passed, not passed)
     assert [check.passed for check in verdict.checks[1:]] == [None, None]
 
 
