@@ -69,7 +69,6 @@ def timings(page, run: Path) -> dict[str, float]:
         found["of that, the server"] = median(lambda: urlopen(address).read(), 15)
         found["an episode"] = median(lambda: show(episode), 15)
         page.goto("about:blank")
-        found["the report tab"] = median(lambda: urlopen(address.replace("/run?", "/report?")).read(), 1)
     return found
 
 

@@ -142,7 +142,7 @@ async def test_verdicts_results_and_prompts_are_the_benchmarks_own(kind, name, p
             episode = await play(world, task, 0, config)
             assert episode.verdict, (case, episode.error)
             checks = [check.passed for check in episode.verdict.checks]
-            if (episode.verdict.passed, checks) != (their["passed"], their.get("checks", checks)):
+            if (not episode.verdict.failed, checks) != (their["passed"], their.get("checks", checks)):
                 verdicts.append((case, episode.cause))
             texts = [one.observation.text for one in episode.exchanges if isinstance(one.action, ToolCall)]
             results += [(a, b) for a, b in zip(texts, their["results"], strict=False) if a != b]
