@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from forkyard.core.episodes import Action, Ending, Reply, Verdict
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import Message
-from forkyard.core.protocols import Instance
 from forkyard.core.records import Record
 from forkyard.core.tasks import Task
 from forkyard.core.text import encodable
 from forkyard.experiment.held_out import HeldOut, for_evaluation
 from forkyard.experiment.preparation import playable
 from forkyard.layers.user import Manner
-from forkyard.rollout.layered import LayeredWorld
+from forkyard.rollout.layered import LayeredInstance, LayeredWorld
 
 TRAIN = "train"
 _MAX_STEPS = 50
@@ -62,12 +61,11 @@ class AttemptScore(Record):
 class TrainerAttempt:
     """Plays by the rules of the `tools` agent. It is over once it has a `score`; an AttemptError leaves it without."""
 
-    def __init__(self, world: LayeredWorld, instance: Instance, max_steps: int | None) -> None:
+    def __init__(self, world: LayeredWorld, instance: LayeredInstance, max_steps: int | None) -> None:
         self.instance = instance
         self.max_steps = max_steps or world.traits.max_steps or _MAX_STEPS
         self.steps = 0
         self.score: AttemptScore | None = None
-        self._shaping = 0.0
 
     async def answer(self, reply: Message) -> list[Message]:
         """Act on the model's reply, and give the messages that follow it."""
@@ -76,7 +74,6 @@ class TrainerAttempt:
         ending: Ending | None = None
         for action in _actions(reply):
             observation = await self.instance.step(action)
-            self._shaping += observation.reward
             ending = observation.ended_by
             if not (ending and isinstance(action, Reply)):
                 answers.append(observation.answering(action))
@@ -90,7 +87,7 @@ class TrainerAttempt:
 
     async def end(self, ending: Ending) -> AttemptScore:
         """Grade it as it stands."""
-        self.score = self.score or AttemptScore.of(await self.instance.grade([]), self._shaping, ending)
+        self.score = self.score or AttemptScore.of(await self.instance.grade([]), self.instance.shaping, ending)
         return self.score
 
 

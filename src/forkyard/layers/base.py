@@ -1,6 +1,7 @@
 """A kind of layer: its settings and what it does. One object serves every episode, so state lives in its context."""
 
 import random
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Annotated, Any, ClassVar
@@ -86,8 +87,8 @@ class OnTools(Layer):
             return await context.step(call)
         return await self.act(call, context)
 
-    async def act(self, call: ToolCall, context: LayerContext) -> Observation:
-        raise NotImplementedError
+    @abstractmethod
+    async def act(self, call: ToolCall, context: LayerContext) -> Observation: ...
 
 
 class Layered:

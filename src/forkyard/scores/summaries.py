@@ -1,6 +1,7 @@
 """What a run keeps of each task, so that a report need not read its episodes. All of it can be worked out again."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
@@ -17,8 +18,8 @@ class TaskSummary(BaseModel):
     kind: ClassVar[str]
 
     @classmethod
-    def work_out(cls, store: Store, task: str) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def work_out(cls, store: Store, task: str) -> Self: ...
 
     @classmethod
     def read(cls, store: Store, tasks: Sequence[str]) -> Iterator[tuple[str, Self]]:

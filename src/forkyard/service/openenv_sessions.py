@@ -14,7 +14,7 @@ from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolSpec
 from forkyard.experiment.trainer_attempts import TrainerAttempt, offered
 from forkyard.rollout.causes import failure
-from forkyard.rollout.layered import LayeredWorld
+from forkyard.rollout.layered import LayeredInstance, LayeredWorld
 from forkyard.service.episodes import Episodes, ServedEpisode
 from forkyard.service.openenv_messages import (
     AnyStep,
@@ -86,6 +86,7 @@ class OpenEnvSession:
         self.state, self._in_error = OpenEnvState(), False
         async with self._unscored_on_error():
             episode = await self.episodes.add(self.world.open(task, seed), self.owner, None)
+        assert isinstance(episode.instance, LayeredInstance)
         self._playing = episode, TrainerAttempt(self.world, episode.instance, self.episodes.settings.max_steps)
         self.state = OpenEnvState(episode_id=given.episode_id or secrets.token_hex(12), task=task.id)
         self._tools = episode.briefing.tools

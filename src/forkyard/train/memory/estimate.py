@@ -30,7 +30,7 @@ def estimate(stages: Mapping[str, tuple[Footprint, Workload]], evaluated: int) -
 def _peak(footprint: Footprint, work: Workload) -> int:
     """With packs that are cut and recomputed as the trainer would do it."""
     tokens = max(work.longest, min(work.pack, footprint.most_tokens(recompute=True)))
-    plain = 0 if footprint.recipe.recompute else min(tokens, footprint.most_tokens(recompute=False))
+    plain = min(tokens, footprint.most_plain_tokens())
     packs = [(plain, False), *([(tokens, True)] if tokens > plain else [])]
     updating = max(footprint.updating(size, min(size, work.targets), again) for size, again in packs)
     return max(updating, footprint.sampling(work.in_play) if work.in_play else 0)

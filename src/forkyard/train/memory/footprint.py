@@ -68,6 +68,10 @@ class Footprint:
         sizes = range(1, _MOST_TOKENS)
         return bisect_right(sizes, self.device.room, key=lambda tokens: self.updating(tokens, tokens, recompute))
 
+    def most_plain_tokens(self) -> int:
+        """Of a pack that is not recomputed."""
+        return 0 if self.recipe.recompute else self.most_tokens(recompute=False)
+
     @property
     def _width(self) -> int:
         return 2 if computes_in_bf16(self.recipe, self.device) else 4

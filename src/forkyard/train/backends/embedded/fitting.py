@@ -25,7 +25,7 @@ class PackFitter:
     def __init__(self, network: Any, footprint: Footprint) -> None:
         self.network = network
         self.largest = footprint.most_tokens(recompute=True)
-        self.plain = 0 if footprint.recipe.recompute else footprint.most_tokens(recompute=False)  # not recomputed
+        self.plain = footprint.most_plain_tokens()
         self.latest = Pack()
         self.recomputing = False
         for layer in network.modules():  # transformers' own switch needs training mode, which would turn dropout on

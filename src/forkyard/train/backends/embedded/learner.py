@@ -24,7 +24,7 @@ from forkyard.train.backends.embedded.rounding import round_at_random, rounded
 from forkyard.train.data.packing import Pack
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.memory.device import Device
-from forkyard.train.memory.footprint import Footprint, computes_in_bf16
+from forkyard.train.memory.footprint import Footprint, bytes_beside, computes_in_bf16
 from forkyard.train.memory.shape import shape_of
 from forkyard.train.recipes.methods import Grpo, StageSettings
 from forkyard.train.recipes.recipe import Recipe
@@ -39,8 +39,7 @@ def _adapted_layers(network: Any) -> list[Any]:
 class Learner:
     """Dropout stays off, so that the sampler and the trainer are one policy. What is trained is held in float32."""
 
-    def __init__(self, start: ModelSettings, recipe: Recipe, stage: StageSettings, beside: int = 0) -> None:
-        """`beside` counts the bytes of the other models that the stage loads."""
+    def __init__(self, start: ModelSettings, recipe: Recipe, stage: StageSettings) -> None:
         self.name = start.name
         self.recipe = recipe
         self.stage = stage
@@ -73,6 +72,7 @@ class Learner:
         if bf16:
             for model in filter(None, [network, self.frozen]):
                 model.forward = torch.autocast(model.device.type, torch.bfloat16)(model.forward)
+        beside = bytes_beside(recipe, stage, device)
         self.fitter = PackFitter(network, Footprint(shape_of(start.name), recipe, stage, device, beside))
         self.trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.AdamW(

@@ -24,8 +24,6 @@ from forkyard.train.backends.embedded.updates import Updater
 from forkyard.train.data.samples import TrainingSample
 from forkyard.train.data.scoring import open_scorer
 from forkyard.train.journal import Entry, append_log
-from forkyard.train.memory.device import Device
-from forkyard.train.memory.footprint import bytes_beside
 from forkyard.train.recipes.methods import Grpo, Supervised
 from forkyard.train.rl.curriculum import CurriculumStage, learnt, learnt_at
 from forkyard.train.rl.rubric import ProcessJudge
@@ -60,7 +58,7 @@ class Embedded:
 
     async def grpo(self, job: StageJob, stage: Grpo, curriculum: CurriculumStage) -> None:
         recipe = self.setup.recipe
-        learner = Learner(recipe.start_of(stage, job.start), recipe, stage, bytes_beside(recipe, stage, Device.here()))
+        learner = Learner(recipe.start_of(stage, job.start), recipe, stage)
         out = job.folder / ROLLOUTS
         plan = self.setup.rollout_plan(job, curriculum, max(stage.pool_size, _attempts_in(out)), stage.pool_size)
         async with open_experiment(plan, out, one_run=True) as experiment:
