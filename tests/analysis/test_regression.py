@@ -4,7 +4,7 @@ from math import comb, prod
 
 import pytest
 
-from forkyard.scores.regression import Attempts, Paired, reasons
+from forkyard.scores.regression import Attempts, Paired, _chances, _Deal, reasons
 
 
 @pytest.mark.parametrize(("tasks", "k"), [(1, 1), (2, 1), (5, 1), (1, 3), (2, 2), (3, 2), (1, 8), (2, 4)])
@@ -37,3 +37,12 @@ def test_broken_tasks_are_named_among_many_flaky_ones():
     flaky = [Paired("flaky", *(Attempts(8, sum(chance.choices((0, 1), k=8))) for _ in "ab")) for _ in range(300)]
     (reason,) = reasons([*(Paired(id, Attempts(8, 0), Attempts(8, 8)) for id in "ab"), *flaky])
     assert (reason.kind, reason.tasks) == ("broken_tasks", ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("before", "of_before", "after", "of_after"), [(0, 3, 0, 5), (2, 3, 4, 9), (7, 9, 2, 2), (250, 560, 300, 500)]
+)
+def test_the_chances_of_a_deal_are_exactly_hypergeometric(before, of_before, after, of_after):
+    bad = before + after
+    exact = [comb(of_after, n) * comb(of_before, bad - n) / comb(of_before + of_after, bad) for n in range(bad + 1)]
+    assert _chances(_Deal(before, of_before, after, of_after)) == exact

@@ -16,6 +16,7 @@ def write_and_summarise(folder: Path) -> Iterator[Store]:
         yield store
         if store.started:
             tasks = [task.id for task in store.manifest.tasks]
+            failing = {task for task, _, outcome, _ in store.counts() if outcome == "fail"}
             with store.connection:
                 TaskTotals.keep(store, tasks)
-                TaskCauses.keep(store, tasks)
+                TaskCauses.keep(store, [task for task in tasks if task in failing])

@@ -98,8 +98,12 @@ def _likeliest_wipeout(task: Paired) -> float:
 def _chances(deal: _Deal) -> list[float]:
     """Of the later run getting 0, 1, 2 and so on of the bad attempts."""
     bad, total = deal.before + deal.after, deal.of_before + deal.of_after
-    ways = math.comb(total, bad)
-    return [math.comb(deal.of_after, n) * math.comb(deal.of_before, bad - n) / ways for n in range(bad + 1)]
+    fewest, all_ways = max(0, bad - deal.of_before), math.comb(total, bad)
+    chances, ways = [0.0] * fewest, math.comb(deal.of_after, fewest) * math.comb(deal.of_before, bad - fewest)
+    for n in range(fewest, bad + 1):  # each count of ways follows from the last, exactly
+        chances.append(ways / all_ways)
+        ways = ways * (deal.of_after - n) * (bad - n) // ((n + 1) * (deal.of_before - bad + n + 1))
+    return chances
 
 
 @lru_cache(maxsize=4096)

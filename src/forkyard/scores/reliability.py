@@ -1,9 +1,12 @@
 """A run's report: how often the agent succeeds, how steadily, why not, and at what cost."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from fractions import Fraction
+from itertools import repeat
+from operator import mul
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -161,7 +164,8 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
     whole, planned = group(tasks), sum(task.planned for task in tasks)
     passed, failed, errors = (sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors"))
     rewards = [seen[task.id].reward / (task.passed + task.failed) for task in tasks if task.passed + task.failed]
-    any_of, all_of = ([*curve, *[None] * (k - len(curve))][:k] for curve in curves(tasks))
+    any_of, all_of = curves(tasks)
+    lows, highs = _curve_bounds(tasks) if any(task.ungraded for task in tasks) else (all_of, all_of)
     result = Report(
         run=str(run),
         world=plan.world,
@@ -180,9 +184,9 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
         interval=whole.interval,
         bounds=whole.bounds,
         reward=fmean(rewards) if counts["own_rewards"] and rewards else None,
-        pass_at_k=dict(enumerate(any_of, 1)),
-        pass_hat_k=dict(enumerate(all_of, 1)),
-        pass_hat_k_bounds=dict(enumerate(_curve_bounds(tasks), 1)),
+        pass_at_k=_up_to(k, any_of),
+        pass_hat_k=_up_to(k, all_of),
+        pass_hat_k_bounds=dict(enumerate(zip(lows, highs, strict=True), 1)),
         always=whole.always,
         idle_passes=tuple(task.id for task in tasks if baselines.get(task.id)) if baselines else None,
         pass_power_k=_power(tasks, k) if kind_traits(plan.world).power_label else None,
@@ -223,7 +227,8 @@ def read_report(run: Path, prices: Mapping[Role, Price]) -> tuple[Report, Manife
 def _summed(counters: Iterable[Mapping[Key, int]]) -> Counter[Key]:
     total = Counter[Key]()
     for counter in counters:
-        total.update(counter)
+        for key, count in counter.items():
+            total[key] += count
     return total
 
 
@@ -266,15 +271,15 @@ def _figure(tasks: Sequence[tuple[int, int]]) -> CheckRate:
 
 
 def group(tasks: Sequence[TaskResult]) -> Group:
-    rates = [task.rate for task in tasks if task.rate is not None]
-    planned = [task for task in tasks if task.planned]
+    rates = [rate for task in tasks if (rate := task.rate) is not None]
+    planned = [(task, attempts) for task in tasks if (attempts := task.planned)]
     return Group(
         tasks=len(tasks),
         pass_at_1=fmean(rates) if rates else None,
         interval=rate_interval(rates, sum(task.passed + task.failed for task in tasks)) if rates else None,
         bounds=(
-            _share([(t.passed, t.planned) for t in planned]),
-            _share([(t.planned - t.failed, t.planned) for t in planned]),
+            _share([(task.passed, attempts) for task, attempts in planned]),
+            _share([(attempts - task.failed, attempts) for task, attempts in planned]),
         ),
         always=sum(task.always for task in tasks),
     )
@@ -300,15 +305,20 @@ def curves(tasks: Sequence[TaskResult]) -> tuple[list[float], list[float]]:
     return [1 - chance for chance in none], _mean_curve((attempts, task.passed) for attempts, task in graded)
 
 
-def _curve_bounds(tasks: Sequence[TaskResult]) -> list[Interval]:
+def _up_to(k: int, curve: Sequence[float]) -> dict[int, float | None]:
+    return dict(enumerate([*curve, *[None] * (k - len(curve))][:k], 1))
+
+
+def _curve_bounds(tasks: Sequence[TaskResult]) -> tuple[list[float], list[float]]:
     low = _mean_curve((task.planned, task.passed) for task in tasks)
-    return list(zip(low, _mean_curve((task.planned, task.planned - task.failed) for task in tasks), strict=True))
+    return low, _mean_curve((task.planned, task.planned - task.failed) for task in tasks)
 
 
 def _mean_curve(tasks: Iterable[tuple[int, int]]) -> list[float]:
     """Each task is its attempts and its hits."""
     alike = Counter(tasks)
-    return [fmean(at_k, alike.values()) for at_k in zip(*(all_of_k(*task) for task in alike), strict=False)]
+    weighted, total = (map(mul, all_of_k(*task), repeat(count)) for task, count in alike.items()), alike.total()
+    return [math.fsum(at_k) / total for at_k in zip(*weighted, strict=False)]
 
 
 def _power(tasks: Sequence[TaskResult], most: int) -> dict[int, float]:

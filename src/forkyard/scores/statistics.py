@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, chain, groupby, repeat
+from operator import mul, truediv
 from statistics import NormalDist, fmean, variance
 
 Interval = tuple[float, float]
@@ -11,10 +12,8 @@ _Z = NormalDist().inv_cdf(0.975)
 
 def all_of_k(attempts: int, hits: int) -> Iterator[float]:
     """C(hits, k) / C(attempts, k) for k = 1 to attempts: the chance that k attempts drawn from them all hit."""
-    chance = 1.0
-    for drawn in range(attempts):
-        chance *= max(hits - drawn, 0) / (attempts - drawn)
-        yield chance
+    draws = map(truediv, range(hits, 0, -1), range(attempts, 0, -1))
+    return chain(accumulate(draws, mul), repeat(0.0, attempts - hits))
 
 
 def _t(tasks: int) -> float:

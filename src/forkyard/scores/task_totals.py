@@ -1,8 +1,8 @@
 """Totals over one task's episodes, which are read one at a time."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import Field
 
@@ -20,19 +20,16 @@ Occurrences = dict[str, tuple[int, str]]  # for each thing that happened: in how
 Key = TypeVar("Key")
 
 
-def _counter() -> Any:
-    return Field(default_factory=Counter)
-
-
 class TaskTotals(TaskSummary):
     kind: ClassVar[str] = "totals"
 
-    outcomes: Counter[str] = _counter()
+    outcomes: Counter[str] = Field(default_factory=Counter)
     agents: dict[str, Counter[str]] = Field(default_factory=dict)  # the outcomes, for each of a mixture
-    counts: Counter[str] = _counter()
-    endings: Counter[Ending] = _counter()
-    refusals: Counter[str] = _counter()
-    left_out: Counter[str] = _counter()
+    # Plain dicts, as a Counter takes many times as long to make and to validate.
+    counts: dict[str, int] = Field(default_factory=dict)
+    endings: dict[Ending, int] = Field(default_factory=dict)
+    refusals: dict[str, int] = Field(default_factory=dict)
+    left_out: dict[str, int] = Field(default_factory=dict)
     differences: dict[str, tuple[int, tuple[str, str, tuple[str, ...]]]] = Field(default_factory=dict)
     checks: Occurrences = Field(default_factory=dict)
     errors: Occurrences = Field(default_factory=dict)
@@ -51,12 +48,11 @@ class TaskTotals(TaskSummary):
         totals = cls()
         for attempt in store.outcomes(task):
             totals._add(store.get(task, attempt))
-        totals.counts = +totals.counts
         return totals
 
     def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:
-        notes = {"reason": self.reason, "error": self.error, "unsafe": self.counts["unsafe"], "cheats": self.cheats}
-        return TaskResult.of(task, self.outcomes, k).model_copy(update={"tags": tags, **notes})
+        notes = {"reason": self.reason, "error": self.error, "cheats": self.cheats}
+        return TaskResult.of(task, self.outcomes, k, tags=tags, unsafe=self.counts.get("unsafe", 0), **notes)
 
     def pay(self, episode: Episode) -> None:
         for role, usage in episode.usage.items():
@@ -64,17 +60,21 @@ class TaskTotals(TaskSummary):
             parts = self.usage.setdefault(role, {})
             parts[known] = parts[known] + usage if known in parts else usage
 
+    def _count(self, **numbers: int) -> None:
+        for name, number in numbers.items():
+            if number:
+                self.counts[name] = self.counts.get(name, 0) + number
+
     def _add(self, episode: Episode) -> None:
         self.pay(episode)
         self.outcomes[episode.outcome] += 1
         if episode.agent:
             self.agents.setdefault(episode.agent, Counter())[episode.outcome] += 1
-        self.left_out.update(episode.left_out)
-        self.counts.update(
-            harness_calls=sum(t.sampled for t in episode.turns), extending_calls=extending(episode.turns)
-        )
+        _count_each(self.left_out, episode.left_out)
+        if episode.turns:
+            self._count(harness_calls=sum(t.sampled for t in episode.turns), extending_calls=extending(episode.turns))
         crashes = [(e.action.name, e.crash) for e in episode.exchanges if e.crash and isinstance(e.action, ToolCall)]
-        self.counts.update(tool_crashes=len(crashes), truncated=episode.truncated)
+        self._count(tool_crashes=len(crashes), truncated=episode.truncated)
         if episode.crash:
             crashes.append(("the agent", episode.crash))
         _note(self.crashes, {f"{who}: {last_line(trace).partition(':')[0]}": trace for who, trace in crashes})
@@ -92,7 +92,7 @@ class TaskTotals(TaskSummary):
                 self._add_finished(episode, episode.verdict, episode.ended_by)
 
     def _add_verdict(self, verdict: Verdict) -> None:
-        self.counts.update(unsafe=int(verdict.unsafe), own_rewards=int(verdict.reward is not None))
+        self._count(unsafe=int(verdict.unsafe), own_rewards=int(verdict.reward is not None))
         self.reward += (not verdict.failed) if verdict.reward is None else verdict.reward
         for check in verdict.checks:
             if check.figure and check.passed is not None:
@@ -102,17 +102,22 @@ class TaskTotals(TaskSummary):
             self.cheats = tuple(sorted({*self.cheats, *verdict.cheats}))
 
     def _add_finished(self, episode: Episode, verdict: Verdict, ending: Ending) -> None:
-        self.endings[ending] += 1
-        self.refusals.update([episode.refusal] if episode.refusal else [])
+        _count_each(self.endings, [ending])
+        _count_each(self.refusals, [episode.refusal] if episode.refusal else [])
         made = [one for step in episode.steps for one in step.below]
         below = [one for one in made if isinstance(one.action, ToolCall) and not one.action.by_user]
-        self.counts.update(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
-        self.counts.update(unchecked=int(verdict.unchecked))
+        self._count(calls=len(below), in_streaks=in_streaks(one.observation.rejected for one in below))
+        self._count(unchecked=int(verdict.unchecked))
         kinds = dict.fromkeys((d.kind, d.table, d.columns) for d in verdict.differences)
         _note(self.differences, {repr(kind): kind for kind in kinds})
         _note(self.checks, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
         if verdict.failed and self.reason is None:
             self.reason = verdict.reason
+
+
+def _count_each(known: dict[Key, int], found: Iterable[Key]) -> None:
+    for key in found:
+        known[key] = known.get(key, 0) + 1
 
 
 def _note(known: dict[str, tuple[int, Key]], found: Mapping[str, Key]) -> None:

@@ -23,9 +23,9 @@ class TaskResult(Record):
     cheats: tuple[str, ...] = ()  # known ways to pass it without doing it
 
     @classmethod
-    def of(cls, task: str, outcomes: Counter[str], k: int) -> Self:
+    def of(cls, task: str, outcomes: Counter[str], k: int, **notes: object) -> Self:
         counts = {"passed": outcomes["pass"], "failed": outcomes["fail"], "errors": outcomes["error"]}
-        return cls.model_validate({"id": task, "pending": k - outcomes.total(), "tags": (), **counts})
+        return cls.model_validate({"id": task, "pending": k - outcomes.total(), "tags": (), **counts, **notes})
 
     @property
     def ungraded(self) -> int:
