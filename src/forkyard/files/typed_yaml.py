@@ -62,9 +62,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
 def resolve(value: Any, schema: Any, root: schemas.Schema) -> Any:
     """Give every unquoted scalar the type that `schema` asks for, or the one that it would have in JSON."""
     if isinstance(value, dict):
-        return {key: resolve(item, schemas.member(schema, key, root), root) for key, item in value.items()}
+        return {key: _resolve_member(item, key, schema, root) for key, item in value.items()}
     if isinstance(value, list):
-        return [resolve(item, schemas.member(schema, n, root), root) for n, item in enumerate(value)]
+        return [_resolve_member(item, n, schema, root) for n, item in enumerate(value)]
     if not isinstance(value, Plain):
         return value
     text = str(value)
@@ -76,6 +76,11 @@ def resolve(value: Any, schema: Any, root: schemas.Schema) -> Any:
             return text
         allowed = (allowed or {"boolean", "number"}) - {"string", "null"}
     return schemas.cast(text, allowed)
+
+
+def _resolve_member(item: Any, key: str | int, schema: Any, root: schemas.Schema) -> Any:
+    """Looking up a member's schema is slow, and a scalar that has its type already needs none."""
+    return resolve(item, schemas.member(schema, key, root), root) if isinstance(item, Plain | dict | list) else item
 
 
 class _Reader:

@@ -1,6 +1,7 @@
 """A task as people write it, made into what its record takes."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,11 @@ def yaml_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]], kind: type[Task] = Task) -> dict[str, Any]:
     """Accept one value for a list, a number for text and a blank for nothing, and type the solution's arguments."""
     tidy: dict[str, Any] = {}
+    takes_list = _takes_list(kind)
     for key, value in record.items():
-        field = kind.model_fields.get(key)
-        if field is None:
+        if key not in takes_list:
             tidy[key] = value
-        elif field.annotation == tuple[str, ...]:  # a blank stays as an empty list, which `check` points out
+        elif takes_list[key]:  # a blank stays as an empty list, which `check` points out
             items = value if isinstance(value, list) else [value]
             tidy[key] = [] if value is None else [_text(item) for item in items]
         elif key == "before":
@@ -38,6 +39,11 @@ def tidied(record: dict[str, Any], schemas: Mapping[str, dict[str, Any]], kind: 
         else:
             tidy[key] = _text(value)
     return tidy
+
+
+@cache
+def _takes_list(kind: type[Task]) -> dict[str, bool]:
+    return {key: field.annotation == tuple[str, ...] for key, field in kind.model_fields.items()}
 
 
 def _text(value: object) -> object:
