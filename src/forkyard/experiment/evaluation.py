@@ -1,6 +1,7 @@
 """`eval`: playing every task k times into a run folder, or going on with one."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -10,6 +11,7 @@ from forkyard.core.protocols import Progress, World, no_progress
 from forkyard.experiment.estimate import Estimate, estimate
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.resume import refuse_another_run
+from forkyard.experiment.spreading import may_spread, open_spreading_runner
 from forkyard.models.registry import lacking
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.store import Store
@@ -29,6 +31,7 @@ async def evaluate(
     """
     if plan.executor == "ray" and lacking("ray"):
         raise BadInput(f"--executor ray needs {lacking('ray')}")
+    began = time.monotonic()
     async with (
         open_experiment(plan, Path(out), progress, one_run=True) as experiment,
         experiment.open_run() as run,
@@ -38,6 +41,8 @@ async def evaluate(
             from forkyard.experiment.ray_runner import open_ray_runner
 
             run.runner = await stack.enter_async_context(open_ray_runner(run.world, run.plan, run.store.manifest))
+        elif may_spread(run):
+            run.runner = await stack.enter_async_context(open_spreading_runner(run, time.monotonic() - began))
         with experiment.within_budget():
             await run.play()
         if run.resumed:

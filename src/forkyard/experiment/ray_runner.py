@@ -17,9 +17,9 @@ from forkyard.core.episodes import Episode, Failure
 from forkyard.core.errors import BadInput
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
-from forkyard.experiment.opening import open_experiment, require_as_stored
+from forkyard.experiment.player import open_player
 from forkyard.rollout.causes import failure
-from forkyard.rollout.config import RolloutConfig, open_config
+from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.manifest import Manifest, Plan
 from forkyard.rollout.runner import Runner, Start
 
@@ -132,13 +132,7 @@ class _Actor:
             os.environ.update(variables)
             if folder.is_dir():
                 os.chdir(folder)
-            unmetered = plan.model_copy(update={"max_cost": None})  # the caller keeps the budget, and the run
-            experiment = await self.stack.enter_async_context(open_experiment(unmetered, folder, one_run=True))
-            models = require_as_stored(experiment, manifest)
-            opening = open_config(experiment.plan, experiment.prepared.agent, models)
-            self.config = await self.stack.enter_async_context(opening)
-            self.runner = Runner(experiment.world)
-            self.tasks = {task.id: task for task in experiment.tasks}
+            self.player = await self.stack.enter_async_context(open_player(plan, manifest, folder))
         except Exception as error:
             self.fault = f"the Ray worker on {os.uname().nodename} cannot play: {failure(error).message}"
         self.ready.set()
@@ -147,7 +141,7 @@ class _Actor:
         await self.ready.wait()
         if self.fault:
             return self.fault
-        return await self.runner.play_once(self.tasks[task], attempt, self.config, None)
+        return await self.player.play(task, attempt)
 
     async def close(self) -> None:
         await self.stack.aclose()

@@ -15,8 +15,10 @@ from forkyard.rollout.manifest import Plan
 from forkyard.rollout.runner import Runner
 from forkyard.rollout.schedule import each
 from forkyard.rollout.store import Store
+from forkyard.scores.task_totals import TaskTotals
 
 log = logging.getLogger("forkyard")
+_SUMMARISED_EARLY = range(4, 1001)  # attempts: fewer are not worth a commit, and more would stall those in play
 Attempts = Iterable[tuple[Task, int]]
 
 
@@ -54,7 +56,16 @@ class Run:
     async def play(self, attempts: Attempts | None = None) -> None:
         """By default all that are missing. At the budget's end, those under way finish and OverBudget is raised."""
         wanted = self.missing() if attempts is None else attempts
-        await each(wanted, lambda job: self.attempt(*job), self.plan.concurrency)
+        played = Counter[str]()
+
+        async def play_one(job: tuple[Task, int]) -> None:
+            """A task is summarised as it ends, so that other processes are not idle while all are at the end."""
+            task = (await self.attempt(*job)).task
+            played[task] += 1
+            if played[task] == self.plan.k and self.plan.k in _SUMMARISED_EARLY:
+                TaskTotals.keep(self.store, [task])
+
+        await each(wanted, play_one, self.plan.concurrency)
 
     async def attempt(self, task: Task, attempt: int, afresh: bool = False) -> Episode:
         """Play and store an attempt, trying again after an error. `afresh` disregards what is stored under it."""
@@ -87,6 +98,6 @@ class Run:
     async def _measure_idle(self, task: Task) -> None:
         if self.world.traits.quick_idle and task.id not in self._baselines:
             self._baselines.add(task.id)
-            passes = await Runner(self.world).idle_passes(task)
+            passes = await self.runner.idle_passes(task)
             if passes is not None:
                 self.store.set_baseline(task.id, passes)

@@ -269,7 +269,7 @@ class Runner:
         with suppress(AttemptError):
             if knowing and await knowing.idle_surely_fails(task):
                 return False
-        verdict = (await self.rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
+        verdict = (await Runner(self.world).rollout(task, 0, RolloutConfig(IdleAgent()))).verdict
         return None if verdict is None else verdict.passed
 
     async def _judge_hang(self, hang: Hang, task: Task, seed: int, steps: Sequence[Step]) -> dict[str, Any]:

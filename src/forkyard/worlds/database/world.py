@@ -33,6 +33,7 @@ from forkyard.worlds.database.tasks import DatabaseTask, read_tasks, task_proble
 from forkyard.worlds.replay import divergences
 
 log = logging.getLogger("forkyard")
+_SPREAD_BYTES = 256 << 20  # each process of a run keeps its own copy of the database
 
 
 @asynccontextmanager
@@ -66,7 +67,9 @@ class DatabaseWorld:
     def __init__(self, host: ToolHost, folder: Path, tools: Sequence[ToolSpec], about_tools: str = "") -> None:
         """`about_tools` is a server's own instructions, which follow the policy."""
         self.host = host
-        self.traits = Traits(lacks_tools=not tools)
+        self.traits = Traits(
+            lacks_tools=not tools, spreads=host.backend.immutable and host.backend.base.size < _SPREAD_BYTES
+        )
         settings = host.settings
         base = host.backend
         policy = read_policy(folder, settings, tools)
