@@ -20,17 +20,17 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import psutil
 from common import FORKYARD
 from soak_audit import Audit
 from soak_world import PLAYS, TASKS, FaultyEndpoint, write_world
 
-ENDPOINT_EVERY = 50  # one attempt in so many is played by a model, through the endpoint
+ENDPOINT_EVERY = 100  # one attempt in so many is played by a model, through the endpoint
 FIRST_LIFE = 0.3  # of the attempts
 GROWTH_IN_A_LIFE, GROWTH_ACROSS_LIVES = 1.1, 1.25
-TICK, GRACE, PATIENCE = 0.25, 30, 900  # seconds: between looks, for a process to end, without any new verdict
+GRACE, PATIENCE = 30, 900  # seconds: for a process to end, and without any new verdict
 _ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
 
 
@@ -46,9 +46,11 @@ class Life:
 
     @property
     def growth(self) -> float | None:
-        """From the second quarter of its play to the last. In the first, workers start and caches fill."""
+        """Its last quarter of play against the top decile of its first half, as killed workers leave dips."""
         quarter = len(self.playing) // 4
-        return median(self.playing[-quarter:]) / median(self.playing[quarter : 2 * quarter]) if quarter > 9 else None
+        return (
+            median(self.playing[-quarter:]) / quantiles(self.playing[: 2 * quarter], n=10)[-1] if quarter > 7 else None
+        )
 
 
 def descendants() -> list[psutil.Process]:
@@ -76,6 +78,7 @@ class Soak:
         self.audit, self.endpoint = Audit(folder / "run", attempts // TASKS), FaultyEndpoint(seed)
         self.faults, self.kills, self.lives = self.audit.faults, Counter[str](), list[Life]()
         self.child_kills = sorted(self.chance.sample(range(attempts), 20 + attempts // 5000), reverse=True)
+        self.tick = 0.5 if attempts > 100_000 else 0.1  # seconds between looks
         write_world(folder / "world")
         (folder / "tmp").mkdir()
         agents = f"tools=1,python:{Path(__file__).absolute().with_name('soak_world.py')}:Clerk={ENDPOINT_EVERY - 1}"
@@ -122,7 +125,7 @@ class Soak:
                 self.faults["the command hung or gave up"].append(f"{name}: status {command.returncode}: {said}")
             deadline = time.monotonic() + GRACE
             while descendants() and time.monotonic() < deadline:
-                time.sleep(TICK)
+                time.sleep(self.tick)
         finally:
             for process in descendants():
                 with suppress(psutil.Error):
@@ -130,7 +133,7 @@ class Soak:
                     process.kill()
             command.wait()
             psutil.wait_procs(psutil.Process().children(), GRACE)
-        growth = f", {life.growth:.2f} times from its second quarter to its last" if life.growth else ""
+        growth = f", {life.growth:.2f} times as much late as early" if life.growth else ""
         print(f"{name}: status {command.returncode} at {self.audit.graded:,}; {life.peak:.0f} MiB{growth}", flush=True)
         return command.returncode
 
@@ -138,7 +141,7 @@ class Soak:
         """Until the command ends, stalls or is due to be stopped: measure it, and kill its descendants."""
         began = moved = time.monotonic()
         while command.poll() is None and time.monotonic() < min(began + life.after, moved + PATIENCE):
-            time.sleep(TICK)
+            time.sleep(self.tick)
             processes, before = descendants(), self.audit.graded
             size = memory(processes)
             life.peak = max(life.peak, size)

@@ -35,8 +35,8 @@ def pay(db: Database, account: int, amount: int) -> str:
     """Pay into an account."""
     if amount <= 0:
         raise ToolError("The amount must be positive.")
-    db.execute("update accounts set balance = balance + :amount where id = :id", {"amount": amount, "id": account})
-    return str(db.execute("select balance from accounts where id = :id", {"id": account})[0]["balance"])
+    update = "update accounts set balance = balance + :amount where id = :id returning balance"
+    return str(db.execute(update, {"amount": amount, "id": account})[0]["balance"])
 '''
 
 
