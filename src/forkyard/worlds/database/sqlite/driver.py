@@ -15,8 +15,10 @@ from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.inside import chance
-from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, mirrored_tables, note_reused_numbers
+from forkyard.worlds.database.sqlite.comparing import note_reused_numbers
+from forkyard.worlds.database.sqlite.mirror import changes_since_mirrored, mirrored_tables
 from forkyard.worlds.database.sqlite.pages import ChangedPages, Clock, File, Pages
+from forkyard.worlds.database.sqlite.scanning import Scanner
 from forkyard.worlds.database.sqlite.watch import RowWatcher
 from forkyard.worlds.database.tables import TableSchema
 
@@ -38,6 +40,7 @@ class SqliteDriver:
         self.tables, self.timeout = tables, timeout
         self.pages = Pages(descriptor, now)
         self.clock = Clock(now)
+        self.scanner = Scanner(descriptor)
 
     def is_refusal(self, error: BaseException) -> bool:
         by_sqlite3 = getattr(error, "sqlite_errorname", "").startswith("SQLITE_CONSTRAINT")
@@ -62,10 +65,10 @@ class SqliteDriver:
         """SQLite draws in the process that has it open."""
 
     def read_tables(self, state: Path) -> dict[str, TableSchema]:
-        return mirrored_tables(state)
+        return mirrored_tables(state, self.pages)
 
     def changes(self, state: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
-        return changes_since_mirrored(state, arguments)
+        return changes_since_mirrored(state, self.pages, self.scanner, arguments)
 
     def _connect(self, state: ChangedPages | Path) -> tuple[apsw.Connection, File | None]:
         if isinstance(state, ChangedPages):

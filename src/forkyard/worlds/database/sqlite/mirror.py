@@ -1,187 +1,62 @@
-"""Finding the rows that other connections changed in a file, by comparing it with a mirror of how it was."""
+"""Finding the rows that other connections changed in a file, from a mirror of how it was."""
 
-import filecmp
-import shutil
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import closing, suppress
+import pickle
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import apsw
-
-from forkyard.core.episodes import Row, RowChange
-from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
-from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, select
-from forkyard.worlds.database.tables import TableSchema, quote, schema_changes, table_named
-
-_REUSED = "sqlite_forkyard"  # programs leave such names out when they list tables
-_PATIENCE = 500  # milliseconds for a commit to end; a lock that is held for longer is one that was left
-
-
-class _Entry(NamedTuple):
-    rowid: Any
-    row: Row
+from forkyard.core.episodes import RowChange
+from forkyard.worlds.database.sqlite.btrees import ChangedTrees
+from forkyard.worlds.database.sqlite.catalog import graded_tables
+from forkyard.worlds.database.sqlite.changes import BeforeAndAfter
+from forkyard.worlds.database.sqlite.committed import committed_pages
+from forkyard.worlds.database.sqlite.comparing import common_roots, row_changes
+from forkyard.worlds.database.sqlite.pages import ChangedPages, File, Pages
+from forkyard.worlds.database.sqlite.scanning import Scan, Scanner
+from forkyard.worlds.database.tables import TableSchema
 
 
-def note_reused_numbers(connection: apsw.Connection) -> None:
-    """SQLite hands out the numbers of a table's last rows again once they are deleted. No comparison can tell that
-    from an update, so a trigger notes it. It writes nothing at any other time."""
-    connection.execute("pragma writable_schema = on")
-    connection.execute(f"create table if not exists {_REUSED} (id integer primary key, name, number)")
-    connection.execute("pragma writable_schema = off")
-    query = """select s.name from sqlite_schema s join pragma_table_list t using (name)
-               where t.type = 'table' and s.sql not like '%autoincrement%'"""
-    reusing = {name for (name,) in connection.execute(query)}
-    for table in read_tables(connection).values():
-        if table.name in reusing and is_numbered(table):
-            name = quote(table.name)
-            key = quote(table.key[0])
-            trigger = quote(f"_forkyard_{table.name}")
-            last = f"(select coalesce(max({key}), 0) from {name})"
-            highest, label = connection.execute(f"select cast({last} as integer), quote(?)", (table.name,)).get
-            if highest > 0:  # before an insert, a key that SQLite has yet to choose reads as -1
-                connection.execute(
-                    f"""drop trigger if exists {trigger};
-                    create trigger {trigger} before insert on {name} when new.{key} = -1 and {last} < {highest}
-                    begin insert into {_REUSED} (name, number) values ({label}, {last} + 1); end"""
-                )
+class Mirror(NamedTuple):
+    """It is kept on disk, since any worker may take the next call."""
+
+    scan: Scan
+    state: ChangedPages | None = None
+
+    @staticmethod
+    def of(path: Path) -> "Mirror":
+        mirror: Mirror = pickle.loads((private_folder(path) / "mirror").read_bytes())
+        return mirror
+
+    def save(self, path: Path) -> None:
+        draft = private_folder(path) / "draft"
+        draft.write_bytes(pickle.dumps(self))
+        draft.replace(draft.with_name("mirror"))
 
 
-def changes_since_mirrored(path: Path, arguments: Mapping[str, Any]) -> list[RowChange]:
-    """The first call only mirrors the file. Both sides are copies, so a late write is found by the next call."""
-    mirror = path.with_name("mirror.db")
-    latest = path.with_name("latest.db")
+def private_folder(path: Path) -> Path:
+    """Of a copy's file. The folder that the file is in is the program's to write."""
+    return path.parents[1]
+
+
+def changes_since_mirrored(path: Path, pages: Pages, scanner: Scanner, arguments: Mapping[str, Any]) -> list[RowChange]:
+    """The first call only mirrors the file. Both sides are overlays, so a late write is found by the next call."""
+    mirror = Mirror.of(path)
+    state, scan = committed_pages(path, scanner, mirror.scan, private_folder(path))
     changes = []
-    copy_committed(path, latest)
-    filecmp.clear_cache()
-    if mirror.exists() and not filecmp.cmp(mirror, latest, shallow=False):
-        with closing(_reader(mirror)) as earlier, closing(_reader(latest)) as later:
-            later.execute("attach ? as mirror", (_address(mirror),))
-            changes = list(_changes(BeforeAndAfter(earlier, later, arguments)))
-    latest.replace(mirror)
+    if mirror.state and mirror.state != state:
+        with closing(pages.connect(mirror.state)[0]) as earlier, closing(pages.connect(state)[0]) as later:
+            pages.opening = File(pages.descriptor, mirror.state)
+            later.execute("attach 'mirror' as mirror")
+            trees = ChangedTrees(scanner.base, mirror.state, state, common_roots(later))
+            changes = list(row_changes(BeforeAndAfter(earlier, later, arguments), trees))
+    if mirror != (scan, state):
+        Mirror(scan, state).save(path)
     return changes
 
 
-def mirrored_tables(path: Path) -> dict[str, TableSchema]:
-    with closing(_reader(path.with_name("mirror.db"))) as mirror:
+def mirrored_tables(path: Path, pages: Pages) -> dict[str, TableSchema]:
+    state = Mirror.of(path).state
+    assert state
+    with closing(pages.connect(state)[0]) as mirror:
         return graded_tables(mirror)
-
-
-def copy_committed(path: Path, target: Path) -> None:
-    """What has been committed to a file that others have open, even if one of them keeps it locked."""
-    try:
-        _back_up(path, target)
-    except apsw.BusyError:
-        raw = target.with_name("raw.db")  # opening it plays the log, or undoes what the journal holds
-        for suffix in ("", "-journal", "-wal"):
-            Path(f"{raw}{suffix}").unlink(missing_ok=True)
-            with suppress(FileNotFoundError):
-                shutil.copyfile(f"{path}{suffix}", f"{raw}{suffix}")
-        _back_up(raw, target)
-
-
-def _back_up(path: Path, target: Path) -> None:
-    target.unlink(missing_ok=True)
-    with closing(apsw.Connection(str(path))) as source, closing(apsw.Connection(str(target))) as copy:
-        source.set_busy_timeout(_PATIENCE)
-        copy.execute("pragma synchronous = off; pragma journal_mode = off").fetchall()
-        with copy.backup("main", source, "main") as backup:
-            backup.step()
-
-
-def _address(path: Path) -> str:
-    return f"{path.absolute().as_uri()}?immutable=1"
-
-
-def _reader(path: Path) -> apsw.Connection:
-    return apsw.Connection(_address(path), flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
-
-
-def _changes(states: BeforeAndAfter) -> Iterator[RowChange]:
-    was, now = graded_tables(states.earlier), graded_tables(states.later)
-    yield from schema_changes(*({name: ", ".join(t.types) for name, t in side.items()} for side in (was, now)))
-    rowids: dict[str, set[Any]] = {}
-    for name, table in now.items():
-        if not table.search:
-            reused = _reused(states, name)
-            gone, come = _differing(states, was.get(name), table, reused)
-            rowids[name] = {entry.rowid for entry in (*gone, *come)}
-            yield from states.changes(table, _paired(table, gone, come, reused))
-    for name, table in now.items():
-        index = table.search
-        if index and name in was:
-            pages = quote(f"{name}_data" if index.module == "fts5" else f"{name}_segdir")
-            ours, theirs = f"select * from main.{pages}", f"select * from mirror.{pages}"
-            written = states.later.execute(f"select exists ({ours} except {theirs}) or exists ({theirs} except {ours})")
-            content = table_named(now, index.content)
-            touched = rowids.get(content.name, ()) if content else ()
-            yield from states.index_changes(table, None if written.get else (), content, touched)
-
-
-def _reused(states: BeforeAndAfter, name: str) -> set[int]:
-    if not all(side.table_exists("main", _REUSED) for side in (states.earlier, states.later)):
-        return set()
-    query = f"select number from main.{_REUSED} where name = ? and id not in (select id from mirror.{_REUSED})"
-    return {number for (number,) in states.later.execute(query, (name,))}
-
-
-def _differing(
-    states: BeforeAndAfter, was: TableSchema | None, table: TableSchema, reused: set[int]
-) -> tuple[list[_Entry], list[_Entry]]:
-    """The rows of each state that are not the same at the same address in the other."""
-    name = quote(table.name)
-    columns = list(map(quote, table.types))
-
-    def entries(schema: str, shape: TableSchema, condition: str = "true") -> list[_Entry]:
-        cells = [f"a.{shape.rowid}" if shape.rowid else "null"]
-        cells += [f"a.{quote(column)}" if column in shape.types else "null" for column in table.types]
-        found = select(states.later, cells, f"from {schema}.{name} a where {condition}")
-        return [_Entry(rowid, row_of(table, values)) for rowid, *values in found]
-
-    if was is None or (list(was.types), was.key, was.rowid) != (list(table.types), table.key, table.rowid):
-        return entries("mirror", was) if was else [], entries("main", table)
-    address = [table.rowid] if table.rowid else list(map(quote, table.key))
-    same = " and ".join([*(f"b.{c} = a.{c}" for c in address), *(f"a.{c} is b.{c} collate binary" for c in columns)])
-    anew = f"or a.{table.rowid} in ({', '.join(map(str, reused))})" if reused else ""
-    come = entries("main", table, f"not exists (select 1 from mirror.{name} b where {same}) {anew}")
-    if not table.rowid:
-        return entries("mirror", table, f"not exists (select 1 from main.{name} b where {same})"), come
-    gone = entries("mirror", table, f"a.{table.rowid} in ({', '.join(str(entry.rowid) for entry in come)})")
-    were, are = (states.later.execute(f"select count(*) from {schema}.{name}").get for schema in ("mirror", "main"))
-    if were - len(gone) != are - len(come):  # which spares most calls a second reading of the table
-        gone += entries(
-            "mirror", table, f"not exists (select 1 from main.{name} b where b.{table.rowid} = a.{table.rowid})"
-        )
-    return gone, come
-
-
-def _paired(table: TableSchema, gone: list[_Entry], come: list[_Entry], reused: set[int]) -> list[RowVersions]:
-    """A rowid that is not the key means little: `vacuum`, `replace` and a delete before an insert all change it."""
-    if not is_numbered(table):
-        gone, come = _without(gone, come), _without(come, gone)
-
-    def identity(entry: _Entry) -> Hashable:
-        key = tuple(entry.row[column] for column in table.key)
-        return key if key and None not in key else entry.rowid
-
-    old: dict[Hashable, list[Row]] = defaultdict(list)
-    for entry in gone:
-        old[identity(entry)].append(entry.row)
-    pairs = []
-    for entry in come:
-        rows = old.get(identity(entry))
-        before = rows.pop() if rows else None
-        pairs.append(RowVersions(before, entry.row, before is None or entry.rowid in reused))
-    return [*(RowVersions(row, None, False) for rows in old.values() for row in rows), *pairs]
-
-
-def _without(entries: list[_Entry], others: list[_Entry]) -> list[_Entry]:
-    spare = Counter(tuple(other.row.values()) for other in others)
-    kept = []
-    for entry in entries:
-        values = tuple(entry.row.values())
-        spare[values] -= 1
-        if spare[values] < 0:
-            kept.append(entry)
-    return kept
