@@ -1,7 +1,9 @@
 """The inner half of confinement.py: a script, run without Forkyard, that starts a command in namespaces of its own.
 
-It stays as their first process, so all that the command starts ends with it.
+It stays as their first process, so all that the command starts ends with it. A template's forks do the same by `enter`.
 """
+
+from __future__ import annotations
 
 import ctypes
 import fcntl
@@ -20,6 +22,7 @@ _BIND, _RECURSIVE_PRIVATE = 0x1000, 0x4000 | 0x40000
 _MOUNT_SETATTR, _READ_ONLY, _AT_RECURSIVE = 442, 1, 0x8000
 _SET_FLAGS, _SET_ADDRESS, _SET_MASK, _UP = 0x8914, 0x8916, 0x891C, 0x49
 _SET_SECURE_BITS, _ROOT_GAINS_NOTHING, _NO_NEW_PRIVILEGES = 28, 3, 38
+_CAPABILITIES_VERSION, _SET_DEATH_SIGNAL, _KILL = 0x20080522, 1, 9
 _OWN = "/run"  # a private folder in its place, which also hides the sockets of the machine's services
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -46,11 +49,11 @@ def _write(path: str, text: str) -> None:
         file.write(text)
 
 
-def _unshare() -> None:
+def _unshare(kinds: int) -> None:
     if sys.platform != "linux":
         raise OSError("it is not Linux")
     user, group = os.geteuid(), os.getegid()
-    _check(libc.unshare(_NEW_USER | _NEW_MOUNTS | _NEW_PROCESSES | _NEW_NETWORK))
+    _check(libc.unshare(_NEW_USER | kinds))
     for name, text in {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}.items():
         _write(f"/proc/self/{name}", text)
 
@@ -73,6 +76,8 @@ def _arrange_files(job: dict[str, Any]) -> None:
     for path, descriptor in shared.items():
         _mount(f"/proc/self/fd/{descriptor}", path, flags=_BIND)
         _set_read_only(path, False)
+    for descriptor in (*shared.values(), *lower.values()):
+        os.close(descriptor)
     # A socket cannot be opened. SQLite would take an empty file for a database.
     os.mknod(f"{_OWN}/cover", stat.S_IFSOCK)
     for path in filter(os.path.exists, job["hidden"]):
@@ -107,12 +112,22 @@ def _wait_for(pid: int) -> None:
             os._exit(code if code >= 0 else 128 - code)
 
 
-def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
+def end_with_parent(on: bool) -> None:
+    _check(libc.prctl(_SET_DEATH_SIGNAL, *map(ctypes.c_ulong, (_KILL * on, 0, 0, 0))))
+
+
+def leave_network() -> None:
+    _unshare(_NEW_NETWORK)
+    _listen([])
+
+
+def enter(control: socket.socket) -> None:
+    """Returns only in a new process, which is confined as the runner says, and has no privilege."""
     control.set_inheritable(False)
-    job, command = json.loads(control.makefile().readline()), sys.argv[2:]
+    with control.makefile() as reader:
+        job = json.loads(reader.readline())
     try:
-        _unshare()
+        _unshare(_NEW_MOUNTS | _NEW_PROCESSES | _NEW_NETWORK)
         first = os.fork()
         if first:
             control.close()
@@ -124,16 +139,24 @@ def main() -> None:
         _check(libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
     except OSError as error:
         control.sendall(str(error).encode())
-        sys.exit(1)
+        os._exit(1)
     socket.send_fds(control, [b"\0"], [listener.fileno() for listener in listeners])
     child = os.fork()
-    if not child:
-        try:
-            os.execvp(command[0], command)
-        except OSError as error:
-            sys.exit(f"{command[0]}: {error.strerror}")
-    threading.Thread(target=_hand_out_sockets, args=[control], daemon=True).start()
-    _wait_for(child)
+    if child:
+        threading.Thread(target=_hand_out_sockets, args=[control], daemon=True).start()
+        _wait_for(child)
+    for one in (control, *listeners):
+        one.close()
+    _check(libc.capset(struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24)))
+
+
+def main() -> None:
+    enter(socket.socket(fileno=int(sys.argv[1])))
+    command = sys.argv[2:]
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        sys.exit(f"{command[0]}: {error.strerror}")
 
 
 if __name__ == "__main__":

@@ -7,15 +7,16 @@ import os
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from forkyard.core.errors import PermanentError
-from forkyard.sandbox.guard import process_group
+from forkyard.sandbox.spawning import Launch, Process, spawn
 
 MOST_ADDRESSES = 200  # one message between processes holds no more sockets
 
@@ -40,7 +41,7 @@ class Confinement:
 
 @dataclass
 class RunningProgram:
-    process: asyncio.subprocess.Process
+    process: Process
     log: IO[bytes]
     control: socket.socket | None = None
 
@@ -55,6 +56,16 @@ class RunningProgram:
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
 
+    async def listens(self, port: int, timeout: float) -> bool:
+        """False once it has ended, or is past its time."""
+        began = time.monotonic()
+        while self.process.returncode is None and (waited := time.monotonic() - began) < timeout:
+            with suppress(OSError), self.new_socket() as probe:
+                probe.connect(("127.0.0.1", port))
+                return True
+            await asyncio.sleep(min(waited / 20, 0.03))  # a fork listens in milliseconds
+        return False
+
     def failed_connections(self) -> int:
         """A count that rises when a confined program tries an address, or looks up a name, that it may not reach."""
         with suppress(OSError):
@@ -68,30 +79,28 @@ class RunningProgram:
         return os.pread(self.log.fileno(), size, max(0, end - size)).decode(errors="replace").strip()
 
 
+# Gets the socket over which the program is confined, if it is to be.
+Starter = Callable[[Launch, int | None], AbstractAsyncContextManager[Process]]
+
+
+def start_afresh(launch: Launch, control: int | None) -> AbstractAsyncContextManager[Process]:
+    if control is None:
+        return spawn(launch)
+    script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("confined.py")), str(control)]
+    return spawn(launch._replace(command=[*script, *launch.command], passed=[*launch.passed, control]))
+
+
 @asynccontextmanager
 async def start_program(
-    command: Sequence[str], folder: Path, variables: Mapping[str, str], confinement: Confinement | None
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], confinement: Confinement | None, start: Starter
 ) -> AsyncIterator[RunningProgram]:
     """It ends with the block or with this process, along with all that it has started."""
     async with AsyncExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        if confinement:
-            script = str(Path(__file__).with_name("confined.py"))
-            command = [sys.executable, "-I", "-S", script, str(theirs.fileno()), *command]
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=folder,
-            env=variables,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[theirs.fileno()] if confinement else [],
-            start_new_session=True,
-        )
-        theirs.close()
-        stack.push_async_callback(process.wait)
-        stack.enter_context(process_group(process.pid))
+        with theirs, Path(os.devnull).open("rb") as nothing:
+            launch = Launch(command, folder, variables, [nothing.fileno(), log.fileno(), log.fileno()])
+            process = await stack.enter_async_context(start(launch, theirs.fileno() if confinement else None))
         if confinement:
             await _confine(ours, folder, confinement, stack)
         yield RunningProgram(process, log, ours if confinement else None)

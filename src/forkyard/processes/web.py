@@ -4,13 +4,14 @@ import asyncio
 import os
 import re
 import socket
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 from forkyard.core.errors import AttemptError
-from forkyard.processes.confinement import start_program
+from forkyard.processes.confinement import Starter, start_afresh, start_program
 
 _LONGEST_SETTLING = 1  # seconds
 
@@ -31,23 +32,23 @@ def claimed_port() -> Iterator[int]:
 class WebServer(AsyncExitStack):
     """It ends when it is closed, along with all that it has started."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, starter: Starter = start_afresh) -> None:
         super().__init__()
+        self._starter = starter
         self.port = port
         self.address = f"http://127.0.0.1:{port}"
 
     async def start(self, command: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float) -> None:
         """Returns once it listens."""
         try:
-            self._program = await self.enter_async_context(start_program(command, folder, variables, None))
+            self._program = await self.enter_async_context(
+                start_program(command, folder, variables, None, self._starter)
+            )
         except OSError as error:
             raise AttemptError(f"the server does not start: {command[0]}: {error.strerror}") from None
         self.process = self._program.process
-        deadline = time.monotonic() + timeout
-        while self.process.returncode is None and time.monotonic() < deadline:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                return
-            await asyncio.sleep(0.02)
+        if await self._program.listens(self.port, timeout):
+            return
         fault = f"ended with status {self.process.returncode}"
         if self.process.returncode is None:
             fault = f"did not listen on $PORT (127.0.0.1:{self.port}) in {timeout:g} seconds"
@@ -71,10 +72,10 @@ class WebServer(AsyncExitStack):
 
 def _group(leader: int) -> Iterator[Path]:
     """The processes of a group, where Linux describes them."""
-    for process in Path("/proc").glob("[0-9]*"):
+    for name in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):  # noqa: PTH208
         with suppress(OSError):
-            if os.getpgid(int(process.name)) == leader:
-                yield process
+            if os.getpgid(int(name)) == leader:
+                yield Path("/proc", name)
 
 
 def _is_busy(process: Path) -> bool:

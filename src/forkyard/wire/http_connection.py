@@ -12,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from forkyard.core.errors import AttemptError, ToolError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import shorten
+from forkyard.sandbox.spawning import Process
 from forkyard.wire.addresses import ALIAS
 from forkyard.wire.connection import MAX_MESSAGE, ServerConnection
 from forkyard.wire.mcp_client import McpConnection
@@ -25,7 +26,7 @@ _MOST_REDIRECTS = 10
 
 class WebProcess(Protocol):
     address: str
-    process: asyncio.subprocess.Process
+    process: Process
 
     def last_output(self) -> str: ...
     async def settle(self) -> None: ...

@@ -1,9 +1,10 @@
 """Calling the tools of an MCP server, through the official SDK."""
 
 import asyncio
+import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +18,7 @@ from mcp.shared.message import SessionMessage
 from forkyard.core.errors import AttemptError
 from forkyard.core.messages import ToolSpec
 from forkyard.core.text import encodable, shorten
-from forkyard.sandbox.guard import process_group
+from forkyard.sandbox.spawning import Launch, Process, Spawn, spawn
 from forkyard.wire.connection import MAX_MESSAGE, ServerConnection
 from forkyard.wire.mcp_results import McpResult, read_error, read_result
 
@@ -35,11 +36,13 @@ class StdioServer:
     mode: Literal["auto", "legacy"] = field(default="auto", init=False)
 
     @asynccontextmanager
-    async def start(self, command: Sequence[str] = (), /, **variables: str) -> AsyncIterator["McpConnection"]:
+    async def start(
+        self, command: Sequence[str] = (), starter: Spawn = spawn, /, **variables: str
+    ) -> AsyncIterator["McpConnection"]:
         """A new process, which ends with the block, along with all that it started. `command` stands in for its own."""
         async with AsyncExitStack() as stack:
             while True:
-                connection = _StdioConnection(self, command or self.command, {**self.environment, **variables})
+                connection = _StdioConnection(self, command or self.command, {**self.environment, **variables}, starter)
                 stack.push_async_callback(connection.close)
                 try:
                     await connection.open()
@@ -90,9 +93,12 @@ class McpConnection(ServerConnection[Client]):
 
 
 class _StdioConnection(McpConnection):
-    def __init__(self, server: StdioServer, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, server: StdioServer, command: Sequence[str], environment: Mapping[str, str], starter: Spawn
+    ) -> None:
         super().__init__(server.start_timeout, environment)
         self._server, self._command, self._mode = server, command, server.mode
+        self._starter = starter
         self._log = b""
         self.died_of_the_probe = False
 
@@ -107,43 +113,33 @@ class _StdioConnection(McpConnection):
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
         """The SDK's own passes over stray output, buffers without limit and cannot outlive a kill of this process."""
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *self._command,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=self._server.folder,
-            env=self._environment,
-            limit=MAX_MESSAGE,
-            start_new_session=True,
-        )
-        received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-        logging = asyncio.create_task(self._keep_log(process))
-        jobs = self._read(process, received), _write(process, unsent), self._notice_death(process)
-        pumps = [asyncio.create_task(job) for job in jobs]
-        try:
-            with received, incoming, outgoing, unsent, process_group(process.pid):
+        async with AsyncExitStack() as stack:
+            with ExitStack() as theirs:
+                stdin, requests = await _pipe_to(stack, theirs)
+                stdout, answers = await _pipe_from(stack, theirs)
+                stderr, log = await _pipe_from(stack, theirs)
+                logging = asyncio.create_task(self._keep_log(log))
+                stack.callback(logging.cancel)
+                stack.push_async_callback(asyncio.wait, [logging], timeout=1)
+                launch = Launch(self._command, self._server.folder, self._environment, [stdin, stdout, stderr])
+                running = AsyncExitStack()
+                stack.push_async_callback(_close_whole, running)
+                process = await running.enter_async_context(self._starter(launch))
+            received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+            outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
+            for job in self._read(answers, received), _write(requests, unsent), self._notice_death(process):
+                stack.callback(asyncio.create_task(job).cancel)
+            with received, incoming, outgoing, unsent:
                 yield incoming, outgoing
-        finally:
-            for pump in pumps:
-                pump.cancel()
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait([logging, asyncio.create_task(process.wait())], timeout=1)
-            logging.cancel()
-            process._transport.close()  # type: ignore[attr-defined]  # the only way to close pipes with unread data
 
-    async def _keep_log(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stderr
-        while chunk := await process.stderr.read(1 << 16):
+    async def _keep_log(self, log: asyncio.StreamReader) -> None:
+        while chunk := await log.read(1 << 16):
             self._log = (self._log + chunk)[-_LOG_TAIL:]
 
-    async def _read(self, process: asyncio.subprocess.Process, received: Any) -> None:
-        assert process.stdout
+    async def _read(self, answers: asyncio.StreamReader, received: Any) -> None:
         line = b""
         try:
-            while line := await process.stdout.readline():
+            while line := await answers.readline():
                 if line.strip():
                     message = mcp_types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                     await received.send(SessionMessage(message))
@@ -154,17 +150,38 @@ class _StdioConnection(McpConnection):
         except (anyio.BrokenResourceError, anyio.ClosedResourceError):
             pass
 
-    async def _notice_death(self, process: asyncio.subprocess.Process) -> None:
-        while process.returncode is None:  # `wait` would also wait for pipes that its children hold open
-            await asyncio.sleep(0.1)
+    async def _notice_death(self, process: Process) -> None:
+        await process.wait()
         self.died_of_the_probe = not self._ready.done()
         await asyncio.sleep(0.05)  # for its last output to arrive
         self._fail(f"died (exit status {process.returncode})")
 
 
-async def _write(process: asyncio.subprocess.Process, unsent: Any) -> None:
-    assert process.stdin
-    with suppress(ConnectionError, anyio.ClosedResourceError):
+async def _close_whole(stack: AsyncExitStack) -> None:
+    with anyio.CancelScope(shield=True):
+        await stack.aclose()
+
+
+async def _pipe_from(ours: AsyncExitStack, theirs: ExitStack) -> tuple[int, asyncio.StreamReader]:
+    """The server's end and ours, each of which is closed by its stack."""
+    reading, writing = os.pipe()
+    theirs.callback(os.close, writing)
+    reader, file = asyncio.StreamReader(MAX_MESSAGE), ours.enter_context(os.fdopen(reading, "rb", 0))
+    pipe, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), file)
+    ours.callback(pipe.close)
+    return writing, reader
+
+
+async def _pipe_to(ours: AsyncExitStack, theirs: ExitStack) -> tuple[int, asyncio.WriteTransport]:
+    reading, writing = os.pipe()
+    theirs.callback(os.close, reading)
+    file = ours.enter_context(os.fdopen(writing, "wb", 0))
+    pipe, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, file)
+    ours.callback(lambda: None if pipe.is_closing() else pipe.abort())
+    return reading, pipe
+
+
+async def _write(requests: asyncio.WriteTransport, unsent: Any) -> None:
+    with suppress(anyio.ClosedResourceError):
         async for item in unsent:
-            process.stdin.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-            await process.stdin.drain()
+            requests.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")

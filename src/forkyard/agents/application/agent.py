@@ -21,6 +21,7 @@ from forkyard.core.messages import Message
 from forkyard.core.protocols import Env, Model
 from forkyard.core.text import hide, hide_addresses, redact, secret_values, shorten
 from forkyard.processes.confinement import CannotConfine, RunningProgram, start_program
+from forkyard.processes.launcher import WarmLoan
 from forkyard.processes.web import claimed_port
 from forkyard.wire.listening import listening
 from forkyard.wire.proxy.recorder import RecordingProxy
@@ -52,9 +53,9 @@ class ApplicationAgent(Harness):
                 variables = variables_for(definition, loan, address, proxy.token, port)
                 confinement = confinement_for(definition, self.folder, loan, variables, attempt.note_bypass)
                 command = filled(definition.command, dict(variables))
-                starting = start_program(
-                    command if confinement else loan.shielded(command), self.folder, variables, confinement
-                )
+                assert isinstance(loan, WarmLoan)
+                starter = loan.starter.also(proxy.token, *([] if definition.port else [str(port)]))
+                starting = start_program(command, self.folder, variables, confinement, starter)
                 try:
                     attempt.program = await stack.enter_async_context(starting)
                 except CannotConfine as error:
@@ -63,7 +64,7 @@ class ApplicationAgent(Harness):
                     raise PermanentError(f"{self.name} does not start: {command[0]}: {error.strerror}") from None
                 client = ApplicationClient(definition, attempt.program, port, variables)
                 await stack.enter_async_context(client.session)
-                await attempt.wait_until_it_listens(client)
+                await attempt.wait_until_it_listens(port, definition.start_timeout)
             await host.begin()
             stack.callback(attempt.note_refusals, attempt.program.failed_connections())
             message = env.briefing.query
@@ -103,8 +104,8 @@ class _Attempt:
             hide(redact(f"{self.name} {what}. The end of its output:\n{output}", os.environ), [self.proxy.token])
         )
 
-    async def wait_until_it_listens(self, client: ApplicationClient) -> None:
-        if await client.listens():
+    async def wait_until_it_listens(self, port: int, timeout: float) -> None:
+        if await self.program.listens(port, timeout):
             return
         status = self.program.process.returncode
         if status is None:

@@ -1,9 +1,7 @@
 """Handing a running application the user's messages, over its HTTP route."""
 
-import asyncio
 import json
 import secrets
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -31,7 +29,7 @@ class ApplicationClient:
     def __init__(
         self, definition: ApplicationDefinition, program: RunningProgram, port: int, variables: Mapping[str, str]
     ) -> None:
-        self._definition, self._program, self._port = definition, program, port
+        self._definition, self._port = definition, port
         self._conversation = secrets.token_hex(8)
         self._messages: list[dict[str, str]] = []
         headers = with_variables(definition.headers, {**variables, "CONVERSATION": self._conversation}, "headers")
@@ -41,16 +39,6 @@ class ApplicationClient:
             headers=headers,
             timeout=aiohttp.ClientTimeout(),
         )
-
-    async def listens(self) -> bool:
-        """False once it has ended, or is past its time."""
-        deadline = time.monotonic() + self._definition.start_timeout
-        while self._program.process.returncode is None and time.monotonic() < deadline:
-            with suppress(OSError), self._program.new_socket() as probe:
-                probe.connect(("127.0.0.1", self._port))
-                return True
-            await asyncio.sleep(0.03)
-        return False
 
     async def send(self, message: str) -> RouteAnswer:
         self._messages.append({"role": "user", "content": message})

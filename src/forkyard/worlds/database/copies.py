@@ -1,10 +1,11 @@
 """One attempt's private database, with the tools or the server that act on it."""
 
+import asyncio
 import json
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,7 @@ from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
 from forkyard.core.text import hide, hide_addresses
+from forkyard.processes.launcher import AttemptStarter, WarmLoan
 from forkyard.processes.web import WebServer, claimed_port
 from forkyard.processes.workers import Worker
 from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, State
@@ -29,11 +31,12 @@ from forkyard.worlds.database.tables import SCHEMA
 if TYPE_CHECKING:
     from forkyard.wire.connection import ServerConnection
 
+_PAUSE = 0.05  # seconds without a call, which mean that a model is thinking
 _SITE = Path(surroundings.__file__).with_name("site")
 
 
 class Copy(AsyncExitStack):
-    """Nothing is cloned or started until it is needed, so an attempt that calls no tool costs nothing."""
+    """Nothing is cloned or started until it is needed or the agent pauses, so an idle attempt costs nothing."""
 
     rows_suffice = True  # for a fork, where a replay comes out differently
 
@@ -45,6 +48,36 @@ class Copy(AsyncExitStack):
         self._worker: Worker | None = None  # its own
         self._shared: Path | None = None  # a folder through which a server gets each call's seed
         self._numbers = count(1)
+        self._pause: asyncio.TimerHandle | None = None
+        self._spare: asyncio.Task[Copy] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self.host.settings.server:
+            self._pause = asyncio.get_running_loop().call_later(_PAUSE, self._start_spare)
+            self.push_async_callback(self._drop_spare)
+        return self
+
+    def _start_spare(self) -> None:
+        """A copy with its server running. This one takes both over, if it is first used for a call."""
+
+        async def start() -> Copy:
+            async with AsyncExitStack() as stack:
+                spare = stack.push_async_exit(Copy(self.host, self.origin, self.setup))
+                await spare._serving()
+                stack.pop_all()
+            return spare
+
+        self._spare = asyncio.create_task(start())
+
+    async def _drop_spare(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        starting, self._spare = self._spare, None
+        if starting:
+            starting.cancel()
+            await asyncio.wait([starting])
+            if not starting.cancelled() and not starting.exception():
+                await starting.result().aclose()
 
     @property
     def has_memory(self) -> bool:
@@ -59,6 +92,7 @@ class Copy(AsyncExitStack):
     async def state(self, in_use: bool = False) -> State:
         """The database, which is cloned and given the task's setup on first use."""
         if self._state is None:
+            await self._drop_spare()
             backend = self.host.backend
             state = await self.enter_async_context(backend.clone(self.origin, in_use))
             if self.setup:
@@ -152,7 +186,7 @@ class Copy(AsyncExitStack):
             return known.get(name, found[0])
 
         command = [re.sub(r"\$\{(\w+)\}|\$(PORT|DATABASE_URL)\b", value, word) for word in host.settings.command]
-        return host.sources.shield(command), variables
+        return command, variables
 
     async def _variables(self, told: surroundings.Surroundings) -> dict[str, str]:
         """Those of a program on this copy."""
@@ -165,8 +199,14 @@ class Copy(AsyncExitStack):
             "FORKYARD_NOW": host.settings.now.isoformat(),
             "PATH": host.server_path,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), host.environment.get("PYTHONPATH")])),
-            surroundings.VARIABLE: json.dumps([told, address, str(self._shared)]),
+            surroundings.VARIABLE: json.dumps(told),
+            surroundings.COPY_VARIABLE: json.dumps([address, str(self._shared)]),
         }
+
+    def _starter(self, variables: Mapping[str, str]) -> AttemptStarter:
+        address = variables["DATABASE_URL"]
+        own = [address, plain_address(address), variables[surroundings.COPY_VARIABLE]]
+        return AttemptStarter(self.host.launcher, own)
 
     async def lend(self) -> Loan:
         """From here on, an application acts on it in place of the world's tools."""
@@ -177,7 +217,9 @@ class Copy(AsyncExitStack):
         assert self._shared
         files = [*map(Path, host.sources.with_logs), *host.folder.glob("[Tt]asks.*")]
         writable = [self._shared, *([self._state.parent] if isinstance(self._state, Path) else [])]
-        return Loan(variables, writable, files, host.sources.shield)
+        loan = WarmLoan(variables, writable, files, host.sources.shield)
+        loan.starter = self._starter(variables)
+        return loan
 
     async def run_result(self, sql: str) -> list[RowChange]:
         """The rows that a task's `result` changes."""
@@ -192,13 +234,18 @@ class Copy(AsyncExitStack):
         host = self.host
         port = self.enter_context(claimed_port())
         command, variables = await self.launch(PORT=str(port))
-        server = await self.enter_async_context(WebServer(port))
+        server = await self.enter_async_context(WebServer(port, self._starter(variables).also(str(port))))
         async with host.starting:
             with self._hiding_secrets():
                 await server.start(command, host.folder, variables, host.settings.start_timeout)
         return server
 
     async def _serving(self) -> "ServerConnection[Any]":
+        if self._spare:
+            await asyncio.wait([self._spare])
+            started, self._spare = self._spare, None
+            spare = self.push_async_exit(started.result())
+            self._state, self._connection, self._shared = spare._state, spare._connection, spare._shared
         if self._connection is None:
             host = self.host
             if host.http:
@@ -206,8 +253,9 @@ class Copy(AsyncExitStack):
             else:
                 assert host.server
                 command, variables = await self.launch()
+                starting = host.server.start(command, self._starter(variables), **variables)
                 async with host.starting:
-                    connection = await self.enter_async_context(host.server.start(command, **variables))
+                    connection = await self.enter_async_context(starting)
             await self.changes({})  # what a server writes as it starts is not the agent's doing
             self._connection = connection
         return self._connection

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
 
+from forkyard.processes.inside.imports import watching_variables
 from forkyard.worlds.database.inside import connections, installing
 from forkyard.worlds.database.inside.surroundings import Surroundings
 from forkyard.worlds.sources import comes_with_forkyard, is_installed
@@ -29,19 +29,14 @@ def libraries() -> list[str]:
 def warm_up(surroundings: Surroundings, modules: Sequence[str]) -> None:
     """A module that reads DATABASE_URL as it loads is stopped there, and each attempt loads it for itself."""
     installing.install(surroundings)
-    kind: Any = type(os.environ)
-    read = kind.__getitem__
 
-    def refuse_the_address(self: Any, name: Any) -> Any:
+    def refuse_the_address(name: str) -> None:
         if name == "DATABASE_URL":
             raise connections.NoCopy
-        return read(self, name)
 
     os.environ["DATABASE_URL"] = ""
-    kind.__getitem__ = refuse_the_address
-    with warnings.catch_warnings(action="ignore"):
+    with watching_variables(refuse_the_address, lambda names: None), warnings.catch_warnings(action="ignore"):
         for name in modules:
             with suppress(Exception, SystemExit, connections.NoCopy):  # it may need the tools' own code first
                 import_module(name)
-    kind.__getitem__ = read
     del os.environ["DATABASE_URL"]

@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import uuid
+from functools import lru_cache
 from typing import Any
 
 _latest = "0 start"  # a count, which tells two calls with one seed apart, and the seed
@@ -14,6 +15,17 @@ _latest = "0 start"  # a count, which tells two calls with one seed apart, and t
 def current() -> str:
     """The running call's number and seed. In a server, this is replaced by a function that reads them from a file."""
     return _latest
+
+
+def loading_library() -> str:
+    """In a server, this is replaced by a function that names the library's module that is being imported, if any."""
+    return ""
+
+
+@lru_cache(maxsize=None)  # noqa: UP033
+def _of_library(module: str) -> random.Random:
+    """What it draws as it loads is the same whenever that is, and shifts no other draw. So it can be loaded ahead."""
+    return random.Random(module)
 
 
 class Stream(random.Random):
@@ -35,10 +47,14 @@ class Stream(random.Random):
             self.seed(f"{now.partition(' ')[2]} {self.name}")
 
     def random(self) -> float:
+        if library := loading_library():
+            return _of_library(library).random()
         self._follow()
         return super().random()
 
     def getrandbits(self, count: int) -> int:
+        if library := loading_library():
+            return _of_library(library).getrandbits(count)
         self._follow()
         return super().getrandbits(count)
 

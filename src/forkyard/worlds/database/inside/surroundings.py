@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 VARIABLE = "FORKYARD_SURROUNDINGS"  # a server's, as JSON
+COPY_VARIABLE = "FORKYARD_COPY"  # the address of its database, and the folder through which it gets seeds
 
 
 class Surroundings(NamedTuple):
