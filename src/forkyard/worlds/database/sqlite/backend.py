@@ -56,7 +56,9 @@ class SqliteBackend:
 
     @cached_property
     def files(self) -> FileRecycler:
-        return FileRecycler(self.snapshot.descriptor, self.cleanup.enter_context(scratch_folder()))
+        files = FileRecycler(self.snapshot.descriptor, self.cleanup.enter_context(scratch_folder()))
+        self.cleanup.callback(files.scanner.base.release)  # its mapping would keep the base file on disk
+        return files
 
     def close(self) -> None:
         """Wait for the threads, or one might still be making files as their folder is removed."""

@@ -61,8 +61,10 @@ def row_changes(states: BeforeAndAfter, trees: ChangedTrees) -> Iterator[RowChan
             continue
         reused = _reused(states, name)
         holders = [f"{name}_node", table.shadow] if table.shadow else [name]
-        if reused or not all(map(trees.untouched, holders)) or (table.shadow and was.get(name) != table):
-            gone, come = _differing(states, was.get(name), table, reused, trees.ranges(name) if table.rowid else None)
+        alike = was.get(name) == table
+        if reused or not alike or not all(map(trees.untouched, holders)):
+            ranges = trees.ranges(name) if alike and table.rowid else None
+            gone, come = _differing(states, was.get(name), table, reused, ranges)
             rowids[name] = {entry.rowid for entry in (*gone, *come)}
             yield from states.changes(table, _paired(table, gone, come, reused))
     for name, table in now.items():
@@ -90,19 +92,21 @@ def _differing(
     """The rows of each state that are not the same at the same address in the other. All are within `ranges`."""
     name = quote(table.name)
     columns = list(map(quote, table.types))
+    if ranges is not None:
+        ranges = [*ranges, *((number, number) for number in reused)]
 
-    spans = None if ranges is None else json.dumps(_merged([*ranges, *((number, number) for number in reused)]))
-
-    def rows(schema: str) -> str:
-        if spans is None:
+    def rows(schema: str, within: list[Range] | None) -> str:
+        if within is None:
             return f"from {schema}.{name} a not indexed"
-        within = f"a.{table.rowid} between span.value ->> 0 and span.value ->> 1"
-        return f"from json_each('{spans}') span cross join {schema}.{name} a not indexed on {within}"
+        return f"""from json_each('{json.dumps(_merged(within))}') span cross join {schema}.{name} a not indexed
+                   on a.{table.rowid} between span.value ->> 0 and span.value ->> 1"""
 
-    def entries(schema: str, shape: TableSchema, condition: str = "true") -> list[_Entry]:
+    def entries(
+        schema: str, shape: TableSchema, condition: str = "true", within: list[Range] | None = ranges
+    ) -> list[_Entry]:
         cells = [f"a.{shape.rowid}" if shape.rowid else "null"]
         cells += [f"a.{quote(column)}" if column in shape.types else "null" for column in table.types]
-        found = select(states.later, cells, f"{rows(schema)} where {condition}")
+        found = select(states.later, cells, f"{rows(schema, within)} where {condition}")
         return [_Entry(rowid, row_of(table, values)) for rowid, *values in found]
 
     if was is None or (list(was.types), was.key, was.rowid) != (list(table.types), table.key, table.rowid):
@@ -113,8 +117,8 @@ def _differing(
     come = entries("main", table, f"not exists (select 1 from mirror.{name} b where {same}) {anew}")
     if not table.rowid:
         return entries("mirror", table, f"not exists (select 1 from main.{name} b where {same})"), come
-    gone = entries("mirror", table, f"a.{table.rowid} in ({', '.join(str(entry.rowid) for entry in come)})")
-    were, are = (states.later.execute(f"select count(*) {rows(schema)}").get for schema in ("mirror", "main"))
+    gone = entries("mirror", table, f"a.{table.rowid} in ({', '.join(str(entry.rowid) for entry in come)})", None)
+    were, are = (states.later.execute(f"select count(*) {rows(schema, ranges)}").get for schema in ("mirror", "main"))
     if were - len(gone) != are - len(come):  # which spares most calls a second reading of the table
         gone += entries(
             "mirror", table, f"not exists (select 1 from main.{name} b where b.{table.rowid} = a.{table.rowid})"

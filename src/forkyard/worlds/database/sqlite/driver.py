@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import date, datetime
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,10 @@ class SqliteDriver:
         self.tables, self.timeout = tables, timeout
         self.pages = Pages(descriptor, now)
         self.clock = Clock(now)
-        self.scanner = Scanner(descriptor)
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.pages.descriptor)
 
     def is_refusal(self, error: BaseException) -> bool:
         by_sqlite3 = getattr(error, "sqlite_errorname", "").startswith("SQLITE_CONSTRAINT")
