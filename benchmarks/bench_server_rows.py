@@ -65,7 +65,7 @@ SERVERS = {
 }
 TASK = {"id": "t", "query": "Cancel it.", "solution": [{"tool": t, "arguments": {}} for t in ("find", "cancel")]}
 SMALL, LARGE = 1_000, 2_000_000
-ATTEMPTS = 40
+ATTEMPTS = 21
 
 
 def write_world(folder: Path, rows: int, server: str) -> None:
