@@ -56,6 +56,16 @@ def error(status, message="no", **headers):
     return status, {"error": {"message": message}}, {key.replace("_", "-"): value for key, value in headers.items()}
 
 
+async def test_attempts_that_take_turns_each_send_their_own_tools(endpoint, connect):
+    endpoint.respond = lambda _: "Hi."
+    model = connect()
+    schemas = [{"type": "object", "properties": {"id": {"type": kind}}} for kind in ("string", "integer")]
+    turns = [ToolSpec(name="find", parameters=schema) for schema in schemas] * 2
+    for tool in turns:
+        await model.complete(HELLO, [tool])
+    assert [request["tools"] for request in endpoint.requests] == [[tool.to_chat()] for tool in turns]
+
+
 async def test_chat_completions_both_ways(endpoint, connect):
     broken = {"id": "", "function": {"name": "fi nd", "arguments": '{"a": '}}
     endpoint.respond = lambda _: {"content": "<think>Hm.</think>Hi \ud83d", "tool_calls": [broken, broken]}

@@ -1,5 +1,6 @@
 """Posting JSON to a compatible server. Through the SDK that takes a third of a run's time, and by aiohttp a tenth."""
 
+import json
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ import httpx2
 from openai import AsyncOpenAI
 
 from forkyard.models.endpoint import REQUEST_TIMEOUT
+from forkyard.models.hosted.recent import Recent
 
 
 class ChatRoute:
@@ -21,6 +23,7 @@ class ChatRoute:
         self.headers = {name: value for name, value in client.default_headers.items() if isinstance(value, str)}
         login = aiohttp.encode_basic_auth(url.username, url.password) if url.userinfo else None
         self.headers["Authorization"] = login or f"Bearer {client.api_key}"
+        self._tools_json = Recent[object, str](json.dumps)
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -33,7 +36,7 @@ class ChatRoute:
 
     async def post(self, body: dict[str, Any]) -> bytes:
         try:
-            async with self._session.post(self.url, json=body) as response:
+            async with self._session.post(self.url, data=self._encoded(body)) as response:
                 content = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             slow = isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError)
@@ -43,6 +46,14 @@ class ChatRoute:
             request = httpx2.Request("POST", self.url)
             httpx2.Response(response.status, headers=headers, content=content, request=request).raise_for_status()
         return content
+
+    def _encoded(self, body: dict[str, Any]) -> aiohttp.BytesPayload:
+        """The tools can be most of a request, and are the same on every turn."""
+        fields = [
+            f"{json.dumps(name)}: {self._tools_json(value) if name == 'tools' else json.dumps(value)}"
+            for name, value in body.items()
+        ]
+        return aiohttp.BytesPayload(f"{{{', '.join(fields)}}}".encode(), content_type="application/json")
 
     async def close(self) -> None:
         if "_session" in vars(self):

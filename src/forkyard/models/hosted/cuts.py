@@ -1,6 +1,7 @@
 """Noticing that a server cut the prompt and did not say so, as Ollama does. Only its count of tokens shows it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from forkyard.core.messages import Message, PromptSize, ToolSpec
 
@@ -10,8 +11,13 @@ _ENOUGH_WORDS = 20
 def size_of(messages: Sequence[Message], tools: Sequence[ToolSpec], tokens: int) -> PromptSize:
     """Each word takes a token at least, in any tokenizer."""
     texts = [*(message.content for message in messages), *(tool.description for tool in tools)]
-    words = sum(len(text.split()) for text in texts)
+    words = sum(map(_words, texts))
     return PromptSize(words=words, images=sum(len(message.images) for message in messages), tokens=tokens)
+
+
+@lru_cache(maxsize=1024)  # every turn repeats the instructions, the tools and the turns before
+def _words(text: str) -> int:
+    return len(text.split())
 
 
 def was_cut(now: PromptSize, messages: Sequence[Message], is_ollama: bool) -> bool:

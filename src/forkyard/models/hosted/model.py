@@ -26,6 +26,7 @@ from forkyard.models.failures import describe, is_rate_limit
 from forkyard.models.hosted import cuts
 from forkyard.models.hosted.history import ProviderHistory
 from forkyard.models.hosted.providers import connect
+from forkyard.models.hosted.recent import Recent
 from forkyard.models.hosted.replies import bad_call, read_reply, usage_of
 from forkyard.models.hosted.tools import OfferedTools
 from forkyard.models.price_list import listed_cost
@@ -49,7 +50,7 @@ class HostedModel:
     def __init__(self, endpoint: Endpoint, stack: AsyncExitStack) -> None:
         self.endpoint = endpoint
         self.connection = connect(endpoint, stack)
-        self.offered = OfferedTools(())  # the latest, as most requests have the same
+        self.offer = Recent(OfferedTools)  # attempts with different tools take turns
         self.sees_images = True
         self.warned_of_cuts = False
 
@@ -57,9 +58,7 @@ class HostedModel:
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seed: int | None = None
     ) -> Completion:
         """The usage includes the tries that the provider broke off, which are paid for too."""
-        if tuple(tools) != self.offered.tools:
-            self.offered = OfferedTools(tools)
-        offered, paid = self.offered, list[Usage]()
+        offered, paid = self.offer(tuple(tools)), list[Usage]()
 
         async def send() -> Completion:
             try:

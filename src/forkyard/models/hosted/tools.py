@@ -36,7 +36,6 @@ def _plain(name: str) -> str:
 
 class OfferedTools:
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
-        self.tools = tuple(tools)
         self.names = Aliases((tool.name for tool in tools), _TOOL)
         self.arguments: dict[str, Aliases] = {}
         self.definitions = [self._define(tool) for tool in tools]
