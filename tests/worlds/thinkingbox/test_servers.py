@@ -58,6 +58,14 @@ async def test_attempts_are_apart_whether_or_not_the_server_can_be_forked(shed, 
         assert len({await run(attempt, "LOADED_IN") for attempt in (one, two)}) == loads
 
 
+async def test_a_fork_finds_its_tools_ready_and_none_of_them_run(shed):
+    world = await shed(server="from fastmcp.utilities.types import get_cached_typeadapter as adapters")
+    async with world.open(world.tasks[0], 0) as attempt:
+        built, loans = await run(attempt, "[adapters.cache_info().misses, state['loans']]")
+        await attempt.step(SAW)
+        assert (await run(attempt, "adapters.cache_info().misses"), loans) == (built, [])
+
+
 async def test_a_tools_children_end_with_their_attempt(shed):
     world = await shed()
     async with world.open(world.tasks[0], 0) as attempt:

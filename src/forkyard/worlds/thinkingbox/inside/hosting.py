@@ -18,6 +18,8 @@ from typing import Any, NoReturn
 
 from forkyard.processes.channel import Channel, serve_forks
 
+from .warming import prepare_tools
+
 
 class Output:
     """Standard output, kept apart: on stdio, whatever a server printed there would corrupt its messages."""
@@ -95,6 +97,7 @@ class ServerHost:
                 for tool in listed
             ]
             if not page.get("nextCursor"):
+                await prepare_tools(self.server)
                 return tools
 
     async def _run(self, incoming: Any, outgoing: Any) -> None:
