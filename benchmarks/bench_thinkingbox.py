@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -190,6 +191,31 @@ def rate(side: str, tasks: Tasks, k: int) -> float:
     return (last - first) / (model.starts[last] - model.starts[first])
 
 
+def processor_seconds(leader: int) -> Counter[str]:
+    """So far, by the part of Forkyard. A template's time includes that of the forks which it has reaped."""
+    used = Counter({"the endpoint": time.process_time()})
+    parts = {'"template"': "the servers", '"tests"': "the tests"}
+    for pid in family(leader):
+        with suppress(OSError):
+            if command := Path(f"/proc/{pid}/cmdline").read_text():
+                ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+                part = next((part for kind, part in parts.items() if kind in command), "the runner")
+                used[part] += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return used
+
+
+def profile(tasks: Tasks, k: int) -> dict[str, float]:
+    """Milliseconds of processor time for one of Forkyard's episodes, leaving out the first and last fifth."""
+    with evaluation("Forkyard", tasks, CONCURRENCY, k) as (model, [process], _, _):
+        model.may_finish.set()
+        fifth = len(tasks) * k // 5
+        wait_for(lambda: len(model.starts) >= fifth, process)
+        first, before = len(model.starts), processor_seconds(process.pid)
+        wait_for(lambda: len(model.starts) >= 4 * fifth, process)
+        last, after = len(model.starts), processor_seconds(process.pid)
+    return {part: 1000 * seconds / (last - first) for part, seconds in (after - before).items()}
+
+
 def show(what: str, ours: float, theirs: float) -> None:
     print(f"{what}: Forkyard {ours:.2f}, ThinkingBox {theirs:.2f}, a ratio of {ours / theirs:.3f}", flush=True)
 
@@ -213,3 +239,5 @@ with tempfile.TemporaryDirectory() as folder, Service(TYPESENSE, typesense):
     show("MiB for each further live episode", *((b - a) / (MANY - FEW) for a, b in zip(few, many, strict=True)))
     show(f"MiB in all with {MANY} live episodes", *many)
     show("episodes a second", rate("Forkyard", sample, OUR_REPEATS), rate("ThinkingBox", sample, 1))
+    for part, milliseconds in profile(sample, OUR_REPEATS).items():
+        print(f"processor time for an episode of Forkyard's, in {part}: {milliseconds:.1f} ms")
