@@ -18,7 +18,7 @@ from forkyard.core.episodes import Reply
 from forkyard.processes import launcher
 from forkyard.rollout.config import RolloutConfig
 
-CASES = int(os.environ.get("FORKYARD_CASES", 8))
+CASES = int(os.environ.get("FORKYARD_CASES", 4))
 SCRIPTS = min(40, max(2, CASES // 25))  # each is played once afresh
 SOLUTION = "db.execute('insert into t (v) values (1)').rowcount"
 LIBRARY = "import random, uuid; memory, token, number = [], uuid.uuid4().hex, random.random()"

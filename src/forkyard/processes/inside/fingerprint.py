@@ -33,7 +33,7 @@ def fingerprint(entry: Import, module: Any) -> str:
 
 def _outline(value: Any, depth: int) -> object:
     kind = type(value)
-    if kind is str or kind is int:
+    if (kind is str and len(value) > 13) or (kind is int and abs(value) > 10**13):
         return _ADDRESS.sub("", value if kind is str else f"int {value % 10**30}")
     if kind in _PLAIN:
         return value
@@ -71,5 +71,5 @@ def _attributes(value: Any) -> dict[str, Any]:
     for kind in type(value).__mro__:
         slot = vars(kind).get("__dict__")
         if type(slot) is GetSetDescriptorType:
-            return dict(slot.__get__(value))
+            return dict(slot.__get__(value) or {})
     return {}

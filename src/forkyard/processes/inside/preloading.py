@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from itertools import filterfalse
 from traceback import walk_stack
 from typing import Any, NoReturn
 
@@ -93,18 +94,13 @@ def _held() -> tuple[list[str], list[str]]:
 def _placeholder_is_kept() -> bool:
     """Anywhere but in the variables and the arguments, which each fork sets."""
     gc.collect()
-    seen = {id(imports.variables()), id(sys.argv), id(getattr(sys, "orig_argv", None))}
-    seen.add(id(vars(sys.modules["posix"])["environ"]))
-    waiting, encoded = gc.get_objects(), PLACEHOLDER.encode()
-    while waiting:
-        value = waiting.pop()
-        if type(value) is str:
-            if PLACEHOLDER in value and value is not PLACEHOLDER:
-                return True
-        elif type(value) is bytes:
-            if encoded in value:
-                return True
-        elif id(value) not in seen:
-            seen.add(id(value))
-            waiting += gc.get_referents(value)
+    spared = imports.variables(), vars(sys.modules["posix"])["environ"], sys.argv, getattr(sys, "orig_argv", None)
+    seen, holders, encoded = set(map(id, spared)), gc.get_objects(), PLACEHOLDER.encode()
+    while holders:
+        held = gc.get_referents(*[one for one in holders if id(one) not in seen])
+        if any(PLACEHOLDER in one and one is not PLACEHOLDER for one in held if type(one) is str):
+            return True
+        if any(encoded in one for one in held if type(one) is bytes):
+            return True
+        holders = [one for one in filterfalse(gc.is_tracked, held) if type(one) is dict or type(one) is tuple]
     return False
