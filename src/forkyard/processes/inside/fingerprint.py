@@ -23,7 +23,7 @@ def fingerprint(entry: Import, module: Any) -> str:
     """Of its file, the variables that it read, and its names. It runs none of the module's code."""
     parts: list[object] = [entry.place, sorted(entry.read.items())]
     for name, value in _attributes(module).items():
-        if name not in _OF_THE_IMPORT:
+        if name not in _OF_THE_IMPORT and (entry.name, name) != ("logging", "_startTime"):
             parts.append((name, _outline(value, _DEPTH)))
             if issubclass(type(value), type) and _attributes(value).get("__module__") == entry.name:
                 parts += [_outline(base, 0) for base in value.__mro__]
@@ -38,7 +38,11 @@ def _outline(value: Any, depth: int) -> object:
     if kind in _PLAIN:
         return value
     if kind is FunctionType:
-        return value.__code__.co_filename, value.__code__.co_name, _outline(value.__defaults__, min(depth, 1))
+        return (
+            _outline(value.__code__.co_filename, 0),
+            value.__code__.co_name,
+            _outline(value.__defaults__, min(depth, 1)),
+        )
     if kind is BuiltinFunctionType:
         return value.__name__
     if issubclass(kind, type):

@@ -100,7 +100,7 @@ def _placeholder_is_kept() -> bool:
         held = gc.get_referents(*[one for one in holders if id(one) not in seen])
         if any(PLACEHOLDER in one and one is not PLACEHOLDER for one in held if type(one) is str):
             return True
-        if any(encoded in one for one in held if type(one) is bytes):
+        if any(encoded in one and one is not encoded for one in held if type(one) is bytes):
             return True
         holders = [one for one in filterfalse(gc.is_tracked, held) if type(one) is dict or type(one) is tuple]
     return False
