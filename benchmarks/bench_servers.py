@@ -119,7 +119,9 @@ if __name__ == "__main__":
     compare("the MCP SDK on stdio", MCP, python, python)
     if "FORKYARD_FASTMCP" in os.environ:
         fastmcp = [os.environ["FORKYARD_FASTMCP"], "run", "shop.py:server", "--no-banner"]
-        compare("FastMCP on stdio", FASTMCP, fastmcp, fastmcp)
+        compare("`fastmcp run` on stdio", FASTMCP, fastmcp, fastmcp)
+        script = [str(Path(fastmcp[0]).with_name("python")), "shop.py"]
+        compare("FastMCP on stdio", f"{FASTMCP}server.run(show_banner=False)", script, script)
     uvicorn = [str(Path(sys.executable).with_name("uvicorn")), "shop:app", "--port", "$PORT"]
     compare("FastAPI", FASTAPI, uvicorn, {"run": uvicorn, "openapi": "/openapi.json"})
     with instant_endpoint(respond) as address:

@@ -60,7 +60,7 @@ class _Program:
                 self.changed.update(changed)
 
 
-class Launcher:
+class ProgramLauncher:
     def __init__(self, shield: Callable[[Sequence[str]], list[str]]) -> None:
         """`shield` wraps each command that is not confined."""
         self._shield = shield
@@ -137,7 +137,7 @@ class Launcher:
 class AttemptStarter:
     """Starts the programs of one attempt."""
 
-    launcher: Launcher
+    launcher: ProgramLauncher
     own: Sequence[str]
 
     def also(self, *own: str) -> "AttemptStarter":

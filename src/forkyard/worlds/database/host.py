@@ -17,7 +17,7 @@ from forkyard.core.text import secret_values
 from forkyard.files.reading import MAX_TEXT_BYTES, read_text
 from forkyard.processes.environment import minimal_environment
 from forkyard.processes.forks import ForkServer
-from forkyard.processes.launcher import Launcher
+from forkyard.processes.launcher import ProgramLauncher
 from forkyard.processes.serving import COMMAND
 from forkyard.processes.workers import Workers
 from forkyard.sandbox.guard import scratch_folder
@@ -72,7 +72,7 @@ class ToolHost(AsyncExitStack):
         self.workers = Workers(self.template, self.engine(None if self.own_connection else self.code))
         self.push_async_callback(self.workers.close)
         self.starting = asyncio.Semaphore(os.cpu_count() or 1)  # or a crowd of processes would all start too slowly
-        self.launcher = Launcher(self.sources.shield)
+        self.launcher = ProgramLauncher(self.sources.shield)
         self.push_async_callback(self.launcher.close)
         self.server: StdioServer | None = None
         self.http: HttpBackend | None = None
