@@ -1,6 +1,6 @@
 """Plays many attempts into one run while the command, its workers and its endpoint fail, and then checks the run.
 
-    python benchmarks/soak.py [ATTEMPTS] [--seed N] [--keep FOLDER]
+    python benchmarks/soak.py [ATTEMPTS] [--seed N] [--own-agent] [--keep FOLDER]
 
 The command's first life is long, so that a slow leak shows. The others are ended by SIGKILL or SIGINT at random
 points, some while they start. It needs Linux, and exits with 1 if a check fails.
@@ -28,9 +28,10 @@ from soak_audit import Audit
 from soak_world import PLAYS, TASKS, FaultyEndpoint, write_world
 
 ENDPOINT_EVERY = 100  # one attempt in so many is played by a model, through the endpoint
+CLERK = f"python:{Path(__file__).absolute().with_name('soak_world.py')}:Clerk"
 FIRST_LIFE = 0.3  # of the attempts
 GROWTH_IN_A_LIFE, GROWTH_ACROSS_LIVES = 1.1, 1.25
-GRACE, PATIENCE = 30, 900  # seconds: for a process to end, and without any new verdict
+GRACE = 30  # seconds for a process to end
 _ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
 
 
@@ -73,15 +74,17 @@ def memory(processes: list[psutil.Process]) -> float:
 
 
 class Soak:
-    def __init__(self, folder: Path, attempts: int, seed: int) -> None:
+    def __init__(self, folder: Path, attempts: int, seed: int, agent: str) -> None:
         self.folder, self.attempts, self.chance = folder, attempts, random.Random(seed)
         self.audit, self.endpoint = Audit(folder / "run", attempts // TASKS), FaultyEndpoint(seed)
         self.faults, self.kills, self.lives = self.audit.faults, Counter[str](), list[Life]()
         self.child_kills = sorted(self.chance.sample(range(attempts), 20 + attempts // 5000), reverse=True)
         self.tick = 0.5 if attempts > 100_000 else 0.1  # seconds between looks
+        self.patience = 90 + attempts / 1500  # seconds without a new verdict, as while the run is summarised
         write_world(folder / "world")
         (folder / "tmp").mkdir()
-        agents = f"tools=1,python:{Path(__file__).absolute().with_name('soak_world.py')}:Clerk={ENDPOINT_EVERY - 1}"
+        (folder / "plays").touch()
+        agents = f"tools=1,{agent}={ENDPOINT_EVERY - 1}"
         self.command = [FORKYARD, "eval", "world", "--agent", agents, "-k", str(attempts // TASKS), "--json"]
         self.command += ["--model", "openai/m", "--base-url", self.endpoint.url, "--seed", str(seed), "--out", "run"]
         places = {"TMPDIR": "tmp", "XDG_CACHE_HOME": "cache", PLAYS: "plays"}
@@ -140,7 +143,7 @@ class Soak:
     def harass(self, command: subprocess.Popen[bytes], life: Life) -> None:
         """Until the command ends, stalls or is due to be stopped: measure it, and kill its descendants."""
         began = moved = time.monotonic()
-        while command.poll() is None and time.monotonic() < min(began + life.after, moved + PATIENCE):
+        while command.poll() is None and time.monotonic() < min(began + life.after, moved + self.patience):
             time.sleep(self.tick)
             processes, before = descendants(), self.audit.graded
             size = memory(processes)
@@ -186,18 +189,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("attempts", type=int, nargs="?", default=1_000_000, help=f"a multiple of {TASKS}")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--own-agent", action="store_true", help="for `erratic`: more kinds of mistake, in one process")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the run and the logs")
     given = parser.parse_args()
     if given.attempts <= 0 or given.attempts % TASKS:
         parser.error(f"the attempts must be a multiple of {TASKS}")
     if ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0):
         sys.exit("this process cannot adopt orphans, so it would not see what is left running")
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a background job ignores the first, and so would its children
+        signal.signal(stop, signal.default_int_handler)
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (given.keep or Path(scratch, "soak")).absolute()
         folder.mkdir(parents=True)
-        soak = Soak(folder, given.attempts, given.seed)
+        soak = Soak(folder, given.attempts, given.seed, CLERK if given.own_agent else "erratic")
         soak.play()
         soak.check()
     print(f"{given.attempts:,} attempts in {len(soak.lives)} lives and {time.monotonic() - began:.0f} s")

@@ -10,7 +10,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from soak_world import TASKS, asked
+from soak_world import TASKS, Payment, asked
+
+
+def _told(reply: str, right: Payment) -> dict[str, Any] | None:
+    """What an agent's last words say that it paid. The `erratic` agent pays rightly or gives up."""
+    if reply.startswith('{"paid"'):
+        return json.loads(reply)
+    return {"Done.": {"paid": [right]}, "I give up.": {"paid": []}}.get(reply)
 
 
 class Audit:
@@ -68,22 +75,21 @@ class Audit:
             return "an episode is stored under another attempt"
         if not episode["verdict"]:
             return "an attempt has no verdict"
-        if episode["ended_by"] != "agent" or not episode["steps"][-1]["action"].get("text", "").startswith('{"paid"'):
+        right, balances, calls = asked(int(task)), Counter[int](), episode["steps"][:-1]
+        told = episode["ended_by"] == "agent" and _told(episode["steps"][-1]["action"].get("text", ""), right)
+        if not told:
             return "an attempt was graded although its agent had not finished"
-        *calls, reply = episode["steps"]
-        told, balances = json.loads(reply["action"]["text"]), Counter[int]()
         if told["paid"] != [call["action"].get("arguments") for call in calls]:
             return "the stored calls are not those that the agent made"
         for payment, seen in zip(told["paid"], (call["observation"] for call in calls), strict=True):
             balances[payment["account"]] += payment["amount"]
             if seen["text"] != str(balances[payment["account"]]) if payment["amount"] else not seen["rejected"]:
                 return "a call got a wrong result"
-        right = asked(int(task))
         passes = +balances == {right["account"]: right["amount"]}
         if outcome != ("pass" if passes else "fail") or passes == bool(episode["verdict"]["differences"]):
             return "a verdict is wrong"
+        self.counts["through the endpoint"] += episode["agent"] == "tools"
         if "play" not in told:
-            self.counts["through the endpoint"] += 1
             return None
         seed, began = told["play"].split()
         return None if last_plays.pop(seed, None) == began else "an attempt was played again after its stored episode"
