@@ -20,7 +20,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 import psutil
 from common import FORKYARD
@@ -31,6 +31,7 @@ ENDPOINT_EVERY = 100  # one attempt in so many is played by a model, through the
 CLERK = f"python:{Path(__file__).absolute().with_name('soak_world.py')}:Clerk"
 FIRST_LIFE = 0.3  # of the attempts
 GROWTH_IN_A_LIFE, GROWTH_ACROSS_LIVES = 1.1, 1.25
+FOR_A_CORE = 2  # times the largest process; how many processes there are depends on the load
 GRACE = 30  # seconds for a process to end
 _ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
 
@@ -42,16 +43,16 @@ class Life:
     stop: signal.Signals | None = None
     at: float = float("inf")  # attempts with a verdict
     after: float = float("inf")  # seconds
-    peak: float = 0
-    playing: list[float] = field(default_factory=list)
+    peak: float = 0  # of all its processes together
+    largest: float = 0  # of any one
+    playing: dict[int, list[float]] = field(default_factory=dict)  # each process's, while verdicts came
 
     @property
     def growth(self) -> float | None:
-        """Its last quarter of play against the top decile of its first half, as killed workers leave dips."""
-        quarter = len(self.playing) // 4
-        return (
-            median(self.playing[-quarter:]) / quantiles(self.playing[: 2 * quarter], n=10)[-1] if quarter > 7 else None
-        )
+        """Summed over its processes, from each one's second quarter to its last. A new worker is thus no leak."""
+        lasting = [(sizes, len(sizes) // 4) for sizes in self.playing.values() if len(sizes) >= 32]
+        early = sum(median(sizes[quarter : 2 * quarter]) for sizes, quarter in lasting)
+        return sum(median(sizes[-quarter:]) for sizes, quarter in lasting) / early if early else None
 
 
 def descendants() -> list[psutil.Process]:
@@ -63,14 +64,15 @@ def descendants() -> list[psutil.Process]:
     return found
 
 
-def memory(processes: list[psutil.Process]) -> float:
-    """Their proportional share of the pages that no file backs, which other programs on the machine do not move."""
-    kib = 0
+def memory(processes: list[psutil.Process]) -> dict[int, float]:
+    """Each one's proportional share of the pages that no file backs, which other programs do not move."""
+    sizes = {}
     for process in processes:
         with suppress(OSError):
             lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
-            kib += sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
-    return kib / 1024
+            kib = sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
+            sizes[process.pid] = kib / 1024
+    return sizes
 
 
 class Soak:
@@ -137,7 +139,8 @@ class Soak:
             command.wait()
             psutil.wait_procs(psutil.Process().children(), GRACE)
         growth = f", {life.growth:.2f} times as much late as early" if life.growth else ""
-        print(f"{name}: status {command.returncode} at {self.audit.graded:,}; {life.peak:.0f} MiB{growth}", flush=True)
+        sizes = f"{life.peak:.0f} MiB, {life.largest:.0f} in one process{growth}"
+        print(f"{name}: status {command.returncode} at {self.audit.graded:,}; {sizes}", flush=True)
         return command.returncode
 
     def harass(self, command: subprocess.Popen[bytes], life: Life) -> None:
@@ -146,13 +149,14 @@ class Soak:
         while command.poll() is None and time.monotonic() < min(began + life.after, moved + self.patience):
             time.sleep(self.tick)
             processes, before = descendants(), self.audit.graded
-            size = memory(processes)
-            life.peak = max(life.peak, size)
+            sizes = memory(processes)
+            life.peak, life.largest = max(life.peak, sum(sizes.values())), max([life.largest, *sizes.values()])
             self.audit.watch()
             if self.audit.graded == before:
                 continue
             moved = time.monotonic()
-            life.playing.append(size)
+            for pid, size in sizes.items():
+                life.playing.setdefault(pid, []).append(size)
             if self.audit.graded >= life.at:
                 return
             children = [process for process in processes if process.pid != command.pid]
@@ -171,8 +175,10 @@ class Soak:
         for number, life in enumerate(self.lives, 1):
             if (life.growth or 0) > GROWTH_IN_A_LIFE:
                 self.faults["memory grew within a life"].append(f"life {number}")
-            if life.peak > GROWTH_ACROSS_LIVES * first.peak:
+            if life.largest > GROWTH_ACROSS_LIVES * first.largest:
                 self.faults["memory grew across lives"].append(f"life {number}")
+            if life.peak > FOR_A_CORE * len(os.sched_getaffinity(0)) * first.largest:
+                self.faults["all processes together took too much memory"].append(f"life {number}")
         for path in (self.folder / "tmp").iterdir():
             self.faults["something was left in the temporary folder"].append(path.name)
         needed = {
@@ -208,7 +214,11 @@ def main() -> None:
     print(f"{given.attempts:,} attempts in {len(soak.lives)} lives and {time.monotonic() - began:.0f} s")
     for title, counts in {"episodes": soak.audit.counts, "kills": soak.kills, "answers": soak.endpoint.answers}.items():
         print(f"{title}: {'; '.join(f'{what} {count:,}' for what, count in counts.most_common())}")
-    print(f"peak memory: {max(life.peak for life in soak.lives) / soak.lives[0].peak:.2f} times the first life's")
+    for title, sizes in {
+        "all processes": [life.peak for life in soak.lives],
+        "one process": [life.largest for life in soak.lives],
+    }.items():
+        print(f"peak memory of {title}: {max(sizes):.0f} MiB, {max(sizes) / sizes[0]:.2f} times the first life's")
     for fault, places in soak.faults.items():
         print(f"FAULT: {fault}, {len(places):,} times: {'; '.join(places[:5])}")
     print("failed" if soak.faults else "every check held")
