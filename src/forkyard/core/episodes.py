@@ -7,11 +7,14 @@ from pydantic import Field
 
 from forkyard.core.messages import Message, ToolCall, ToolSpec, Usage
 from forkyard.core.records import Record, rare
+from forkyard.core.rows import Cell as Cell
+from forkyard.core.rows import Changes
+from forkyard.core.rows import NewKey as NewKey
+from forkyard.core.rows import Row as Row
+from forkyard.core.rows import RowChange as RowChange
 from forkyard.core.text import shorten
 from forkyard.core.turns import Turn
 
-Cell = int | float | str | None
-Row = dict[str, Cell]
 Role = Literal["agent", "user", "judge"]
 Outcome = Literal["pass", "fail", "error"]
 Ending = Literal["agent", "user", "world", "max_steps", "max_turns", "context", "crash", "time", "hang", "refusal"]
@@ -82,29 +85,12 @@ class Observation(Record):
         )
 
 
-class NewKey(Record):
-    """The key of an inserted row, with the evidence on whether it means anything."""
-
-    value: Cell
-    counted: bool  # it is the table's next number
-    given: bool  # it is one of the call's arguments
-
-
-class RowChange(Record):
-    table: str
-    before: Row | None = None
-    after: Row | None = None
-    new_key: NewKey | None = None
-    made: tuple[str, ...] = ()  # an inserted row's other generated columns, unless the call gave their values
-    stamped: tuple[str, ...] = rare(())  # columns in which an application wrote the time of writing
-
-
 class Exchange(Record):
     """An action as the bare environment received it, with all that came of it."""
 
     action: Action
     observation: Observation
-    changes: tuple[RowChange, ...] = ()
+    changes: Changes = ()
     crash: str | None = None  # the traceback of a tool that raised
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from forkyard.core.episodes import Exchange
 from forkyard.core.messages import ToolCall
+from forkyard.core.rows import sample
 from forkyard.core.schemas import parse_json
 from forkyard.transcripts.messages import unwrapped
 
@@ -118,8 +119,9 @@ def _is_short(key: str) -> bool:
 
 def _row_keys(then: Exchange, now: Exchange) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for table in dict.fromkeys(change.table for change in reversed(then.changes)):
-        made = ([c for c in side.changes if c.table == table and not c.before and c.after] for side in (then, now))
+    sides = sample(then.changes), sample(now.changes)
+    for table in dict.fromkeys(change.table for change in reversed(sides[0])):
+        made = ([c for c in side if c.table == table and not c.before and c.after] for side in sides)
         for old, new in zip(*made, strict=False):
             assert old.after and new.after
             found |= {str(old.after[column]): new.after[column] for column in old.made if column in new.made}

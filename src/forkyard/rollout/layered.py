@@ -10,6 +10,7 @@ from forkyard.core.abilities import ForSomeTasks
 from forkyard.core.episodes import Action, Briefing, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.protocols import Env, Instance, Judge, Model, Starting, World, Wrapper
 from forkyard.core.records import digest
+from forkyard.core.rows import joined
 from forkyard.core.tasks import Task
 from forkyard.layers.base import Layer
 from forkyard.layers.own_user import OwnUser
@@ -105,7 +106,7 @@ class LayeredInstance:
             self._hang, observation = hang, hang.observation
         below = tuple(self._bare.history[seen:])
         self._steps.append(Step(turn=len(self._steps), action=action, observation=observation, below=below))
-        changes = tuple(change for exchange in below for change in exchange.changes)
+        changes = joined(exchange.changes for exchange in below)
         self.history.append(Exchange(action=action, observation=observation, changes=changes))
         return observation
 

@@ -8,6 +8,7 @@ from forkyard.core.episodes import Exchange, Observation
 from forkyard.core.errors import Diverged
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Env, Instance
+from forkyard.core.rows import sample
 from forkyard.core.text import shorten
 
 
@@ -50,7 +51,7 @@ async def divergences(
 def _made_up_keys(then: Exchange, now: Exchange) -> dict[Any, Any]:
     return {
         old.new_key.value: new.new_key.value
-        for old, new in zip(then.changes, now.changes, strict=False)
+        for old, new in zip(sample(then.changes), sample(now.changes), strict=False)
         if old.new_key and new.new_key and not (old.new_key.counted or old.new_key.given)
     }
 

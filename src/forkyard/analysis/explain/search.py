@@ -10,6 +10,7 @@ from forkyard.analysis.explain.edits import ABSENT, AtomicEdit, CandidateRepair,
 from forkyard.core.episodes import Episode, Exchange
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
+from forkyard.core.rows import sample
 from forkyard.rollout.edited import Move
 
 _MOST_FOR_PAIRS = 6  # edits that touch one row
@@ -164,5 +165,5 @@ def _restored(value: Any, own: Any, paths: Sequence[FieldPath]) -> Any:
 
 def _rows(exchange: Exchange) -> set[Hashable]:
     """A row is known by its first column. Where the world reports none, all calls may touch the same."""
-    rows = ((change.table, change.before or change.after or {}) for change in exchange.changes)
+    rows = ((change.table, change.before or change.after or {}) for change in sample(exchange.changes))
     return {(table, next(iter(row.values()), None)) for table, row in rows} or {None}

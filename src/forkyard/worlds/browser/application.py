@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from forkyard.core.episodes import RowChange
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall
+from forkyard.core.rows import Changes
 from forkyard.core.tasks import Traits
 from forkyard.core.text import hide, hide_addresses
 from forkyard.wire.addresses import ALIAS
@@ -80,5 +80,5 @@ class _Browsed(Copy):
         text = hide_addresses(hide(seen.text, self.host.secrets))
         return CallResult(seen.model_copy(update={"text": text}), await self.changes(call.arguments))
 
-    async def late_changes(self) -> tuple[RowChange, ...]:
+    async def late_changes(self) -> Changes:
         return await self.changes({})

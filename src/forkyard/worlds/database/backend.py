@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from forkyard.core.episodes import Observation, RowChange
+from forkyard.core.rows import Changes
 from forkyard.worlds.database.tables import TableSchema
 
 State = Any  # one private copy, as plain data that can go to any worker: pages, a path or an address
@@ -17,7 +18,7 @@ NOT_ALLOWED = "Not allowed: a call is one transaction, and cannot end it, change
 
 class CallResult(NamedTuple):
     observation: Observation
-    changes: tuple[RowChange, ...] = ()
+    changes: Changes = ()
     crash: str | None = None
     written: Any = None  # for Backend.after
     left_state: bool = False  # in the memory of the tools' modules
@@ -31,7 +32,7 @@ class Transaction(Protocol):
     def commit(self) -> Any:
         """Returns what `Backend.after` needs."""
 
-    def changes(self, arguments: Mapping[str, Any]) -> list[RowChange]:
+    def changes(self, arguments: Mapping[str, Any]) -> Sequence[RowChange]:
         """The rows that were committed, by a call with these arguments."""
 
 

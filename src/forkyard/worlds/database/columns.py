@@ -57,6 +57,15 @@ class Columns:
             table, column = self.tables[table].references[column]
         return table, column
 
+    def is_literal(self, table: str, name: str) -> bool:
+        """Whether the column's values are graded as they are, but for rounding and generated keys."""
+        schema, column = self.tables[table], (table, name)
+        lenient = self.ignore, self.unordered, self._stamped, self._random_parts
+        return not (any(column in some for some in lenient) or "JSON" in schema.types[name] or name in schema.computed)
+
+    def is_relaxed(self, table: str) -> bool:
+        return any(name == table for name, _ in (*self._stamped, *self._random_parts))
+
     def graded(self, table: str, row: Row, before: Row | None) -> Row:
         """A row spelt so that equal meanings are equal values, with ignored columns blank."""
         graded: Row = {}

@@ -16,6 +16,7 @@ from forkyard.core.episodes import Check, Observation, RowChange
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
+from forkyard.core.rows import Changes, compact, tables_of
 from forkyard.core.text import hide, hide_addresses
 from forkyard.processes.launcher import AttemptStarter, WarmLoan
 from forkyard.processes.web import WebServer, claimed_port
@@ -146,7 +147,7 @@ class Copy(AsyncExitStack):
             worker = await self._own_worker()
             await self.reseed(seed)
             result = await on(worker)
-            return result._replace(changes=tuple(net_changes([result.changes, await self.changes(call.arguments)])))
+            return result._replace(changes=net_changes([result.changes, await self.changes(call.arguments)]))
         if self._worker:
             result = await on(self._worker)
         else:
@@ -221,7 +222,7 @@ class Copy(AsyncExitStack):
         loan.starter = self._starter(variables)
         return loan
 
-    async def run_result(self, sql: str) -> list[RowChange]:
+    async def run_result(self, sql: str) -> Changes:
         """The rows that a task's `result` changes."""
         state = await self.state()
         if self.host.own_connection:
@@ -291,19 +292,19 @@ class Copy(AsyncExitStack):
         if self.host.settings.is_postgres:
             await self.host.work("seeding the database", "seed", self._state, seed)
 
-    async def late_changes(self) -> tuple[RowChange, ...]:
+    async def late_changes(self) -> Changes:
         """What the code wrote after it answered its last call."""
         return await self.changes({}) if self.host.own_connection and (self._connection or self._worker) else ()
 
-    async def changes(self, arguments: dict[str, Any]) -> tuple[RowChange, ...]:
+    async def changes(self, arguments: dict[str, Any]) -> Changes:
         changes = await self.host.work("reading the changed rows", "changes", self._state, arguments)
         await self._learn_tables(changes)
         found_rows = fitted(changes, self.host.backend.tables, arguments)
-        return tuple(map(self.host.http.without_secrets, found_rows) if self.host.http else found_rows)
+        return compact(map(self.host.http.without_secrets, found_rows) if self.host.http else found_rows)
 
     async def _learn_tables(self, changes: Sequence[RowChange]) -> None:
         known = self.host.backend.tables
-        if {change.table for change in changes} - {*known, SCHEMA.name}:
+        if set(tables_of(changes)) - {*known, SCHEMA.name}:
             found = await self.host.work("reading the new tables", "read_tables", self._state)
             known.update({name: table for name, table in found.items() if name not in known})
 

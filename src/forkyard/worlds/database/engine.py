@@ -17,6 +17,7 @@ import apsw
 from forkyard.core.episodes import Check, Observation, RowChange
 from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError, Unreachable
 from forkyard.core.messages import ToolCall, ToolSpec
+from forkyard.core.rows import compact
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, Driver, State
 from forkyard.worlds.database.functions import load_tools
@@ -72,7 +73,7 @@ class DatabaseEngine:
                 raise PermanentError(f"in the tool {call.name}, {error}") from None
             except (Exception, SystemExit) as error:
                 return self._failed(call, error)
-            changes = tuple(transaction.changes(call.arguments)) if transaction else ()
+            changes = compact(transaction.changes(call.arguments)) if transaction else ()
         return CallResult(Observation(text=self._hidden(text)), changes, written=written)
 
     def _failed(self, call: ToolCall, error: BaseException) -> CallResult:
@@ -118,7 +119,7 @@ class DatabaseEngine:
                 written = transaction.commit()
             except Exception as error:
                 raise self._broken("its result", error) from None
-            return CallResult(Observation(), tuple(transaction.changes({})), written=written)
+            return CallResult(Observation(), compact(transaction.changes({})), written=written)
 
     def expect(self, state: State, queries: Sequence[str]) -> list[Check]:
         """A query holds if it returns rows, and the first value of each is neither null, zero nor a word for false."""

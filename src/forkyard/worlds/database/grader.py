@@ -2,14 +2,32 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import reduce
+from itertools import islice
 from typing import Literal, NamedTuple
 
-from forkyard.core.episodes import Cell, Difference, Row, RowChange
+from forkyard.core.episodes import Difference
+from forkyard.core.rows import (
+    MANY_ROWS,
+    Cell,
+    Changes,
+    Row,
+    RowChange,
+    blocks_of,
+    compact,
+    from_blocks,
+    growth_of,
+    sample,
+    tables_of,
+)
+from forkyard.worlds.database import partition
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.keys import MAX_PAIRS, AddedRow, GeneratedKey, match, without_key
 
 Cells = dict[str, Cell | GeneratedKey]
 Kind = Literal["missing", "extra", "wrong"]
+MOST_DIFFERENCES = 100  # that are listed, where the changed rows are many
 
 
 class NetRows(NamedTuple):
@@ -19,9 +37,24 @@ class NetRows(NamedTuple):
     added: list[tuple[str, Cells]]
 
 
-def net_changes(steps: Iterable[Sequence[RowChange]]) -> list[RowChange]:
+def net_changes(steps: Iterable[Sequence[RowChange]]) -> Changes:
     """Each row's first state and last state, however many steps lay between."""
     writes = [step for step in steps if step]
+    if any(len(step) > MANY_ROWS for step in writes):
+        return compact(reduce(_net_of_many, writes))
+    return tuple(_net_of_few(writes))
+
+
+def _net_of_many(earlier: Sequence[RowChange], later: Sequence[RowChange]) -> Changes:
+    sides = list(blocks_of(earlier)), list(blocks_of(later))
+    shared = set(tables_of(earlier)).intersection(block.table for block in sides[1] if block.growth < block.count)
+    blocks = [block for side in sides for block in side if block.table not in shared]
+    for part in partition.chains(*([block for block in side if block.table in shared] for side in sides)):
+        blocks += blocks_of(_net_of_few(part))
+    return from_blocks(blocks)
+
+
+def _net_of_few(writes: Sequence[Sequence[RowChange]]) -> list[RowChange]:
     if len(writes) == 1:
         return sorted(writes[0], key=lambda change: change.after is not None)
     live: dict[Hashable, list[RowChange]] = defaultdict(list)
@@ -46,16 +79,14 @@ def net_changes(steps: Iterable[Sequence[RowChange]]) -> list[RowChange]:
 
 def surely_matter(changes: Sequence[RowChange], columns: Columns) -> bool:
     """Whether a glance shows that these net changes are not graded the same as none."""
-    growth = Counter[str]()
-    for change in changes:
+    for change in sample(changes):
         table, before, after = change.table, change.before, change.after
-        growth[table] += bool(after) - bool(before)
         if before and after:
             was, now = columns.graded(table, before, before), columns.graded(table, after, before)
             key = [was[column] for column in columns.tables[table].key]
             if was != now and key and None not in key and key == [now[column] for column in columns.tables[table].key]:
                 return True
-    return any(growth.values())
+    return any(growth_of(changes).values())
 
 
 def differences(
@@ -65,20 +96,36 @@ def differences(
 
     `varying` names the tables in which one call was seen to make different keys, and the columns spelt from those.
     """
+    if max(len(expected), len(actual)) <= MANY_ROWS:
+        return list(_differences(expected, actual, columns, varying))
+    if expected == actual:
+        return []
+    with suppress(partition.Indivisible):
+        for part in partition.comparable_parts(list(blocks_of(expected)), list(blocks_of(actual)), columns):
+            found = list(islice(_differences(*part, columns, varying), MOST_DIFFERENCES))
+            if found:
+                return found
+        return []
+    return list(islice(_differences(list(expected), list(actual), columns, varying), MOST_DIFFERENCES))
+
+
+def _differences(
+    expected: Sequence[RowChange], actual: Sequence[RowChange], columns: Columns, varying: Set[str]
+) -> Iterable[Difference]:
     want, got = _net(expected, columns, set()), _net(actual, columns, set())
     generated = _generated([*expected, *actual], columns, varying)
     hidden = any((table, columns.tables[table].own_key) in columns.ignore for table in generated)
     if not hidden and all(_count(a) == _count(b) for a, b in zip(want, got, strict=True)):
         return []
     if not (generated or varying):  # so there are no keys to match
-        return list(_explain(want, got, {}, columns))
+        return _explain(want, got, {}, columns)
     # A column that seemed to be spelt from its row's key may only have kept step with it.
     for spelt in dict.fromkeys([frozenset[str](), frozenset(varying - columns.tables.keys())]):
         want, got = _net(expected, columns, generated, spelt), _net(actual, columns, generated, spelt)
         same, pairs = match(_facts(want, columns), _facts(got, columns))
         if same and _count(want.removed) == _count(got.removed):
             return []
-    return list(_explain(want, got, pairs, columns))
+    return _explain(want, got, pairs, columns)
 
 
 def _generated(changes: Sequence[RowChange], columns: Columns, varying: Set[str]) -> set[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from forkyard.core.episodes import Cell, Exchange, NewKey, Row, RowChange
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
+from forkyard.core.rows import sample
 
 MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by likeness
 _NUMBER = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+-]+)?|(\d+)")  # that is no part of a date
@@ -37,8 +38,12 @@ def new_keys(rows: Sequence[Row], column: str, last: Set[int], arguments: object
         if number - 1 in last or number - 1 in counted:
             counted.add(number)
     # An argument that went into another column is not also the key, though it may happen to equal it.
-    spare = Counter(words(arguments)) - Counter(words([v for row in rows for c, v in row.items() if c != column]))
-    return {v: NewKey(value=v, counted=v in counted, given=next(words(v)) in spare) for v in values}
+    spare, spelt = Counter(words(arguments)), list(words(values))
+    if not spare.keys().isdisjoint(spelt):
+        spare -= Counter(words([v for row in rows for c, v in row.items() if c != column]))
+    return {
+        v: NewKey(value=v, counted=v in counted, given=word in spare) for v, word in zip(values, spelt, strict=True)
+    }
 
 
 def not_given(row: Row, columns: Sequence[str], arguments: object) -> tuple[str, ...]:
@@ -58,7 +63,7 @@ def words(value: object) -> Iterator[str]:
 
 def in_doubt(history: Iterable[Exchange]) -> bool:
     """Whether some new key is neither counted nor given, and so may be random, or may be spelt into another column."""
-    for change in (change for exchange in history for change in exchange.changes):
+    for change in (change for exchange in history for change in sample(exchange.changes)):
         key = change.new_key
         if key and (not (key.counted or key.given) or (key.counted and any(_echoes(change)))):
             return True
@@ -91,11 +96,12 @@ def varying(history: Iterable[Exchange]) -> set[str]:
     for exchange in history:
         call = exchange.action
         if isinstance(call, ToolCall):
-            for table in {change.table for change in exchange.changes if change.new_key}:
-                keys = frozenset(c.new_key.value for c in exchange.changes if c.new_key and c.table == table)
+            changes = sample(exchange.changes)
+            for table in {change.table for change in changes if change.new_key}:
+                keys = frozenset(c.new_key.value for c in changes if c.new_key and c.table == table)
                 made = digest([call.name, call.arguments])
                 seen[table, made].add(keys)
-                for change in exchange.changes:
+                for change in changes:
                     for column, rest in _echoes(change) if change.table == table else ():
                         echoed[f"{table}.{column}", rest, made].add(keys)
     columns = {column for (column, _, _), outcomes in echoed.items() if _differ(outcomes)}

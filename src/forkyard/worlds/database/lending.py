@@ -64,7 +64,7 @@ class Lendable:
             self.seeds.append(("", time.time()))
         if changes:
             last = self.history[-1]
-            self.history[-1] = last.model_copy(update={"changes": tuple(net_changes([last.changes, changes]))})
+            self.history[-1] = last.model_copy(update={"changes": net_changes([last.changes, changes])})
         return changes
 
     def restore(self, exchanges: Sequence[Exchange]) -> None:

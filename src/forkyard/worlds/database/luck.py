@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from forkyard.core.episodes import Cell, Difference, RowChange, Verdict
 from forkyard.core.errors import PermanentError
+from forkyard.core.rows import MANY_ROWS, tables_of, with_new_keys
 from forkyard.worlds.database import keys, origins, random_parts
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import differences
@@ -33,6 +34,7 @@ class Luck:
         self.unexplained: Sequence[Difference] = ()
         self._solved_at = time.monotonic()
         self._studied = False
+        self._latest: tuple[object, list[Difference]] | None = None
         self._lock = asyncio.Lock()
 
     async def differences(self, attempt: PlayedCalls) -> list[Difference]:
@@ -65,7 +67,7 @@ class Luck:
         """Whether the attempt is enough like the solution for chance to explain the rest."""
         wanted = self.solution.writes
         made = {one.call.name for one in attempt.calls}
-        same_tables = {c.table for c in attempt.changes} == {c.table for c in self.solution.changes}
+        same_tables = set(tables_of(attempt.changes)) == set(tables_of(self.solution.changes))
         same_tools = bool(wanted) and all(one.call.name in made for one in wanted)
         return same_tables or same_tools or attempt.same_calls(self.solution)
 
@@ -99,7 +101,7 @@ class Luck:
         if not other.accepted:  # it may name a value that only its own seeds make
             return True
         self.varying |= keys.varying(made.exchange for made in (*self.solution.calls, *other.calls))
-        new = {change.new_key.value for change in (*self.solution.changes, *other.changes) if change.new_key}
+        new = {c.new_key.value for one in (self.solution, other) for c in with_new_keys(one.changes) if c.new_key}
         found = self._compare(self.solution, other, {})
         random_parts.learn(found, new, into)
         for column, parts in into.items():
@@ -157,6 +159,16 @@ class Luck:
     ) -> list[Difference]:
         if expected.changes == actual.changes:
             return []
+        if parts or len(expected.changes) + len(actual.changes) <= MANY_ROWS:
+            return self._differences(expected, actual, parts)
+        asked = expected, actual, set(self.varying)  # grading asks the same several times
+        if self._latest is None or self._latest[0] != asked:
+            self._latest = asked, self._differences(expected, actual, parts)
+        return self._latest[1]
+
+    def _differences(
+        self, expected: PlayedCalls, actual: PlayedCalls, parts: dict[Column, RandomParts]
+    ) -> list[Difference]:
         stamps = {
             column
             for column in (self.columns.stamps if self.real_clock else ())

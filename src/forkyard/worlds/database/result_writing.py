@@ -149,7 +149,7 @@ class _Writer:
 
     async def _left_after(self, lines: Sequence[str]) -> list[RowChange]:
         async with self.world.instance(self.task, TaskStart(self.world.host.backend.base, self.task.setup)) as instance:
-            made = await instance.copy.run_result("\n".join(lines)) if lines else []
+            made = await instance.copy.run_result("\n".join(lines)) if lines else ()
             counted = {change.table for change in (*instance.graded(made), *self.rows.wanted)}
             return self.rows.left_after([change for change in made if change.table in counted])
 

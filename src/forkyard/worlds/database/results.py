@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence, Set
 
 from forkyard.core.episodes import Difference, RowChange
+from forkyard.core.rows import with_new_keys
 from forkyard.worlds.database import grader, origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.played import PlayedCalls, written
@@ -24,7 +25,7 @@ def differences(
     now: float,
 ) -> list[Difference]:
     """`steps` are the attempt's changes before they were folded."""
-    keys = [(change.table, change.new_key) for change in attempt.changes if change.new_key]
+    keys = [(change.table, change.new_key) for change in with_new_keys(attempt.changes) if change.new_key]
     made_up = {table for table, key in keys if not key.given and _RANDOM.search(str(key.value))}
     stamps = {column for column in columns.stamps if not origins.is_given(attempt, column)}
     for column in {(change.table, name) for change in steps for name in change.stamped}:

@@ -14,6 +14,7 @@ from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest, suggest
+from forkyard.core.rows import Changes, compact, in_tables, joined, tables_of
 from forkyard.core.tasks import Problem, Task, Traits
 from forkyard.core.text import shorten
 from forkyard.worlds import conduct
@@ -150,7 +151,7 @@ class DatabaseWorld:
             raise PermanentError(f"the solution fails at {cause}{self.host.sources.hint(cause)}")
         if task.result and not solution.changes:
             raise PermanentError("its result changes no graded row; write `solution: []` if nothing should change")
-        altered = next((c.after for c in solution.changes if c.table == SCHEMA.name and c.after), None)
+        altered = next((c.after for c in in_tables(solution.changes, SCHEMA.name.__eq__) if c.after), None)
         if altered:
             raise PermanentError(
                 f"the solution creates or alters the table {altered['table']}, whose rows could then not be graded; "
@@ -215,19 +216,19 @@ class DatabaseInstance(Lendable):
             return CallResult(Observation(text=f"Error: Unknown tool {name!r}{suggest(name, names)}.", rejected=True))
         return await self.copy.call(call, seed)
 
-    async def net_changes(self) -> list[RowChange]:
+    async def net_changes(self) -> Changes:
         late = await self.copy.late_changes()
         if late:
             self.history[-1] = self.history[-1].model_copy(
-                update={"changes": tuple(net_changes([self.history[-1].changes, late]))}
+                update={"changes": net_changes([self.history[-1].changes, late])}
             )
         return self.graded(net_changes(exchange.changes for exchange in self.history))
 
-    def graded(self, changes: Sequence[RowChange]) -> list[RowChange]:
+    def graded(self, changes: Sequence[RowChange]) -> Changes:
         columns = self.world.columns
         named = [table_named(columns.tables, name) for name in self.task.may_change]
         free = columns.ignored_tables | {table.name for table in named if table}
-        return [change for change in changes if change.table not in free]
+        return in_tables(changes, lambda table: table not in free)
 
     async def played(self) -> PlayedCalls:
         changes = await self.net_changes()
@@ -267,14 +268,14 @@ class DatabaseInstance(Lendable):
         played = await self.played()
         checks = list(conduct.checks(task, self.history))
         if task.expect:
-            if not any(change.table == SCHEMA.name for change in played.changes):  # or the queries might not even run
+            if SCHEMA.name not in tables_of(played.changes):  # or the queries might not even run
                 checks += await self.copy.expect(task.expect)
             found = differences([], played.changes, columns, luck.varying)
         elif task.result or self.lent_at:
             now = self.world.host.settings.now.timestamp()
-            each = [change for exchange in self.history for change in exchange.changes]
+            each = joined(exchange.changes for exchange in self.history)
             if not self.lent_at:
-                each = [with_stamps(change, {}, now, self.seeds[0][1]) for change in each]
+                each = compact(with_stamps(change, {}, now, self.seeds[0][1]) for change in each)
             found = results.differences(luck.solution.changes, played, each, columns, luck.varying, now)
         else:
             found = await luck.differences(played)

@@ -1,8 +1,9 @@
 """Turning the rows that differ between two states of a SQLite database into graded changes."""
 
 import hashlib
+import json
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import apsw
@@ -27,7 +28,7 @@ class BeforeAndAfter(NamedTuple):
     arguments: Mapping[str, Any]
 
     def changes(self, table: TableSchema, pairs: Sequence[RowVersions]) -> Iterator[RowChange]:
-        keys = self._new_keys(table, [pair.after for pair in pairs if pair.inserted and pair.after], len(pairs))
+        keys = self.new_keys(table, [pair.after for pair in pairs if pair.inserted and pair.after], len(pairs))
         for before, after, inserted in pairs:
             new_key = keys.get(after[table.own_key]) if inserted and after and table.own_key else None
             if before != after or (new_key and new_key.counted):  # a new row may equal the one whose number it got
@@ -49,13 +50,16 @@ class BeforeAndAfter(NamedTuple):
         pairs = [RowVersions(was.get(n), now.get(n), not index.content and n not in was) for n in sorted(numbers)]
         return list(self.changes(table, pairs))
 
-    def _new_keys(self, table: TableSchema, rows: list[Row], touched: int) -> dict[Cell, NewKey]:
+    def new_keys(
+        self, table: TableSchema, rows: list[Row], touched: int, counted: Set[int] = frozenset()
+    ) -> dict[Cell, NewKey]:
+        """`counted` are keys of the same call that these may follow."""
         if table.own_key is None or not rows:
             return {}
         values = [row[table.own_key] for row in rows]
         numbers = [value for value in values if isinstance(value, int)]
         last = self._last_numbers(table, min(numbers), touched) if numbers else set()
-        return new_keys(rows, table.own_key, last, self.arguments)
+        return new_keys(rows, table.own_key, last | counted, self.arguments)
 
     def _last_numbers(self, table: TableSchema, first: int, touched: int) -> set[Any]:
         """The numbers that a sequence would have continued from."""
@@ -84,6 +88,14 @@ def select(connection: apsw.Connection, cells: Sequence[str], rest: str, paramet
         connection.create_scalar_function("_escaped", _escaped, 1)
         escaped = (f"iif(typeof({cell}) = 'text', _escaped(cast({cell} as blob)), {cell})" for cell in cells)
         return connection.execute(f"select {', '.join(escaped)} {rest}", parameters).fetchall()
+
+
+def rows_at(connection: apsw.Connection, table: TableSchema, rowids: Sequence[int]) -> dict[int, tuple[Any, ...]]:
+    rowid = quote(table.rowid or "rowid")
+    rest = f"from main.{quote(table.name)} where {rowid} in (select value from json_each(?))"
+    return {
+        row[0]: row[1:] for row in select(connection, [rowid, *map(quote, table.types)], rest, [json.dumps(rowids)])
+    }
 
 
 def _escaped(*texts: Any) -> str:

@@ -1,7 +1,7 @@
 """Reading and writing SQLite in a worker."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, datetime
 from enum import Enum
@@ -131,11 +131,11 @@ class _Transaction:
             self.connection.execute("commit")
         return ChangedPages(self.file.size, self.file.written) if self.file and self.file.written else None
 
-    def changes(self, arguments: Mapping[str, Any]) -> list[RowChange]:
+    def changes(self, arguments: Mapping[str, Any]) -> Sequence[RowChange]:
         if not self.watch.touched:
             return []
         with closing(self.earlier()) as earlier:
-            return list(self.watch.changes(earlier, arguments))
+            return self.watch.changes(earlier, arguments)
 
     def _authorize(
         self, action: int, first: str | None, second: str | None, database: str | None, trigger: str | None

@@ -1,17 +1,18 @@
 """Finding the rows that a transaction changed, at a cost that grows with those rows alone."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import apsw
 
 from forkyard.core.episodes import RowChange
-from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, select
+from forkyard.core.rows import MANY_ROWS, Changes, compact, from_blocks, joined
+from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, rows_at, select
+from forkyard.worlds.database.sqlite.many_changes import changed_blocks
 from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote, table_named
 
-Address = tuple[Any, ...]
+Address = Any  # a rowid or, where there is none, a tuple of the key's cells
 
 
 class RowWatcher:
@@ -31,31 +32,35 @@ class RowWatcher:
         self.pages_in = {f"{table.name}_{part}": table for table in unlisted for part in ("data", "segdir")}
 
     def note(self, update: apsw.PreUpdate) -> None:
-        index = self.pages_in.get(update.table_name)
-        if index:
-            self.touched.setdefault(index.name, {})
-        table = self.stored_in.get(update.table_name)
+        name, operation = update.table_name, update.op
+        if name in self.pages_in:
+            self.touched.setdefault(self.pages_in[name].name, {})
+        table = self.stored_in.get(name)
         if table is None or update.database_name != "main":
             return
         touched = self.touched[table.name]
         if _is_unreadable(table):
             return
         numbered = table.rowid or table.shadow
-        if update.op != "INSERT":
-            touched.setdefault((update.rowid,) if numbered else _key(table, update.old), False)
-        if update.op != "DELETE":
-            address = (update.rowid_new,) if numbered else _key(table, update.new)
-            touched[address] = update.op == "INSERT" or touched.get(address, False)
+        if operation != "INSERT":
+            touched.setdefault(update.rowid if numbered else _key(table, update.old), False)
+        if operation != "DELETE":
+            address = update.rowid_new if numbered else _key(table, update.new)
+            touched[address] = operation == "INSERT" or touched.get(address, False)
 
-    def changes(self, earlier: apsw.Connection, arguments: Mapping[str, Any]) -> Iterator[RowChange]:
+    def changes(self, earlier: apsw.Connection, arguments: Mapping[str, Any]) -> Changes:
         states = BeforeAndAfter(earlier, self.connection, arguments)
+        found: list[Sequence[RowChange]] = []
         for name, touched in self.touched.items():
             table = self.tables[name]
-            if not table.search:
-                yield from states.changes(table, self._pairs(earlier, table, touched))
+            if table.rowid and not (table.shadow or table.search) and len(touched) > MANY_ROWS:
+                found.append(from_blocks(changed_blocks(states, table, touched)))
+            elif not table.search:
+                found.append(compact(states.changes(table, self._pairs(earlier, table, touched))))
         for table in self.tables.values():
             if table.search and (table.name in self.written or not table.search.kept_by_triggers):
-                yield from self._index_changes(states, table, table.search)
+                found.append(self._index_changes(states, table, table.search))
+        return joined(found)
 
     def _pairs(
         self, earlier: apsw.Connection, table: TableSchema, touched: Mapping[Address, bool]
@@ -67,19 +72,15 @@ class RowWatcher:
             was, now = (set(select(side, cells, source)) for side in (earlier, self.connection))
             touched = {_key(table, row): True for row in sorted(was ^ now, key=repr)}
         if table.rowid and not table.shadow:
-            numbers = json.dumps([number for (number,) in touched])
-            wanted = f"{source} where {quote(table.rowid)} in (select value from json_each(?))"
             old, new = (
-                {
-                    row[0]: row_of(table, row[1:])
-                    for row in select(side, [quote(table.rowid), *cells], wanted, [numbers])
-                }
+                {number: row_of(table, values) for number, values in rows_at(side, table, list(touched)).items()}
                 for side in (earlier, self.connection)
             )
-            return [RowVersions(old.get(number), new.get(number), inserted) for (number,), inserted in touched.items()]
+            return [RowVersions(old.get(number), new.get(number), inserted) for number, inserted in touched.items()]
         pairs: dict[object, RowVersions] = {}
         for address, inserted in touched.items():
-            found = (select(side, cells, f"{source} where {where}", address) for side in (earlier, self.connection))
+            given = address if isinstance(address, tuple) else [address]
+            found = (select(side, cells, f"{source} where {where}", given) for side in (earlier, self.connection))
             before, after = (row_of(table, rows[0]) if rows else None for rows in found)
             # An R-Tree inserts a row again to move it. Under a collation, two spellings of a key lead to one row.
             pair = RowVersions(before, after, inserted and not (before and (table.shadow or _is_unreadable(table))))
@@ -88,9 +89,9 @@ class RowWatcher:
 
     def _index_changes(self, states: BeforeAndAfter, table: TableSchema, index: SearchIndex) -> list[RowChange]:
         known = table.shadow or table.name not in self.touched
-        written = [address[0] for address in self.touched.get(table.name, ())] if known else None
+        written = list(self.touched.get(table.name, ())) if known else None
         content = table_named(self.tables, index.content)
-        rowids = [address[0] for address in self.touched.get(content.name, ())] if content else []
+        rowids = list(self.touched.get(content.name, ())) if content and content.rowid else []
         return states.index_changes(table, written, content, rowids)
 
 
@@ -99,6 +100,6 @@ def _is_unreadable(table: TableSchema) -> bool:
     return bool(table.computed) and not table.rowid
 
 
-def _key(table: TableSchema, values: Any) -> Address:
+def _key(table: TableSchema, values: Any) -> tuple[Any, ...]:
     columns = list(table.types)
     return tuple(values[columns.index(column)] for column in table.key)
