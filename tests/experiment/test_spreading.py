@@ -46,7 +46,7 @@ async def spread_run(world):
 
 
 def players():
-    return [one for one in psutil.Process().children() if "forkyard.experiment.player" in one.cmdline()]
+    return [one for one in psutil.Process().children() if "forkyard.experiment.player" in str(one.as_dict(["cmdline"]))]
 
 
 def without_session(episode):

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from forkyard.core.episodes import Action, Check, Exchange, Observation, RowChange
+from forkyard.core.episodes import Action, Check, Exchange, Observation
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import World
+from forkyard.core.rows import RowChange
 from forkyard.core.tasks import Problem, Task
 
 Ability = TypeVar("Ability")

@@ -7,11 +7,7 @@ from pydantic import Field
 
 from forkyard.core.messages import Message, ToolCall, ToolSpec, Usage
 from forkyard.core.records import Record, rare
-from forkyard.core.rows import Cell as Cell
-from forkyard.core.rows import Changes
-from forkyard.core.rows import NewKey as NewKey
-from forkyard.core.rows import Row as Row
-from forkyard.core.rows import RowChange as RowChange
+from forkyard.core.rows import Changes, Row
 from forkyard.core.text import shorten
 from forkyard.core.turns import Turn
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import tempfile
@@ -90,6 +91,8 @@ class ForkServer:
         return await asyncio.shield(self.start())
 
     async def _load(self) -> Any:
+        """A failure is permanent, unless the process was killed: then the next use loads it again."""
+        process = None
         try:
             link, theirs = self._link(self._stack)
             with theirs:
@@ -107,9 +110,12 @@ class ForkServer:
             self._stack.enter_context(process_group(process.pid))
             greeting = await link.ask(self.first_message, self.timeout, "starting")
         except (OSError, AttemptError) as error:
+            with suppress(subprocess.TimeoutExpired):
+                if process and await asyncio.to_thread(process.wait, 1) in (-signal.SIGKILL, -signal.SIGTERM):
+                    self._loading = None
             self._stack.close()
             cause = str(error) if isinstance(error, AttemptError) else f"{self.name} could not be started: {error}"
-            raise PermanentError(cause) from None
+            raise (PermanentError if self._loading else AttemptError)(cause) from None
         self._control = link.channel
         self._control.settimeout(self.timeout)
         return greeting

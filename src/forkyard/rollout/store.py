@@ -29,8 +29,8 @@ log = logging.getLogger("forkyard")
 FORMAT = 1
 FILE = "run.db"
 _PATIENCE = 600  # seconds
-_IMAGES = re.compile(r'(?<=[{ ])"images": (\[(?:"data:[^"\\]*"(?:, )?)+\])')
-_PICTURES = re.compile(r'(?<=[{ ])"images": (\[(?:"picture:\w{16}"(?:, )?)+\])')
+_IMAGES = re.compile(r'"images": (?<=[{ ]"images": )(\[(?:"data:[^"\\]*"(?:, )?)+\])')
+_PICTURES = re.compile(r'"images": (?<=[{ ]"images": )(\[(?:"picture:\w{16}"(?:, )?)+\])')
 _SCHEMA = f"""
 create table manifest (body text not null, begun real not null);
 create table episodes (

@@ -11,7 +11,17 @@ from pathlib import Path
 @contextmanager
 def guard(script: str, *arguments: object) -> Iterator[None]:
     """Run a shell script when the block ends or this process does: a watcher waits for a pipe that only we hold."""
-    watcher = subprocess.Popen(
+    watcher = _watch(script, arguments)
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
+        if watcher.returncode < 0:  # it was killed itself
+            _watch(script, arguments).communicate(b"\n")
+
+
+def _watch(script: str, arguments: tuple[object, ...]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
         ["/bin/sh", "-c", f"read _; {script}", "forkyard-guard", *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -19,10 +29,6 @@ def guard(script: str, *arguments: object) -> Iterator[None]:
         env={"PATH": "/usr/bin:/bin"},
         start_new_session=True,
     )
-    try:
-        yield
-    finally:
-        watcher.communicate(b"\n")
 
 
 @contextmanager

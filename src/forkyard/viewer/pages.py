@@ -13,9 +13,9 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from forkyard.core.episodes import Row
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
+from forkyard.core.rows import Row
 from forkyard.core.text import shorten
 from forkyard.core.version import __version__
 from forkyard.reporting import blocks, reports

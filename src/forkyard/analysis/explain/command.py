@@ -1,7 +1,9 @@
 """`explain`: every failed episode of a run, and the causes that they come to."""
 
 import asyncio
+import heapq
 import logging
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -28,6 +30,7 @@ from forkyard.scores.keeping import write_and_summarise
 from forkyard.worlds.registry import locate
 
 log = logging.getLogger("forkyard")
+_MOST_A_SECOND = 2000  # more than can be explained
 _SIDE_BY_SIDE = 8
 
 
@@ -104,7 +107,10 @@ async def explain_failures(
 ) -> None:
     """With `seconds`, as many as fit in that time. They are taken in a shuffled order, and so are a fair sample."""
     tasks, wanted = {task.id: task for task in world.tasks}, ids or [entry.id for entry in store.manifest.tasks]
-    failed = [(id, n) for id in dict.fromkeys(wanted) for n, outcome in store.outcomes(id).items() if outcome == "fail"]
+    every = ((id, n) for id in dict.fromkeys(wanted) for n, outcome in store.outcomes(id).items() if outcome == "fail")
+    failed = (
+        heapq.nsmallest(math.ceil(min(seconds, 1e6) * _MOST_A_SECOND), every, key=derive) if seconds else list(every)
+    )
     gone = sorted({id for id, _ in failed} - tasks.keys())
     if gone:
         raise BadInput(f"the run has episodes of tasks that the world no longer has: {', '.join(gone[:20])}")
@@ -122,4 +128,4 @@ async def explain_failures(
 
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await each(sorted(failed, key=derive) if seconds else failed, one, _SIDE_BY_SIDE)
+                await each(failed, one, _SIDE_BY_SIDE)

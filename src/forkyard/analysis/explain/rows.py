@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from forkyard.analysis.explain.edits import AtomicEdit, CandidateRepair, closing_index
-from forkyard.core.episodes import Cell, Difference, Exchange, Observation, RowChange
+from forkyard.core.episodes import Difference, Exchange, Observation
 from forkyard.core.messages import ToolCall
+from forkyard.core.rows import Cell, RowChange
 from forkyard.rollout.edited import Move
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from forkyard.core.episodes import Observation, RowChange
-from forkyard.core.rows import Changes
+from forkyard.core.episodes import Observation
+from forkyard.core.rows import Changes, RowChange
 from forkyard.worlds.database.tables import TableSchema
 
 State = Any  # one private copy, as plain data that can go to any worker: pages, a path or an address

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 from itertools import product
 from typing import Any, Self
 
-from forkyard.core.episodes import Cell, Row
+from forkyard.core.rows import Cell, Row
 from forkyard.core.schemas import parse_json
 from forkyard.core.tasks import Problem
 from forkyard.worlds.database.random_parts import RandomParts

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from forkyard.core.abilities import Loan
-from forkyard.core.episodes import Check, Observation, RowChange
+from forkyard.core.episodes import Check, Observation
 from forkyard.core.errors import AttemptError, BadInput
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.records import digest
-from forkyard.core.rows import Changes, compact, tables_of
+from forkyard.core.rows import Changes, RowChange, compact, tables_of
 from forkyard.core.text import hide, hide_addresses
 from forkyard.processes.launcher import AttemptStarter, WarmLoan
 from forkyard.processes.web import WebServer, claimed_port

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from forkyard.core.episodes import Row
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
+from forkyard.core.rows import Row
 from forkyard.files.reading import MAX_DATA_BYTES
 from forkyard.files.records import json_records
 from forkyard.worlds.database.settings import find_file

@@ -14,10 +14,10 @@ from typing import Any
 
 import apsw
 
-from forkyard.core.episodes import Check, Observation, RowChange
+from forkyard.core.episodes import Check, Observation
 from forkyard.core.errors import AttemptError, BadInput, LimitReached, PermanentError, ToolError, Unreachable
 from forkyard.core.messages import ToolCall, ToolSpec
-from forkyard.core.rows import compact
+from forkyard.core.rows import RowChange, compact
 from forkyard.core.text import encodable, hide, hide_addresses, redact, secret_values, shorten
 from forkyard.worlds.database.backend import MAX_OUTPUT, CallResult, Driver, State
 from forkyard.worlds.database.functions import load_tools

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from forkyard.core.episodes import RowChange
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolSpec
 from forkyard.core.records import digest
+from forkyard.core.rows import RowChange
 from forkyard.core.text import hide
 from forkyard.processes.web import WebServer
 from forkyard.wire.connection import ServerConnection

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from itertools import combinations
 from typing import NamedTuple
 
-from forkyard.core.episodes import Cell, Exchange, NewKey, Row, RowChange
+from forkyard.core.episodes import Exchange
 from forkyard.core.messages import ToolCall
 from forkyard.core.records import digest
-from forkyard.core.rows import sample
+from forkyard.core.rows import Cell, NewKey, Row, RowChange, sample
 
 MAX_PAIRS = 40_000  # past this, leftover rows are paired in order instead of by likeness
 _NUMBER = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+-]+)?|(\d+)")  # that is no part of a date

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from forkyard.core.episodes import Row, RowChange
+from forkyard.core.rows import Row, RowChange
 from forkyard.worlds.database.keys import words
 from forkyard.worlds.database.tables import DAMAGED, SCHEMA, TableSchema
 

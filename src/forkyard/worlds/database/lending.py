@@ -6,9 +6,10 @@ from itertools import count
 from typing import Any
 
 from forkyard.core.abilities import Loan
-from forkyard.core.episodes import Briefing, Cell, Exchange, Observation, Reply, RowChange
+from forkyard.core.episodes import Briefing, Exchange, Observation, Reply
 from forkyard.core.errors import PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
+from forkyard.core.rows import Cell, RowChange
 from forkyard.worlds.database.backend import CallResult
 from forkyard.worlds.database.copies import Copy
 from forkyard.worlds.database.grader import net_changes

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence, Set
 from datetime import UTC, datetime
 
-from forkyard.core.episodes import Cell, Difference, RowChange, Verdict
+from forkyard.core.episodes import Difference, Verdict
 from forkyard.core.errors import PermanentError
-from forkyard.core.rows import MANY_ROWS, tables_of, with_new_keys
+from forkyard.core.rows import MANY_ROWS, Cell, RowChange, tables_of, with_new_keys
 from forkyard.worlds.database import keys, origins, random_parts
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import differences

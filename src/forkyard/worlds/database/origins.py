@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from forkyard.core.episodes import Cell
+from forkyard.core.rows import Cell
 from forkyard.worlds.database import keys
 from forkyard.worlds.database.played import PlayedCall, PlayedCalls
 from forkyard.worlds.database.tables import Column

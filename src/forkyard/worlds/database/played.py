@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from forkyard.core.episodes import Cell, Exchange, RowChange
+from forkyard.core.episodes import Exchange
 from forkyard.core.messages import ToolCall
+from forkyard.core.rows import Cell, RowChange
 from forkyard.worlds.database import keys
 from forkyard.worlds.database.tables import Column
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import takewhile
 
-from forkyard.core.episodes import Cell, Difference, Row
+from forkyard.core.episodes import Difference
+from forkyard.core.rows import Cell, Row
 from forkyard.worlds.database.tables import Column
 
 _BREAKS = r"""\s"',;{}\[\]()<>"""

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from forkyard.core.episodes import Cell, Episode, RowChange
+from forkyard.core.episodes import Episode
 from forkyard.core.errors import CheckFailed, PermanentError
 from forkyard.core.messages import ToolCall
+from forkyard.core.rows import Cell, RowChange
 from forkyard.worlds.database import lending, origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.grader import net_changes

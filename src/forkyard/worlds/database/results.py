@@ -6,8 +6,8 @@ Nothing can then be learnt by playing the solution again, so ids and times are k
 import re
 from collections.abc import Sequence, Set
 
-from forkyard.core.episodes import Difference, RowChange
-from forkyard.core.rows import with_new_keys
+from forkyard.core.episodes import Difference
+from forkyard.core.rows import RowChange, with_new_keys
 from forkyard.worlds.database import grader, origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.played import PlayedCalls, written

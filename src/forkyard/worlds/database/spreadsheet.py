@@ -10,9 +10,9 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from forkyard.core.episodes import Cell, Row
 from forkyard.core.errors import BadInput
 from forkyard.core.records import suggest
+from forkyard.core.rows import Cell, Row
 from forkyard.core.text import shorten
 from forkyard.files.reading import MAX_DATA_BYTES, MIB, read_text
 from forkyard.worlds.database.tables import TableSchema

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from forkyard.core.episodes import Cell, Row, RowChange
+from forkyard.core.rows import Cell, Row, RowChange
 from forkyard.worlds.database.tables import TableSchema, quote
 
 _RESERVED = {word.lower() for word in apsw.keywords} | set(

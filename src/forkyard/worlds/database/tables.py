@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from forkyard.core.episodes import Row, RowChange
 from forkyard.core.records import suggest
+from forkyard.core.rows import Row, RowChange
 
 Column = tuple[str, str]  # the names of a table and of one of its columns
 

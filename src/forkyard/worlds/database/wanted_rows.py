@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from forkyard.core.episodes import Cell, Row, RowChange
+from forkyard.core.rows import Cell, Row, RowChange
 from forkyard.worlds.database import origins
 from forkyard.worlds.database.columns import Columns
 from forkyard.worlds.database.played import written

@@ -9,12 +9,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from forkyard.core.episodes import Action, Exchange, Observation, Reply, RowChange, Step, Verdict
+from forkyard.core.episodes import Action, Exchange, Observation, Reply, Step, Verdict
 from forkyard.core.errors import AttemptError, BadInput, PermanentError
 from forkyard.core.messages import ToolCall, ToolSpec
 from forkyard.core.protocols import Judge
 from forkyard.core.records import digest, suggest
-from forkyard.core.rows import Changes, compact, in_tables, joined, tables_of
+from forkyard.core.rows import Changes, RowChange, compact, in_tables, joined, tables_of
 from forkyard.core.tasks import Problem, Task, Traits
 from forkyard.core.text import shorten
 from forkyard.worlds import conduct

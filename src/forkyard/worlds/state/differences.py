@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, Literal
 
-from forkyard.core.episodes import Cell, Difference, NewKey, Row, RowChange
+from forkyard.core.episodes import Difference
+from forkyard.core.rows import Cell, NewKey, Row, RowChange
 from forkyard.core.text import encodable, shorten
 from forkyard.worlds.database.keys import words
 from forkyard.worlds.state.inside.tracker import ABSENT, Absent, EntryChange

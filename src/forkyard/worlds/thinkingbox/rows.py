@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from forkyard.core.episodes import Difference, Row
+from forkyard.core.episodes import Difference
+from forkyard.core.rows import Row
 from forkyard.core.text import encodable
 from forkyard.worlds.thinkingbox.servers import json_object
 

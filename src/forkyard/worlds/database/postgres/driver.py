@@ -11,8 +11,8 @@ from psycopg.rows import dict_row
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
+from forkyard.core.rows import RowChange
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.postgres import catalog, clock, dialect, journal
 from forkyard.worlds.database.postgres.pins import pinned

@@ -10,7 +10,7 @@ from typing import Any
 
 from psycopg import Connection, sql
 
-from forkyard.core.episodes import Cell, Row, RowChange
+from forkyard.core.rows import Cell, Row, RowChange
 from forkyard.worlds.database.columns import rounded
 from forkyard.worlds.database.keys import new_keys, not_given
 from forkyard.worlds.database.postgres.catalog import TABLES, quoted_names, read_tables

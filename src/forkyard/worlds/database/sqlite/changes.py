@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from forkyard.core.episodes import Cell, NewKey, Row, RowChange
+from forkyard.core.rows import Cell, NewKey, Row, RowChange
 from forkyard.worlds.database.keys import new_keys
 from forkyard.worlds.database.sqlite import search
 from forkyard.worlds.database.tables import DAMAGED, TableSchema, quote, schema_changes

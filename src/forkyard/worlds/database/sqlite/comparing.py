@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from forkyard.core.episodes import Row, RowChange
+from forkyard.core.rows import Row, RowChange
 from forkyard.worlds.database.sqlite.btrees import ChangedTrees, Range
 from forkyard.worlds.database.sqlite.catalog import graded_tables, is_numbered, read_tables
 from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, select

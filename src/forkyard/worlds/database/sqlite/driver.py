@@ -12,8 +12,8 @@ from typing import Any
 import apsw
 from pydantic_core import to_json, to_jsonable_python
 
-from forkyard.core.episodes import RowChange
 from forkyard.core.errors import ToolError
+from forkyard.core.rows import RowChange
 from forkyard.worlds.database.backend import MAX_ROWS, NOT_ALLOWED, TOO_MANY_ROWS, Parameters
 from forkyard.worlds.database.inside import chance
 from forkyard.worlds.database.sqlite.comparing import note_reused_numbers

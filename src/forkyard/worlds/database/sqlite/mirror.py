@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forkyard.core.episodes import RowChange
+from forkyard.core.rows import RowChange
 from forkyard.worlds.database.sqlite.btrees import ChangedTrees
 from forkyard.worlds.database.sqlite.catalog import graded_tables
 from forkyard.worlds.database.sqlite.changes import BeforeAndAfter

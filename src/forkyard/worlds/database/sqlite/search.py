@@ -7,7 +7,7 @@ from typing import Any
 
 import apsw
 
-from forkyard.core.episodes import Row
+from forkyard.core.rows import Row
 from forkyard.worlds.database.sqlite.catalog import STATE
 from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote
 

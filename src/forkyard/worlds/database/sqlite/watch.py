@@ -6,8 +6,7 @@ from typing import Any
 
 import apsw
 
-from forkyard.core.episodes import RowChange
-from forkyard.core.rows import MANY_ROWS, Changes, compact, from_blocks, joined
+from forkyard.core.rows import MANY_ROWS, Changes, RowChange, compact, from_blocks, joined
 from forkyard.worlds.database.sqlite.changes import BeforeAndAfter, RowVersions, row_of, rows_at, select
 from forkyard.worlds.database.sqlite.many_changes import changed_blocks
 from forkyard.worlds.database.tables import SearchIndex, TableSchema, quote, table_named

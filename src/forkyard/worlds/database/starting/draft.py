@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from forkyard.core.episodes import RowChange
+from forkyard.core.rows import RowChange
 from forkyard.worlds.database.starting.workbench import Workbench
 from forkyard.worlds.database.statements import Statements
 from forkyard.worlds.database.tables import TableSchema, quote
