@@ -1,8 +1,9 @@
 """What a world, an instance or an agent may offer beyond its base contract, and how to ask for it."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from forkyard.core.episodes import Action, Check, Exchange, Observation
 from forkyard.core.messages import ToolCall, ToolSpec
@@ -97,13 +98,13 @@ class ListsActions(Protocol):
     async def admissible(self) -> Sequence[Action]: ...
 
 
-class Loan(NamedTuple):
+@dataclass(frozen=True)
+class Loan:
     """An attempt's database, for a program that opens it by itself."""
 
     variables: Mapping[str, str]  # DATABASE_URL among them
     writable: Sequence[Path]  # folders
     hidden: Sequence[Path]  # the source database, and the tasks
-    shielded: Callable[[Sequence[str]], list[str]]  # keeps a command that is not confined from the source
 
 
 @runtime_checkable

@@ -147,6 +147,7 @@ class AttemptStarter:
         return self.launcher.start(launch, control, self.own)
 
 
+@dataclass(frozen=True)
 class WarmLoan(Loan):
     """With the way to start the application, whose template lasts as long as the world."""
 

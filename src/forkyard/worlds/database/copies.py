@@ -218,9 +218,7 @@ class Copy(AsyncExitStack):
         assert self._shared
         files = [*map(Path, host.sources.with_logs), *host.folder.glob("[Tt]asks.*")]
         writable = [self._shared, *([self._state.parent] if isinstance(self._state, Path) else [])]
-        loan = WarmLoan(variables, writable, files, host.sources.shield)
-        loan.starter = self._starter(variables)
-        return loan
+        return WarmLoan(variables, writable, files, self._starter(variables))
 
     async def run_result(self, sql: str) -> Changes:
         """The rows that a task's `result` changes."""
