@@ -120,3 +120,32 @@ async def test_every_one_of_many_rows_is_stored(large, tmp_path):
     assert [(change.after["id"], change.after["status"]) for change in changes] == [
         (n, "closed") for n in range(1, MANY + 1)
     ]
+
+
+RANDOM_TOOLS = """
+from forkyard import Database, tool
+
+@tool
+def remind(db: Database, parities: list[int], marks: bool) -> str:
+    "Log a code for each order."
+    for parity in parities:
+        db.execute("insert into log select hex(randomblob(8)), id from orders where id % 2 = ?", [parity])
+        db.execute("update orders set note = hex(randomblob(8)) where id % 2 = ? and ?", [parity, marks])
+        db.execute("update tags set v = hex(randomblob(8)) where owner % 2 = ? and ?", [parity, marks])
+    db.execute("update orders set status = 'reminded'")
+    return "Done."
+"""
+
+
+@pytest.mark.parametrize("marks", [False, True])
+async def test_chance_is_learnt_in_every_column_that_it_fills_and_in_no_other(make_world, monkeypatch, marks):
+    def remind(*parities):
+        return call("remind", parities=list(parities), marks=marks)
+
+    monkeypatch.setattr(grader, "MANY_ROWS", 5)
+    monkeypatch.setattr(grader, "MOST_DIFFERENCES", 5)
+    monkeypatch.setattr(partition, "BLOCK_ROWS", 20)
+    tasks = [{"id": "t", "query": "q", "solution": solution(remind(0, 1))}]
+    world = await make_world(SCHEMA.replace("ROWS", "60"), tools=RANDOM_TOOLS, tasks=tasks)
+    assert not (await grade(world, remind(1), remind(1))).passed
+    assert (await grade(world, remind(1), remind(0))).passed

@@ -109,6 +109,15 @@ def differences(
     return list(islice(_differences(list(expected), list(actual), columns, varying), MOST_DIFFERENCES))
 
 
+def every_difference(
+    one: Sequence[RowChange], other: Sequence[RowChange], columns: Columns, varying: Set[str]
+) -> list[Difference]:
+    """Between two plays of the same calls. In parts, a row with a random cell might not meet its counterpart."""
+    if max(len(one), len(other)) > MANY_ROWS:
+        one, other = partition.unshared(list(blocks_of(one)), list(blocks_of(other)))
+    return list(_differences(one, other, columns, varying))
+
+
 def _differences(
     expected: Sequence[RowChange], actual: Sequence[RowChange], columns: Columns, varying: Set[str]
 ) -> Iterable[Difference]:

@@ -10,7 +10,7 @@ from forkyard.core.errors import PermanentError
 from forkyard.core.rows import MANY_ROWS, Cell, RowChange, tables_of, with_new_keys
 from forkyard.worlds.database import keys, origins, random_parts
 from forkyard.worlds.database.columns import Columns
-from forkyard.worlds.database.grader import differences
+from forkyard.worlds.database.grader import differences, every_difference
 from forkyard.worlds.database.played import PlayedCall, PlayedCalls, written
 from forkyard.worlds.database.random_parts import RandomParts
 from forkyard.worlds.database.tables import Column
@@ -102,7 +102,10 @@ class Luck:
             return True
         self.varying |= keys.varying(made.exchange for made in (*self.solution.calls, *other.calls))
         new = {c.new_key.value for one in (self.solution, other) for c in with_new_keys(one.changes) if c.new_key}
-        found = self._compare(self.solution, other, {})
+        found = []
+        if self.solution.changes != other.changes:
+            columns = self._relaxed(self.solution, other, {})
+            found = every_difference(self.solution.changes, other.changes, columns, self.varying)
         random_parts.learn(found, new, into)
         for column, parts in into.items():
             ours, theirs = (set(self._graded(played.changes, column)) for played in (self.solution, other))
@@ -169,13 +172,16 @@ class Luck:
     def _differences(
         self, expected: PlayedCalls, actual: PlayedCalls, parts: dict[Column, RandomParts]
     ) -> list[Difference]:
+        return differences(expected.changes, actual.changes, self._relaxed(expected, actual, parts), self.varying)
+
+    def _relaxed(self, expected: PlayedCalls, actual: PlayedCalls, parts: dict[Column, RandomParts]) -> Columns:
         stamps = {
             column
             for column in (self.columns.stamps if self.real_clock else ())
             if not (origins.is_given(expected, column) or origins.is_given(actual, column))
             and all(origins.is_innocent(made, actual, expected, column) for made in actual.authors(column))
         }
-        return differences(expected.changes, actual.changes, self.columns.relaxed(stamps, parts), self.varying)
+        return self.columns.relaxed(stamps, parts)
 
     def _graded(self, changes: Sequence[RowChange], column: Column) -> list[Cell]:
         table, name = column

@@ -53,6 +53,19 @@ def _unpacked(blocks: Blocks) -> list[RowChange]:
     return [change for block in blocks for change in block.unpacked(block.rows())]
 
 
+def unshared(one: Blocks, other: Blocks) -> Sides:
+    """The rows of each side that the other does not have, cell for cell."""
+
+    def only(ours: Blocks, theirs: Blocks) -> list[RowChange]:
+        known = {hash(repr((block.table, row))) for block in theirs for row in block.rows()}
+        rows = ((b, [row for row in b.rows() if hash(repr((b.table, row))) not in known]) for b in ours)
+        return [change for block, some in rows for change in block.unpacked(some)]
+
+    shared = set(one).intersection(other)
+    one, other = ([block for block in side if block not in shared] for side in (one, other))
+    return only(one, other), only(other, one)
+
+
 def _graded(cell: Cell) -> Cell:
     return rounded(cell) if isinstance(cell, float) else cell
 

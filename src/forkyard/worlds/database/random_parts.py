@@ -88,6 +88,17 @@ def _pairs(differences: Iterable[Difference]) -> Iterator[tuple[str, Row, Row]]:
         elif one.kind == "extra" and one.actual and not one.expected:
             surplus[one.table].append(one.actual)
     for table, rows in lacking.items():
+        cells = {cell for other in surplus[table] for cell in other.items()}
         for row in rows[: len(surplus[table])]:
-            likeness = [len(row.items() & other.items()) for other in surplus[table]]
-            yield table, row, surplus[table].pop(likeness.index(max(likeness)))
+            most = sum(cell in cells for cell in row.items())
+            yield table, row, surplus[table].pop(_likest(row, surplus[table], most))
+
+
+def _likest(row: Row, others: Sequence[Row], most: int) -> int:
+    """None shares more than `most` cells with it. Two plays write in one order, so the first usually does."""
+    likeness = []
+    for other in others:
+        likeness.append(len(row.items() & other.items()))
+        if likeness[-1] == most:
+            break
+    return likeness.index(max(likeness))
