@@ -32,6 +32,11 @@ UNFIT = {
     "writes": ("open('note', 'w').close()", "", "not os.remove('note')"),
     "reads": ("size = lambda n=open('count').read(): n", "", "reads.size() == open('count').read()"),
     "exports": ("import os; os.environ['EXPORTED'] = '1'", "early = 'EXPORTED' in os.environ", "not early"),
+    "logs": (
+        "import logging; log = logging.getLogger('logs')",
+        "import logging.config; logging.config.dictConfig({'version': 1})",
+        "not logs.log.disabled",
+    ),
 }
 
 
@@ -56,7 +61,7 @@ async def test_only_libraries_that_load_as_in_a_fresh_start_are_loaded_ahead(
     make_world, install, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(launcher, "_MOST_TRIES", 20)
-    cases = UNFIT | FIT
+    cases = dict(sorted((UNFIT | FIT).items(), key=lambda case: case[0] == "logs"))  # it bears on all that follow
     for name, (code, _, _) in cases.items():
         install(name, code)
     install("in_a_call", "")

@@ -25,6 +25,7 @@ class Recorder(imports.Observer):
         self._variables = dict(imports.variables())
         self._numbers = count()
         self._order: dict[str, int] = {}
+        self._logger: Any = None  # that is disabled with all others, as `dictConfig` does by default
         self._watching = ExitStack()
         self._watching.enter_context(imports.watching_variables(imports.note_read, imports.note_listed))
 
@@ -35,9 +36,12 @@ class Recorder(imports.Observer):
         while frame.f_back and "importlib" in frame.f_code.co_filename:
             frame = frame.f_back
         by_a_call = not imports.is_library(frame.f_code.co_filename) and self._has_started()
-        entry.skipped = by_a_call or any(outer.skipped for outer in imports.thread.imports)
+        is_spared = bool(self._logger and self._logger.disabled)  # loaded ahead, its loggers would be disabled too
+        entry.skipped = by_a_call or is_spared or any(outer.skipped for outer in imports.thread.imports)
 
     def after(self, entry: Import, module: Any) -> None:
+        if entry.name == "logging.config":
+            self._logger = module.logging.getLogger("forkyard_inside")
         if entry.skipped or not entry.of_library:
             return
         with suppress(Exception):  # the program must not notice, and a module without a line is not preloaded
