@@ -30,7 +30,9 @@ def test_links_lead_somewhere_and_commands_take_their_flags(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
-    for name, rest in re.findall(r"(?:^ *|`|bin/)forkyard ([a-z]+)((?:\\\n|[^`#\n])*)", page.read_text(), re.MULTILINE):
+    for name, rest in re.findall(
+        r"(?:^ *|^\$ |`|bin/)forkyard ([a-z]+)((?:\\\n|[^`#\n])*)", page.read_text(), re.MULTILINE
+    ):
         assert set(re.findall(r"(?<= )--?[a-z][a-z-]*", rest.partition(" -- ")[0])) <= flags(COMMANDS[name]), rest
 
 

@@ -24,7 +24,10 @@ from forkyard.rollout.manifest import Plan
 from forkyard.scores.imported import contradicts_reward
 
 _FOLDER = Path(__file__).with_name("templates")
-_STYLE, _SCRIPT = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("style.css", "script.js"))
+_STYLE, _SCRIPT = (
+    "".join(file.read_text(encoding="utf-8") for file in sorted(_FOLDER.glob(kind), reverse=True))
+    for kind in ("*.css", "*.js")
+)
 _PICTURE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[\w+/=]+", re.ASCII)
 
 
