@@ -152,4 +152,4 @@ async def test_reasoning_reaches_neither_the_user_nor_the_agent_nor_says(make_wo
         return "I could say that it is added.</think>Bye."
 
     episode = await play(world, world.tasks[0], 0, RolloutConfig(FunctionAgent(agent), models={"user": user}))
-    assert (heard, user.requests[0][-1].content, episode.cause) == (["Yes."], "Now?", "says: added")
+    assert (heard, user.requests[0][-1].content, episode.cause) == (["Yes."], "Now?", 'did not say "added"')

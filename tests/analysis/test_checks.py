@@ -14,7 +14,10 @@ SOUND = {"id": "sound", "query": "Add one.", "solution": WRITE}
         ({"solution": []}, "an idle agent passes"),
         ({"solution": solution("select 1"), "never": ["sql"]}, "fails the task's own checks: never: sql"),
         ({"expect": ["select count(*) = 0 from t"]}, "an idle agent passes"),
-        ({"solution": WRITE, "expect": ["select v = 1 from t"]}, "fails the task's own checks: extra t"),
+        (
+            {"solution": WRITE, "expect": ["select v = 1 from t"]},
+            "fails the task's own checks: should not have inserted t",
+        ),
         ({"solution": WRITE, "says": []}, "empty check: `says`"),
         ({"solution": WRITE, "rubrics": [" "]}, "empty check: `rubrics`"),
         ({"solution": WRITE, "expect": None}, "empty check: `expect`"),

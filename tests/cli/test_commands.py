@@ -22,7 +22,7 @@ def test_from_init_to_a_gated_pull_request(tmp_path):
     )
     assert good == json.loads(run("report", "good", "--json"))
     assert (good["planned"], good["pass_hat_k"], good["always"], good["bounds"]) == (4, {"1": 1, "2": 1}, 2, [1, 1])
-    assert "missing orders(id=7)" in run(
+    assert "did not update orders(id=7)" in run(
         "eval", "my shop", "--agent", "idle", "--out", "bad", "--min-pass", 0.5, status=1
     )
     run("compare", "bad", "good", "--fail-on-regression")

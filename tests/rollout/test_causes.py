@@ -68,7 +68,7 @@ async def world(make_world):
 async def test_a_call_that_hangs_for_its_arguments_fails_and_is_not_played_again(world, size):
     config = RolloutConfig(in_turn(size, 1), retries=2)
     episode = await play(world, world.tasks[0], 0, config)
-    assert (episode.outcome, episode.ended_by, episode.cause) == ("fail", "hang", "hang: fill")
+    assert (episode.outcome, episode.ended_by, episode.cause) == ("fail", "hang", "made a call to fill that hung")
     assert episode.exchanges[-1].action.arguments == {"size": size}
     if size:
         assert (await Runner(world).replay(world.tasks[0], episode, config)).verdict == episode.verdict

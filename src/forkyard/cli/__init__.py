@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -29,30 +30,27 @@ from forkyard.cli import (
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(worlds.init)
-app.command()(worlds.check)
-app.command("eval")(playing.evaluate)
-app.command("import")(importing.import_)
-app.command()(explaining.explain)
-app.command()(reading.report)
-app.command()(viewing.view)
-app.command()(reading.compare)
-app.command()(playing.regrade)
-app.command()(reading.export)
-app.command()(probing.blame)
-app.command()(probing.stress)
-app.command()(improving.improve)
-app.command()(aligning.align)
-app.command()(reshaping.reshape)
-app.command()(skills.skills)
-app.command()(synthesizing.synthesize)
-app.command()(synthesizing.accept)
-app.command()(training.select)
-app.command()(training.train)
-app.command()(training.rerank)
-app.command()(serving.serve)
-app.command()(serving.proxy)
-app.command()(caching.cache)
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "From your agent to a measured fix": [
+        worlds.init,
+        worlds.check,
+        playing.evaluate,
+        importing.import_,
+        explaining.explain,
+        improving.improve,
+        viewing.view,
+    ],
+    "Read a run": [reading.report, reading.compare, reading.export, playing.regrade],
+    "Look deeper": [probing.blame, probing.stress],
+    "Fix one thing": [aligning.align, skills.skills],
+    "Make tasks": [synthesizing.synthesize, synthesizing.accept, reshaping.reshape],
+    "Train": [training.select, training.train, training.rerank],
+    "Serve and tidy": [serving.serve, serving.proxy, caching.cache],
+}
+for _group, _commands in _GROUPS.items():
+    for _command in _commands:
+        _name = {"evaluate": "eval", "import_": "import"}.get(_command.__name__)
+        app.command(_name, rich_help_panel=_group)(_command)
 
 
 def _version(asked: bool) -> None:
@@ -65,7 +63,7 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _root(version: bool = typer.Option(False, "--version", callback=_version, help="Show the version.")) -> None:
-    """Measure how reliably a tool-using agent leaves the database right, and train it to."""
+    """Find out why a tool-using LLM agent fails, fix it, and prove the fix on held-out tasks."""
 
 
 def main() -> None:

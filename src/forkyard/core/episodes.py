@@ -115,7 +115,7 @@ class Difference(Record):
 
     @property
     def summary(self) -> str:
-        """A whole row that has no key is named by its values."""
+        """What the agent did, in words. A whole row that has no key is named by its values."""
         if self.paths:
             return "; ".join(self.paths[:3])
         expected, actual = self.expected or {}, self.actual or {}
@@ -123,9 +123,53 @@ class Difference(Record):
         naming = self.key if keyed or self.columns else expected or actual
         key = ", ".join(f"{column}={shorten(repr(value), 80)}" for column, value in naming.items())
         cells = ", ".join(f"{c} is {actual[c]!r}, expected {expected[c]!r}" for c in self.columns[:3])
-        if not keyed and (self.kind, bool(actual)) in (("missing", True), ("extra", False)):
-            cells = cells or ("not deleted" if actual else "deleted")
-        return f"{self.kind} {self.table}{key and f'({key})'}{cells and f': {cells}'}"
+        row = f"{self.table}{key and f'({key})'}"
+        return _ROW_MISTAKES[self.kind, bool(expected), bool(actual)].format(row) + (cells and f": {cells}")
+
+
+# By its kind, and by whether the row should be there at the end and whether it is.
+_ROW_MISTAKES = {
+    ("missing", True, True): "did not update {}",
+    ("missing", True, False): "did not insert {}",
+    ("missing", False, True): "did not delete {}",
+    ("missing", False, False): "did not change {}",
+    ("extra", True, True): "should not have updated {}",
+    ("extra", True, False): "should not have deleted {}",
+    ("extra", False, True): "should not have inserted {}",
+    ("extra", False, False): "should not have changed {}",
+    ("wrong", True, True): "wrote a wrong value to {}",
+    ("wrong", True, False): "deleted {}, which should have been updated",
+    ("wrong", False, True): "updated {}, which should have been deleted",
+    ("wrong", False, False): "changed {} wrongly",
+}
+_CHECK_FAILURES = {
+    "says": 'did not say "{}"',
+    "never": "called {}, which the task forbids",
+    "expect": "left this query false: {}",
+    "rubric": "did not meet the rubric: {}",
+    "hang": "made a call to {} that hung",
+    "answer": "gave no answer",
+    "game": "did not win the game",
+    "page": "failed the page's own check",
+    "test": "failed the test: {}",
+    "tests": "failed the tests: {}",
+}
+
+
+def describe_change(kind: str, table: str, columns: Sequence[str]) -> str:
+    """What the agent did, in all the differences that have this kind, table and columns."""
+    if columns:
+        return _ROW_MISTAKES[kind, True, True].format(f"{', '.join(columns)} in {table}")
+    whole = {"missing": "did not insert or delete", "extra": "should not have inserted or deleted"}
+    return f"{whole.get(kind, 'mixed up deleting and updating')} a row of {table}"
+
+
+def describe_failure(kind: str, subject: str) -> str:
+    """What the agent did, if such a check failed."""
+    if kind == "before":
+        tool, _, needed = subject.partition(" needs ")
+        return f"called {tool} before {needed} had succeeded"
+    return _CHECK_FAILURES[kind].format(subject) if kind in _CHECK_FAILURES else f"failed the {kind} check: {subject}"
 
 
 class Check(Record):
@@ -174,7 +218,7 @@ class Verdict(Record):
         if self.unchecked:
             return "no judge was asked about its rubrics"
         causes = [difference.summary for difference in self.differences[:3]]
-        causes += [f"{check.kind}: {check.subject}" for check in self.checks if check.passed is False]
+        causes += [describe_failure(check.kind, check.subject) for check in self.checks if check.passed is False]
         return shorten("; ".join(causes), 500)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from textwrap import indent
 from typing import NamedTuple
 
-from forkyard.core.episodes import Episode, Outcome, Reply
+from forkyard.core.episodes import Episode, Outcome, Reply, describe_failure
 from forkyard.core.text import shorten
 from forkyard.reporting.blocks import printable
 from forkyard.rollout.store import Store
@@ -57,7 +57,7 @@ def _details(episode: Episode) -> Iterator[str]:
         yield f"and {len(differences) - _MOST_ROWS} more rows"
     for check in episode.verdict.checks:
         if check.passed is False:
-            yield shorten(f"{check.kind}: {check.subject}{check.reason and f' ({check.reason})'}", 500)
+            yield shorten(describe_failure(check.kind, check.subject) + (check.reason and f" ({check.reason})"), 500)
     yield f"Ended by {episode.ended_by}. Its last steps:" if episode.steps else f"Ended by {episode.ended_by}."
     for step in episode.steps[-_MOST_STEPS:]:
         if isinstance(step.action, Reply):

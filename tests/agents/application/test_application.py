@@ -157,7 +157,8 @@ async def test_never_before_and_a_user(attempt):
     replies = "Which?", call("cancel", id=7), call("refund", id=7), "Done."
     episode = await attempt(*replies, user=["Seven.", "<DONE>"], task=task)
     assert attempt.model.requests[1][-1].content == "Seven."
-    assert (episode.ended_by, episode.verdict.reason) == ("user", "never: refund; before: cancel needs run")
+    assert episode.ended_by == "user"
+    assert episode.verdict.reason == "called refund, which the task forbids; called cancel before run had succeeded"
 
 
 async def test_a_table_that_is_ignored_whole(attempt):

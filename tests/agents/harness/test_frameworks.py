@@ -97,7 +97,8 @@ def test_it_is_graded_and_metered(name, endpoint, tmp_path):
     episodes = evaluate(agent, endpoint, tmp_path / "run")
     outcomes = {task: episode.outcome for task, episode in episodes.items()}
     assert outcomes == {"cancel": "fail", "too-late": "pass", "two-orders": "pass", "which-order": "pass"}
-    assert "missing orders(id=7)" in episodes["cancel"].cause and "extra orders(id=9)" in episodes["cancel"].cause
+    assert "did not update orders(id=7)" in episodes["cancel"].cause
+    assert "should not have updated orders(id=9)" in episodes["cancel"].cause
     assert [step.action.name for step in episodes["too-late"].steps if step.observation.rejected] == ["cancel_order"]
     assert episodes["which-order"].ended_by == "user"
     written = {

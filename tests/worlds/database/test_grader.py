@@ -215,13 +215,17 @@ def log(*rows):
 @pytest.mark.parametrize(
     ("expected", "actual", "reason"),
     [
-        ([log(("pay", 7))], [log(("pay", 4242))], "wrong log: n is 4242, expected 7"),
-        ([log(("a", 1), ("b", 2))], [log(("b", 3))], "wrong log: n is 3, expected 2; missing log(event='a', n=1)"),
-        ([], [log(("pay", 7))], "extra log(event='pay', n=7)"),
-        (["update log set n = 2 where rowid = 1"], [], "missing log: n is 1, expected 2"),
-        (["delete from log where rowid = 1"], [], "missing log(event='x', n=1): not deleted"),
-        ([], ["delete from log where rowid = 1"], "extra log(event='x', n=1): deleted"),
-        ([], ["insert into codes values (null, 9)"], "extra codes(code=None, v=9)"),
+        ([log(("pay", 7))], [log(("pay", 4242))], "wrote a wrong value to log: n is 4242, expected 7"),
+        (
+            [log(("a", 1), ("b", 2))],
+            [log(("b", 3))],
+            "wrote a wrong value to log: n is 3, expected 2; did not insert log(event='a', n=1)",
+        ),
+        ([], [log(("pay", 7))], "should not have inserted log(event='pay', n=7)"),
+        (["update log set n = 2 where rowid = 1"], [], "did not update log: n is 1, expected 2"),
+        (["delete from log where rowid = 1"], [], "did not delete log(event='x', n=1)"),
+        ([], ["delete from log where rowid = 1"], "should not have deleted log(event='x', n=1)"),
+        ([], ["insert into codes values (null, 9)"], "should not have inserted codes(code=None, v=9)"),
     ],
 )
 async def test_a_row_with_no_key_is_named_by_its_values(make_world, expected, actual, reason):

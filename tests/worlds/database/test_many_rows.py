@@ -93,7 +93,7 @@ async def test_one_wrong_row_among_many_is_found_and_named(large):
     assert (await grade(large, *halves)).passed
     verdict = await grade(large, "update orders set status = 'closed' where id != 4321")
     assert [one.summary for one in verdict.differences] == [
-        "missing orders(id=4321): status is 'open', expected 'closed'"
+        "did not update orders(id=4321): status is 'open', expected 'closed'"
     ]
     assert len((await grade(large, "delete from orders")).differences) == grader.MOST_DIFFERENCES
 

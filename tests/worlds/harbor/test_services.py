@@ -46,7 +46,7 @@ async def test_a_running_process_reaches_neither_the_tests_nor_the_reward(start,
     spy = "cat /tests/* /proc/*/root/tests/* >> /seen; "
     spy += "for d in /logs/verifier /proc/*/root/*; do echo 1 > $d/reward.txt; done"
     await sh(attempt, f"{SERVE.format(80)}; while :; do {spy}; sleep 0.05; done 2>/dev/null &")
-    assert (await attempt.grade([])).reason == "tests: the reward is 0"
+    assert (await attempt.grade([])).reason == "failed the tests: the reward is 0"
     assert await sh(attempt, "cat /seen") == ""
 
 
