@@ -9,7 +9,7 @@ HARNESSES := PATH="$(CURDIR)/.harnesses/node_modules/.bin:$$PATH"
 unexport PYTHONDONTWRITEBYTECODE
 
 TESTS := test test-slow test-verl test-trainers test-harnesses test-recipes
-.PHONY: demo $(TESTS) lint bench
+.PHONY: demo $(TESTS) lint bench site
 # Tests run side by side, and torch's threads spin when they share a core.
 $(TESTS): export OMP_NUM_THREADS = 1
 # They compare with float32 on the CPU. On a GPU, run pytest tests/train/test_gpu.py.
@@ -47,6 +47,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: $(READY)
+	$(BIN)/mkdocs build
 
 bench: $(READY)
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done

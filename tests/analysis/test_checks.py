@@ -12,7 +12,10 @@ SOUND = {"id": "sound", "query": "Add one.", "solution": WRITE}
     [
         ({"solution": solution("select 1", "delete from nowhere")}, "solution fails at step 2, sql"),
         ({"solution": []}, "an idle agent passes"),
-        ({"solution": solution("select 1"), "never": ["sql"]}, "fails the task's own checks: never: sql"),
+        (
+            {"solution": solution("select 1"), "never": ["sql"]},
+            "fails the task's own checks: called sql, which the task forbids",
+        ),
         ({"expect": ["select count(*) = 0 from t"]}, "an idle agent passes"),
         (
             {"solution": WRITE, "expect": ["select v = 1 from t"]},
