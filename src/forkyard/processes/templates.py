@@ -1,4 +1,9 @@
-"""A Python program that has imported its libraries and waits to be forked. Its other half is inside/template.py."""
+"""A Python program that has imported its libraries and waits to be forked. Its other half is inside/template.py.
+
+The program first starts afresh twice, to show which installed libraries it imports. One is loaded ahead only if its
+files, the variables that it reads and the values that it defines are those of the fresh starts. A module that touches
+the attempt's surroundings as it loads, or keeps a thread or an open file, is left to each fork, with its importers.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,8 @@
-"""Finding the rows that other connections changed in a file, from a mirror of how it was."""
+"""Finding the rows that other connections changed in a file, from a mirror of how it was.
+
+Usually only the rows on changed pages are compared. A whole table is, if it was altered, or was written and is virtual
+or `without rowid`. Every table is after a `vacuum`, or a write in place to the overflow pages of a long value.
+"""
 
 import pickle
 from collections.abc import Mapping
