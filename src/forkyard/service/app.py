@@ -111,10 +111,12 @@ def _build(settings: ServiceSettings) -> FastAPI:
 
     @app.get("/")
     async def about() -> dict[str, str]:
+        """Gives the `service`, its `version` and its `status`. It needs no key."""
         return {"service": "forkyard", "version": __version__, "status": "running"}
 
     @app.get("/health")
     async def health() -> dict[str, str]:
+        """Gives a `status`. It needs no key."""
         return {"status": "healthy"}
 
     return app

@@ -41,33 +41,66 @@ TheWorld = Annotated[LayeredWorld, Depends(_world)]
 
 @router.get("/health")
 async def world_health(world: TheWorld) -> dict[str, str]:
+    """Gives a `status`."""
     return {"status": "healthy"}
 
 
 @router.get("/schema")
 async def schema(world: TheWorld) -> Json:
+    """Gives the JSON Schemas of an `action`, an `observation` and the `state`."""
     observation, state = OpenEnvObservation.model_json_schema(), OpenEnvState.model_json_schema()
     return {"action": STEPS.json_schema(), "observation": observation, "state": state}
 
 
 @router.get("/splits/{split}")
 async def split_tasks(world: TheWorld, split: str) -> dict[str, list[str]]:
+    """Gives a split's task ids, under `tasks`, or 400 if one needs a user or a judge that the service lacks."""
     return {"tasks": [task.id for task in offered(world, split)]}
 
 
 @router.post("/mcp")
 async def rpc(request: Request, world: TheWorld) -> Response:
+    """Speaks OpenEnv's JSON-RPC.
+
+    `openenv/session/create` gives a `session_id`, which `tools/list`, `tools/call` and `openenv/session/close` take.
+    A key may have as many such sessions as episodes, under the same lease.
+    """
     answer = await _rpc(request, world, None, _parsed(await request.body()))
     return Response(json.dumps(answer), media_type="application/json")
 
 
 @router.websocket("/mcp")
 async def rpc_socket(socket: WebSocket, name: str) -> None:
+    """Speaks the same JSON-RPC methods, in the socket's own session."""
     await _converse(socket, name, lambda session, frame: _rpc(socket, session.world, session, frame))
 
 
 @router.websocket("/ws")
 async def play(socket: WebSocket, name: str) -> None:
+    """Opens an OpenEnv session, which ends with the socket. With `?session_id=`, it joins one that was made over
+    HTTP.
+
+    A frame is `{"type": ..., "data": ...}`, and its type is one of these:
+
+    - `reset` starts an episode, and gives the opening `messages` and the `chat_tools`, as in Chat Completions. It
+      may have `task` (chosen by the seed), `split` (`train`), `seed` (random) and `episode_id`.
+    - `step` with `{"type": "reply", "content": ..., "tool_calls": ...}` sends the model's message. It gives the
+      `messages` that follow, and `chat_tools` if they changed.
+    - `step` with `{"type": "call_tool", "tool_name": ..., "arguments": ...}` gives the same, with `tool_name`,
+      `result` and `rejected`.
+    - `step` with `{"type": "list_tools"}` gives `tools`. Before any `reset` it starts an episode with the defaults,
+      as `tools/list` does.
+    - `step` with `{"type": "stop"}` grades the episode as it stands, or gives its result again if it is over.
+    - `state` gives `episode_id`, `step_count`, `task`, and `score` once the episode is over.
+    - `mcp` carries a JSON-RPC request, and `close` ends the session.
+
+    `reset` and `step` answer with `observation`, `reward`, `done` and `metadata`. The reward is null until `done`.
+    `metadata` has the `task`, and at the end `passed`, `shaping`, `ended_by` and `unscored`, which says why the
+    reward is still null, if it is.
+
+    An `error` frame has a `message` and a `code`: `EXECUTION_ERROR` for an episode in error, `CAPACITY_REACHED`,
+    `SESSION_ERROR` for what is not there, `VALIDATION_ERROR`, `UNKNOWN_TYPE` or `INVALID_JSON`.
+    """
     await _converse(socket, name, lambda session, frame: _answer(socket, session, frame))
 
 

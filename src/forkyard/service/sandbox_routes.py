@@ -19,6 +19,13 @@ router = APIRouter(tags=["sandboxes"])
 
 @router.post("/sandboxes")
 async def create(body: NewSandbox, manager: Manager, owner: Owner) -> SandboxRecord:
+    """Starts a sandbox, and gives its record while it starts.
+
+    The network is blocked unless `block_network` is false. `cpu` and `memory` are quantities such as `2`, `500m` or
+    `8Gi`, and `timeout` is only echoed. An id that exists gives that sandbox, or 409 if its image or network
+    differs. An image that names a folder gets 422. `limits`, `workdir`, `env`, `hidden`, `users` and `lease_seconds`
+    are additions to Orchard Env's route.
+    """
     try:
         spec = body.spec(manager.image(body.image))
     except ValueError as error:
@@ -32,17 +39,26 @@ async def create(body: NewSandbox, manager: Manager, owner: Owner) -> SandboxRec
 @router.post("/sandboxes/{id}/fork")
 @router.post("/snapshots/{id}/fork")
 async def fork(machine: Ready, manager: Manager, body: NewCopy | None = None) -> SandboxRecord:
+    """Starts a copy, and gives its record. It is an addition to Orchard Env's routes.
+
+    The copy has its source's network unless `block_network` is given. An id that belongs to something else gets 409.
+    """
     return await _copy(manager, machine, body or NewCopy(), "sandbox")
 
 
 @router.post("/sandboxes/{id}/snapshots")
 async def snapshot(machine: Ready, manager: Manager, body: NewCopy | None = None) -> SandboxRecord:
+    """Takes a snapshot, and gives its record with a `snapshot_id`. It is an addition to Orchard Env's routes.
+
+    The body and the errors are those of a fork.
+    """
     return await _copy(manager, machine, body or NewCopy(), "snapshot")
 
 
 @router.get("/sandboxes")
 @router.get("/snapshots")
 async def listing(request: Request, manager: Manager, owner: Owner) -> dict[str, list[SandboxRecord]]:
+    """Gives this key's records, under `sandboxes` or `snapshots`. It is an addition to Orchard Env's routes."""
     name = request.scope["path"].strip("/")
     kind = kind_of(request)
     machines = [machine for machine in await manager.runtime.machines(owner) if machine.info.kind == kind]
@@ -52,6 +68,7 @@ async def listing(request: Request, manager: Manager, owner: Owner) -> dict[str,
 @router.get("/sandboxes/{id}")
 @router.get("/snapshots/{id}")
 async def show(machine: Found, manager: Manager) -> SandboxRecord:
+    """Gives the record, whose `status` is `pending`, `unschedulable`, `ready` or `failed`."""
     return _record(manager, machine, await machine.status())
 
 
@@ -60,6 +77,7 @@ async def show(machine: Found, manager: Manager) -> SandboxRecord:
 async def wait(
     machine: Found, manager: Manager, timeout: Annotated[float, Query(ge=0, le=1e6)] = 3600
 ) -> SandboxRecord:
+    """Gives the record once it is ready or has failed, or 408 after `timeout` seconds."""
     try:
         async with manager.holding(machine), asyncio.timeout(timeout):
             await machine.ready()
@@ -73,12 +91,14 @@ async def wait(
 @router.post("/sandboxes/{id}/heartbeat")
 @router.post("/snapshots/{id}/heartbeat")
 async def heartbeat(machine: Found) -> dict[str, str]:
+    """Renews the lease, as any request about it does, and gives `status` and `sandbox_id`."""
     return {"status": "ok", "sandbox_id": machine.info.id}
 
 
 @router.delete("/sandboxes/{id}")
 @router.delete("/snapshots/{id}")
 async def delete(request: Request, id: str, manager: Manager, owner: Owner) -> dict[str, str]:
+    """Removes it, and gives `status` and `sandbox_id`. The answer is 200 even if it was not there."""
     machine = await manager.runtime.find(owner, id)
     if machine and machine.info.kind == kind_of(request):
         await machine.destroy()
@@ -87,7 +107,7 @@ async def delete(request: Request, id: str, manager: Manager, owner: Owner) -> d
 
 @router.get("/resources")
 async def resources(manager: Manager, owner: Owner) -> dict[str, Any]:
-    """The size of this replica's machine, and the sum of this key's ceilings."""
+    """Gives the `runtime`, the size of this replica's machine (not of a cluster), and the sum of this key's limits."""
     limits = [machine.info.spec.limits for machine in await manager.runtime.machines(owner)]
     size = {"cpu": os.cpu_count() or 1, "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
     asked = {"cpu": sum(one.cpus for one in limits), "memory_bytes": sum(one.memory_mb for one in limits) << 20}

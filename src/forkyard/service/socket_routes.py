@@ -34,6 +34,17 @@ class _Init(BaseModel):
 
 @router.websocket("/sandboxes/{id}/exec/pty")
 async def terminal(socket: WebSocket, machine: Ready) -> None:
+    """Opens a terminal. Each frame is a JSON object with a `type`, and its `data` is in base64.
+
+    - The caller's first frame, within 10 s, is `init`. It has `cmd`, a list, and may have `cwd`, `env`, `rows` (24),
+      `cols` (80) and `login_shell`.
+    - Its later frames are `stdin` with `data`, `resize` with `rows` and `cols`, `signal` with `sig` (`TERM` by
+      default, or `KILL`, `INT`, `HUP` or `QUIT`), and `close`, which sends `TERM`.
+    - The service sends `ready` with `pid`, `stdout` with `data`, `exit` with `code`, `error` with `message`, and
+      `keep_alive` every 4 s.
+
+    The socket closes with 1000 after `exit`, 4400 after a bad first frame, and 4500 after any other error.
+    """
     await socket.accept(next((name for name in socket.scope["subprotocols"] if name.startswith("api_key.")), None))
     code = 4400
     with suppress(*_ENDED):
@@ -79,7 +90,11 @@ async def _keep_alive(socket: WebSocket) -> None:
 
 @router.websocket("/sandboxes/{id}/supervisor")
 async def tunnel(socket: WebSocket, machine: Ready) -> None:
-    """Limits are the runtime's, so no request through here can lift them."""
+    """Carries the Python client's streams, folders and bridges. It is an addition to Orchard Env's routes.
+
+    A binary message is one frame of `sandbox/inside/frames.py`: its kind, then its payload. Limits are the
+    runtime's, so no request through here can lift them.
+    """
 
     async def inward() -> None:
         async for data in socket.iter_bytes():

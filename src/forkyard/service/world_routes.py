@@ -38,27 +38,38 @@ Episode = Annotated[ServedEpisode, Depends(_episode)]
 
 @router.get("/worlds")
 async def listing(request: Request) -> dict[str, list[str]]:
+    """Gives the worlds' names, under `worlds`."""
     return {"worlds": list(request.app.state.worlds)}
 
 
 @router.get("/worlds/{name}", response_model=schemas.WorldRecord)
 async def show(name: str, world: TheWorld) -> Response:
+    """Describes a world and its tasks."""
     return _described(name, world, world.tasks, world.problems)
 
 
 @router.post("/worlds/{name}/tasks", response_model=schemas.WorldRecord)
 async def examine(name: str, body: schemas.NewTasks, world: TheWorld) -> Response:
+    """Checks new tasks without playing them, and describes the world with these tasks. It keeps none of them.
+
+    A world that takes no new tasks gives 400.
+    """
     return _described(name, world, *await adopt(world, body.tasks))
 
 
 @router.get("/worlds/{name}/solution", response_model=schemas.Solution)
 async def solve(task: str, world: TheWorld) -> Response:
+    """Gives the `calls` of a task's solution, which are null if it has none."""
     calls = await _task(world, task).reference()
     return _sent(schemas.Solution(calls=None if calls is None else list(calls)))
 
 
 @router.post("/worlds/{name}/episodes", response_model=schemas.EpisodeRecord)
 async def begin(request: Request, body: schemas.NewEpisode, world: TheWorld, owner: Owner) -> Response:
+    """Opens an episode of the task whose id is `task`, or of the new task in `definition`.
+
+    It gives 409 if `digest` is given and is not the task's `content`.
+    """
     task = (await adopt(world, [body.definition]))[0][0] if body.definition else _task(world, body.task)
     if body.digest not in (None, task.digest):
         raise HTTPException(409, f"task {task.id} has changed on the service")
@@ -69,16 +80,24 @@ async def begin(request: Request, body: schemas.NewEpisode, world: TheWorld, own
 
 @router.get("/episodes/{id}", response_model=schemas.EpisodeRecord)
 async def look(request: Request, episode: Episode) -> Response:
+    """Gives the episode, with its history so far."""
     return _record(request, episode)
 
 
 @router.post("/episodes/{id}/step", response_model=schemas.Stepped)
 async def step(body: schemas.NewStep, episode: Episode) -> Response:
+    """Takes one step. `action` is `{"kind": "call", "name": ..., "arguments": ...}` or `{"kind": "reply", "text":
+    ...}`.
+
+    `position` is the number of earlier steps. With it, a step that is sent twice is taken once, and any other
+    mismatch gets 409. After a step has failed with 500, the episode gives that error again.
+    """
     return _sent(await episode.take(body.action, body.position))
 
 
 @router.post("/episodes/{id}/fork", response_model=schemas.EpisodeRecord)
 async def fork(request: Request, episode: Episode, body: schemas.NewFork | None = None) -> Response:
+    """Copies the episode as it stands, and gives the new one."""
     async with episode.turn():
         lease = body.lease_seconds if body else None
         return _record(
@@ -88,21 +107,33 @@ async def fork(request: Request, episode: Episode, body: schemas.NewFork | None 
 
 @router.post("/episodes/{id}/grade", response_model=schemas.Graded)
 async def grade(episode: Episode, body: schemas.Grading | None = None) -> Response:
+    """Grades the episode, on the steps that the service saw unless `steps` is given.
+
+    `passed` is false while a rubric is unjudged. With `"judge": true`, it may give a `question` for the caller's
+    judge in place of the `verdict`.
+    """
     return _sent(await episode.grade(body.steps if body else None, bool(body and body.judge)))
 
 
 @router.post("/episodes/{id}/answer", response_model=schemas.Graded)
 async def answer(body: schemas.JudgeAnswer, episode: Episode) -> Response:
+    """Answers the waiting question, and gives the next one or the verdict. It gives 409 if none is waiting.
+
+    A question whose `kind` is `ask` takes a check, with `kind`, `subject` and `passed`. One whose `kind` is
+    `complete` takes text.
+    """
     return _sent(await episode.answer(body.answer))
 
 
 @router.post("/episodes/{id}/heartbeat")
 async def heartbeat(episode: Episode) -> dict[str, str]:
+    """Renews the lease, as any request about the episode does, and gives `status` and `episode_id`."""
     return {"status": "ok", "episode_id": episode.id}
 
 
 @router.delete("/episodes/{id}")
 async def close(request: Request, id: str, owner: Owner) -> dict[str, str]:
+    """Ends the episode, and gives `status` and `episode_id`. The answer is 200 even if it was not there."""
     episodes = request.app.state.episodes
     episode = episodes.open.get(id)
     if episode and episode.owner == owner:
@@ -111,7 +142,11 @@ async def close(request: Request, id: str, owner: Owner) -> dict[str, str]:
 
 
 class Tools:
-    """An episode's MCP endpoint. Its token opens nothing else."""
+    """Offers an episode's tools over MCP's streamable HTTP. This is its `mcp_url`.
+
+    It takes `Authorization: Bearer MCP_TOKEN` and no key, and that token opens nothing else. A wrong token, or an
+    episode that is gone, gets 401.
+    """
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)

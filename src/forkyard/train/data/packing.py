@@ -1,4 +1,8 @@
-"""Samples as trees of tokens, so that what they share is computed once, forward and backward."""
+"""Samples as trees of tokens, so that what they share is computed once, forward and backward.
+
+On a CPU a pack holds the prompt and as much again, and at least 1,024 tokens more. A larger group takes several
+packs.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,10 @@
-"""Failed episodes as demonstrations: mended with `explain`'s repair, and played again under their run's layers."""
+"""Failed episodes as demonstrations: mended with `explain`'s repair, and played again under their run's layers.
+
+Calls that the world rejects and repeated readings are taken out, and a look-up that would have given a needed value
+is put in. Only calls are taught, with no reasoning: the agent's words may have become false, so they stay as
+context. Where a fact from `says` was missing, the last reply is those facts alone, if a result or the user gave
+them. No rejected call is taught, in the passes either.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,9 @@
-"""A recipe's peak memory on a device and, if that is too much, the settings with which it would fit."""
+"""A recipe's peak memory on a device and, if that is too much, the settings with which it would fit.
+
+It counts the weights, the optimiser, a stage's reference, an `hf/` teacher, user or judge, the activations of the
+largest pack, and the cache. It knows the length of conversations that exist already. For the rest it takes the
+longest that `max_steps`, `max_tokens` and `max_sequence` allow, with each result as long as the longest query.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

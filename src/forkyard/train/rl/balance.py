@@ -1,4 +1,9 @@
-"""Balanced Adaptive Rollout: playing a task until a group can be formed in which about half of the attempts pass."""
+"""Balanced Adaptive Rollout: playing a task until a group can be formed in which about half of the attempts pass.
+
+The group's share of passes is as near the band's middle as may be. Completed attempts are taken before those cut
+short, and then the shortest. At the budget, the group is as even as the attempts allow. Errors and time-outs only
+fill what is left. The log's `reward` counts all that was played.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence

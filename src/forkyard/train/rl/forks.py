@@ -1,4 +1,8 @@
-"""Groups that start just before a failure's decisive step, for tasks that the model does not pass from the start."""
+"""Groups that start just before a failure's decisive step, for tasks that the model does not pass from the start.
+
+The failure that went right for longest is the one forked, and a failure at the first reply gives no fork. The
+replies before the fork are context, and are not trained.
+"""
 
 import asyncio
 from collections.abc import Sequence
