@@ -1,4 +1,10 @@
-"""`blame`: the reply that lost each failed episode, found by rolling the agent forward from forks of it."""
+"""`blame`: the reply that lost each failed episode, found by rolling the agent forward from forks of it.
+
+It looks for the last point that keeps a quarter of the best chance of passing. The search starts at the step that
+`explain` names and works back, or bisects if there is none. It then tries a few later points, since an agent can
+recover, and samples on both sides of the step until the drop is beyond chance, by a test that allows for stopping
+early. The explanation only says where to look: the rollouts decide.
+"""
 
 import json
 from bisect import bisect_right

@@ -1,4 +1,8 @@
-"""From a method's candidates to the one that is kept: the leak check, the screen, a short race, and the gate."""
+"""From a method's candidates to the one that is kept: the leak check, the screen, a short race, and the gate.
+
+Each stage costs more than the one before, and only survivors go on. A candidate must beat the score that the same
+probes get without it. An agent that does not use the run's model cannot be probed, so its candidates all go on.
+"""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Playing an attempt with a harness."""
+"""Playing an attempt with a harness.
+
+The world's instructions open the first message, since a harness has its own system prompt. The user's answer resumes
+the harness or, where it cannot resume, starts it again with the conversation so far.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""From one episode's repair, or else its verdict, to the causes that it shares with others."""
+"""From one episode's repair, or else its verdict, to the causes that it shares with others.
+
+An edit that follows from another has no cause of its own, such as the later calls of an agent that stopped, or a price
+that only the mended call would have given.
+"""
 
 import re
 from collections import Counter

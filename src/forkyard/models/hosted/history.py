@@ -1,4 +1,8 @@
-"""A conversation as Pydantic AI's messages, with what the provider sent for its own use back in its place."""
+"""A conversation as Pydantic AI's messages, with what the provider sent for its own use back in its place.
+
+Signatures, encrypted reasoning and the order of a reply's parts are stored with the episode, so they go back after a
+fork or a resume too. Claude refuses its thinking from before an edit to the history, so that is left out.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

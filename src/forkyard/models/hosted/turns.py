@@ -1,4 +1,8 @@
-"""Putting any conversation in the order that all providers take, whatever an agent made of its history."""
+"""Putting any conversation in the order that all providers take, whatever an agent made of its history.
+
+An empty message goes as `(no text)`, a call with no result gets `(no result)`, and `(continue)` follows a reply that
+nobody answered. The stored episode has none of this.
+"""
 
 from collections.abc import Sequence
 
