@@ -16,4 +16,4 @@ nav:
   - Fix: [improving.md, aligning.md, skills.md, selecting.md, reshaping.md, training.md, gpu.md, recipes.md, trainers.md]
   - Scale: [sandboxes.md, service.md, kubernetes.md, clusters.md]
   - Look up:
-      [commands.md, options.md, python.md, api.md, http.md, formats.md, security.md, limits.md, performance.md, architecture.md, extending.md]
+      [commands.md, options.md, python.md, api.md, http.md, routes.md, formats.md, security.md, limits.md, performance.md, architecture.md, extending.md]

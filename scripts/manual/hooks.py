@@ -3,6 +3,7 @@
 import re
 
 import code_reference
+import http_reference
 from mkdocs.structure.files import File
 
 # A link to a file of the repository that is not on the site.
@@ -12,7 +13,11 @@ OUTSIDE = re.compile(r"\[([^\]]+)\]\((?:\.\./|CONTRIBUTING|CHANGELOG|examples/|b
 def on_files(files, config):
     with open(f"{config.docs_dir}/../README.md", encoding="utf-8") as readme:  # noqa: PTH123
         pages = {"index.md": readme.read().replace("](docs/", "](")}
-    pages |= {"options.md": code_reference.options(), "api.md": code_reference.api()}
+    pages |= {
+        "options.md": code_reference.options(),
+        "api.md": code_reference.api(),
+        "routes.md": http_reference.page(),
+    }
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files

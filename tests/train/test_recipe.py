@@ -61,3 +61,10 @@ def test_a_processors_settings_reach_verl_as_hydra_reads_them(tmp_path):
     overrides = stages_of(recipe, tmp_path)[0].verl_command().overrides
     own = [word.removeprefix("++data.mm_processor_kwargs.") for word in overrides if "mm_processor" in word]
     assert own == ["image_mean=[0.5,0.5]", "max_pixels=null", "size.longest_edge=512", 'mode=""']
+
+
+@pytest.mark.parametrize(("typed", "budget"), [("true", 16), ("True", 16), ("false", None), ("24", 24), ("null", None)])
+def test_a_method_is_switched_on_by_a_word(tmp_path, typed, budget):
+    (tmp_path / "r.yaml").write_text(f"{{world: orders, model: hf/m, stages: [grpo: {{balance: {typed}}}]}}")
+    balance = read_recipe(tmp_path / "r.yaml").stages[0].settings.balance
+    assert (balance and balance.budget) == budget

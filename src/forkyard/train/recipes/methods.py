@@ -7,16 +7,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from forkyard.core.records import Record
+from forkyard.files.yaml_mistakes import BOOLEANS
 from forkyard.models.settings import ModelSettings
 
 
 def _short_for(key: str) -> BeforeValidator:
-    """A text stands for the setting `key`, and `true` for the defaults."""
+    """A text stands for the setting `key`, `true` for the defaults and `false` for none."""
 
     def expand(value: Any) -> Any:
-        if isinstance(value, str):
-            return {key: value}
-        return {} if value is True else value
+        value = BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
+        if isinstance(value, bool):
+            return {} if value else None
+        return {key: value} if isinstance(value, str) else value
 
     return BeforeValidator(expand)
 
@@ -101,7 +103,7 @@ class Imitation(Supervised):
     clean: bool = False  # leave out episodes with an unknown tool, an unreadable call or too many tokens
     shortest: bool = False  # of a task's passes
     per_tag: Count | None = None
-    credit: Annotated[Credit, _short_for("values")] | None = None
+    credit: Annotated[Credit | None, _short_for("values")] = None
     repairs: bool = False  # failed episodes are learnt from too, as `explain` mends them
 
 
@@ -208,9 +210,9 @@ class Grpo(StageSettings):
     dual_clip: float = Field(default=3.0, gt=1, allow_inf_nan=False)
     kl: Amount = 0
     max_refills: int | None = Field(default=None, ge=0)
-    balance: Annotated[Balance, _short_for("budget")] | None = None
-    teacher: Annotated[Teacher, _short_for("model")] | None = None
-    rubric: Annotated[ProcessReward, _short_for("file")] | None = None
+    balance: Annotated[Balance | None, _short_for("budget")] = None
+    teacher: Annotated[Teacher | None, _short_for("model")] = None
+    rubric: Annotated[ProcessReward | None, _short_for("file")] = None
     supply: bool = False  # a group without a pass gets the solution in place of one attempt
     forks: bool = False  # a group without a pass is played again from just before a failure's decisive step
     tasks: tuple[str, ...] = ()
