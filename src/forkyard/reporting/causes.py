@@ -1,6 +1,7 @@
 """The tables of causes, which reports, comparisons and `explain` share."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from forkyard.reporting.blocks import Block, RunLink, section, share
 from forkyard.scores.causes import Cause, SuspectTask
@@ -9,12 +10,24 @@ from forkyard.scores.comparison import CauseShift
 _GAIN = "Gain is the points of pass@1 from the attempts that have no other cause."
 
 
+class AttemptsLink(str):
+    """A cell that names some of a run's attempts, by the viewer's filters. Elsewhere it is only its text."""
+
+    run: str
+    filters: dict[str, str]
+
+    def __new__(cls, text: str, run: str, **filters: str) -> Self:
+        link = super().__new__(cls, text)
+        link.run, link.filters = run, filters
+        return link
+
+
 def causes(found: Sequence[Cause], failed: int, explained: int, run: str) -> list[Block]:
     if not found:
         return []
     rows = [
         [
-            cause.title,
+            AttemptsLink(cause.title, run, cause=cause.key),
             str(cause.episodes),
             str(cause.tasks),
             {True: "habitual", False: "occasional", None: ""}[cause.habitual],

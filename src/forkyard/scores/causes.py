@@ -58,16 +58,20 @@ class _CauseInTask(BaseModel):
     exact: list[str] = []  # the closer titles that its episodes have; two are enough to tell that they differ
     tools: list[str] = []
     right_was: Counter[Place] = Field(default_factory=Counter)
-    episodes: int = 0
+    attempts: list[int] = []
     alone: int = 0
     repaired: int = 0
     examples: list[tuple[int, int, CauseExample]] = []  # the simplest
+
+    @property
+    def episodes(self) -> int:
+        return len(self.attempts)
 
     def add(self, found: Explained, mistake: Mistake) -> None:
         self.exact = list(dict.fromkeys([*self.exact, mistake.exact]))[:2]
         self.tools = list(dict.fromkeys(filter(None, [*self.tools, mistake.tool])))
         self.right_was.update([mistake.right_was] if mistake.right_was else [])
-        self.episodes += 1
+        self.attempts.append(found.attempt)
         self.alone += len(found.mistakes) == 1
         self.repaired += bool(found.edits)
         rank = 100 * len(found.mistakes) + (len(found.edits) or 99)

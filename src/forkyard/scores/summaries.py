@@ -22,10 +22,14 @@ class TaskSummary(BaseModel):
     def work_out(cls, store: Store, task: str) -> Self: ...
 
     @classmethod
+    def kept(cls, store: Store, task: str) -> Self | None:
+        body = store.summary(task, cls.kind, _VERSION)
+        return None if body is None else cls.model_validate(json.loads(body))
+
+    @classmethod
     def read(cls, store: Store, tasks: Sequence[str]) -> Iterator[tuple[str, Self]]:
         for task in tasks:
-            kept = store.summary(task, cls.kind, _VERSION)
-            yield task, cls.work_out(store, task) if kept is None else cls.model_validate(json.loads(kept))
+            yield task, cls.kept(store, task) or cls.work_out(store, task)
 
     @classmethod
     def keep(cls, store: Store, tasks: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Totals over one task's episodes, which are read one at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self, TypeVar
 
 from pydantic import Field
@@ -32,6 +32,7 @@ class TaskTotals(TaskSummary):
     left_out: dict[str, int] = Field(default_factory=dict)
     differences: dict[str, tuple[int, tuple[str, str, tuple[str, ...]]]] = Field(default_factory=dict)
     checks: Occurrences = Field(default_factory=dict)
+    failures: dict[str, dict[str, list[int]]] = Field(default_factory=dict)  # attempts, by "difference" and "check"
     errors: Occurrences = Field(default_factory=dict)
     crashes: Occurrences = Field(default_factory=dict)
     usage: dict[Role, dict[str, Usage]] = Field(default_factory=dict)  # apart, by what is known of its price
@@ -45,9 +46,13 @@ class TaskTotals(TaskSummary):
 
     @classmethod
     def work_out(cls, store: Store, task: str) -> Self:
+        return cls.of(store.get(task, attempt) for attempt in store.outcomes(task))
+
+    @classmethod
+    def of(cls, episodes: Iterable[Episode]) -> Self:
         totals = cls()
-        for attempt in store.outcomes(task):
-            totals._add(store.get(task, attempt))
+        for episode in episodes:
+            totals._add(episode)
         return totals
 
     def result(self, task: str, tags: tuple[str, ...], k: int) -> TaskResult:
@@ -110,9 +115,17 @@ class TaskTotals(TaskSummary):
         self._count(unchecked=int(verdict.unchecked))
         kinds = dict.fromkeys((d.kind, d.table, d.columns) for d in verdict.differences)
         _note(self.differences, {repr(kind): kind for kind in kinds})
-        _note(self.checks, {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False})
+        checks = {f"{c.kind}: {c.subject}": c.reason for c in verdict.checks if c.passed is False}
+        _note(self.checks, checks)
+        for name, keys in {"difference": {difference_key(*kind) for kind in kinds}, "check": set(checks)}.items():
+            for key in sorted(keys):
+                self.failures.setdefault(name, {}).setdefault(key, []).append(episode.attempt)
         if verdict.failed and self.reason is None:
             self.reason = verdict.reason
+
+
+def difference_key(kind: str, table: str, columns: Sequence[str]) -> str:
+    return f"{kind} {table}({','.join(columns)})"
 
 
 def _count_each(known: dict[Key, int], found: Iterable[Key]) -> None:

@@ -1,16 +1,20 @@
-"""A run as tasks by attempts. It reads counts and no episode, so a large run opens as a small one does."""
+"""A run as tasks by attempts. It reads counts and summaries, so a large run opens as a small one does."""
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
+from forkyard.core.records import digest
 from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.store import Brief, Store
 from forkyard.scores.reliability import Group, curves, group
 from forkyard.scores.totals import TaskResult
 from forkyard.viewer.charts import Chart, by_k, chart
+from forkyard.viewer.findings import Attempts, Findings, findings, with_cause
 
 PAGE, ACROSS = 25, 64  # tasks on a page, and attempts in a row unless the task is alone
 
@@ -21,7 +25,18 @@ class Filters(BaseModel):
     harness: str = ""
     task: str = ""
     find: str = ""  # a part of some ids
+    cause: str = ""
+    difference: str = ""
+    check: str = ""
     page: int = Field(default=1, ge=1)
+
+    def but(self, **changes: object) -> dict[str, object]:
+        """The query of the first page with these changed."""
+        return self.model_dump(include=set(Filters.model_fields) - {"page"}, exclude_defaults=True) | changes
+
+    @property
+    def query(self) -> str:
+        return urlencode(self.model_dump(include=set(Filters.model_fields), exclude_defaults=True), errors="replace")
 
 
 class GridRow(NamedTuple):
@@ -34,15 +49,17 @@ class GridRow(NamedTuple):
 
 class Grid(NamedTuple):
     manifest: Manifest
-    totals: dict[str, int]  # as are the next two, of the tasks and attempts that the filters other than `outcome` keep
+    totals: dict[str, int]  # as are the next two, of the chosen tasks, tag and harness
     figures: Group
     chart: Chart | None
+    findings: Findings  # of the chosen tasks and tag
     tags: list[str]
     harnesses: list[str]
     rows: list[GridRow]
     matched: int
     page: int
     pages: int
+    held: bool  # the rows are where the reader had them, and no longer in order
 
 
 def results(store: Store, manifest: Manifest, harness: str = "") -> tuple[list[TaskResult], list[str]]:
@@ -69,17 +86,22 @@ def results(store: Store, manifest: Manifest, harness: str = "") -> tuple[list[T
     ], sorted(harnesses)
 
 
-def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
-    """`whole` puts every task and attempt on one page."""
+def grid(store: Store, filters: Filters, whole: bool = False, held: Sequence[str] = ()) -> Grid:
+    """`whole` puts every task and attempt on one page. The tasks whose digests are `held` keep their places."""
     manifest = store.manifest
     tasks, harnesses = results(store, manifest, filters.harness)
     tags = sorted({tag for task in tasks for tag in task.tags})
-    tasks = [task for task in tasks if filters.task in ("", task.id) and filters.find.casefold() in task.id.casefold()]
-    tasks = [task for task in tasks if filters.tag in ("", *task.tags)]
-    shown = sorted((task for task in tasks if _has(task, filters.outcome)), key=_interest)
+    tasks = _chosen(tasks, filters)
+    found = findings(store, _chosen(results(store, manifest)[0], filters) if filters.harness else tasks)
+    only = _failing_so(store, found, filters)
+    shown = [task for task in tasks if _has(task, filters.outcome) and (only is None or only.get(task.id))]
+    shown.sort(key=_interest if only is None else lambda task: (0, -len(only[task.id])))
     size = max(len(shown), 1) if whole else PAGE
     pages = max(math.ceil(len(shown) / size), 1)
     page = min(filters.page, pages)
+    in_order = shown[(page - 1) * size : page * size]
+    known = {digest(task.id): task for task in tasks} if held else {}
+    placed = list({task.id: task for task in (*(known[key] for key in held if key in known), *in_order)}.values())[:size]
     any_of, all_of = curves(tasks)
     lines = {"pass@k: any of k attempts": by_k(any_of, "@"), "pass^k: all of k": by_k(all_of, "^")}
     totals = {key: sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors", "pending")}
@@ -89,13 +111,31 @@ def grid(store: Store, filters: Filters, whole: bool = False) -> Grid:
         totals | {"flaky": sum(_has(task, "flaky") for task in tasks)},
         group(tasks),
         chart("Reliability", "k", lines) if len(any_of) > 1 else None,
+        found,
         tags,
         harnesses,
-        [_row(store, task, filters, across) for task in shown[(page - 1) * size : page * size]],
+        [_row(store, task, filters, across, only) for task in placed],
         len(shown),
         page,
         pages,
+        placed != in_order,
     )
+
+
+def _chosen(tasks: Sequence[TaskResult], filters: Filters) -> list[TaskResult]:
+    named = (task for task in tasks if filters.task in ("", task.id) and filters.find.casefold() in task.id.casefold())
+    return [task for task in named if filters.tag in ("", *task.tags)]
+
+
+def _failing_so(store: Store, found: Findings, filters: Filters) -> Attempts | None:
+    """The attempts with the chosen cause, difference and check. None if none is chosen."""
+    chosen = [with_cause(store, found, filters.cause)] if filters.cause else []
+    for wanted in [("difference", filters.difference), ("check", filters.check)]:
+        if wanted[1]:
+            chosen.append(next((one.attempts for one in found.symptoms if (one.filter, one.key) == wanted), {}))
+    if not chosen:
+        return None
+    return {task: sorted(set(own).intersection(*(one.get(task, ()) for one in chosen))) for task, own in chosen[0].items()}
 
 
 def _has(task: TaskResult, outcome: str) -> bool:
@@ -115,12 +155,15 @@ def _interest(task: TaskResult) -> tuple[int, float]:
     return (3, 0) if task.passed else (4, 0)
 
 
-def _row(store: Store, task: TaskResult, filters: Filters, across: int | None) -> GridRow:
+def _row(store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None) -> GridRow:
     briefs = [brief for brief in store.briefs(task.id) if filters.harness in ("", brief.agent)]
-    first = {brief.outcome: brief for brief in reversed(briefs)}
+    wanted = None if only is None else set(only.get(task.id, ()))
+    matching = [brief for brief in briefs if wanted is None or brief.attempt in wanted]
+    first = {brief.outcome: brief for brief in reversed(matching)}
     worst = first.get("error") if filters.outcome == "error" else first.get("fail") or first.get("error")
-    pair = (first["pass"].attempt, first["fail"].attempt) if "pass" in first and "fail" in first else None
-    cells: list[Brief | None] = [brief for brief in briefs if filters.outcome in ("", "flaky", brief.outcome)]
+    passing = next((brief for brief in briefs if brief.outcome == "pass"), None)
+    pair = (passing.attempt, first["fail"].attempt) if passing and "fail" in first else None
+    cells: list[Brief | None] = [brief for brief in matching if filters.outcome in ("", "flaky", brief.outcome)]
     shown = cells[:across]
-    waiting = 0 if filters.outcome else min(task.pending, ACROSS - len(shown))
+    waiting = 0 if filters.outcome or wanted is not None else min(task.pending, ACROSS - len(shown))
     return GridRow(task, shown + [None] * waiting, len(cells) - len(shown), worst.cause if worst else "", pair)

@@ -4,24 +4,27 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from functools import cache
 from itertools import zip_longest
-from os.path import commonprefix
 from pathlib import Path
 from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from forkyard.core.messages import ToolCall
+from forkyard.core.episodes import describe_failure
 from forkyard.core.records import digest
-from forkyard.core.rows import Row
 from forkyard.core.text import shorten
 from forkyard.core.version import __version__
 from forkyard.reporting import blocks, reports
+from forkyard.reporting.causes import AttemptsLink
 from forkyard.rollout.export import altered
 from forkyard.rollout.manifest import Plan
 from forkyard.scores.imported import contradicts_reward
+from forkyard.viewer import prose, row_tables
+from forkyard.viewer.json_tree import json_tree
+from forkyard.viewer.terms import terms
 
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE, _SCRIPT = (
@@ -57,9 +60,12 @@ class Addresses:
     def task(self, run: str, task: str | None) -> str:
         return self.page("run", run=run, task=task)
 
-    def attempts(self, run: str, task: str) -> str:
-        """All but the attempt's number."""
-        return self.page("episode", run=run, task=task) + "&attempt="
+    def attempts(self, run: str, task: str, grid: str = "") -> str:
+        """All but the attempt's number. `grid` holds the filters to go back to."""
+        return self.page("episode", run=run, task=task, grid=grid) + "&attempt="
+
+    def matching(self, run: str, filters: Mapping[str, object]) -> str:
+        return self.page("run", run=run, **filters)
 
 
 class Anchors(Addresses):
@@ -70,17 +76,11 @@ class Anchors(Addresses):
     def task(self, run: str, task: str | None) -> str:
         return f"#task-{digest(task)}" if task else "#top"
 
-    def attempts(self, run: str, task: str) -> str:
+    def attempts(self, run: str, task: str, grid: str = "") -> str:
         return f"#episode-{digest(task)}-"
 
-
-def _arguments(call: ToolCall) -> str:
-    """A long text, such as a script, keeps its lines."""
-    if call.malformed:
-        return call.malformed.text
-    if any(isinstance(value, str) and "\n" in value for value in call.arguments.values()):
-        return "\n".join(f"{name}: {v if isinstance(v, str) else _json(v)}" for name, v in call.arguments.items())
-    return _json(call.arguments)
+    def matching(self, run: str, filters: Mapping[str, object]) -> str:
+        return f"#matching-{digest(filters)}"
 
 
 def _json(value: object) -> str:
@@ -91,26 +91,10 @@ def headline(plan: Plan) -> str:
     return reports.title(plan.agent, plan.model.name if plan.model else None, plan.world)
 
 
-def _differing(before: Row, after: Row) -> tuple[str, ...]:
-    return tuple(name for name, value in after.items() if before.get(name) != value)
-
-
-def _excerpt(value: object, first: object, second: object) -> str:
-    """One of two values that differ; if it is long, from just before they do."""
-    text, alike = _json(value), len(commonprefix([_json(first), _json(second)]))  # noqa: RUF071
-    return shorten(text if alike < 300 else f"...{text[alike - 100 :]}", 2000)
-
-
-def _columns(first: Row | None, second: Row | None, marked: tuple[str, ...]) -> list[str]:
-    """The first column, which is most often the key, and then those that differ."""
-    names = list({**(first or {}), **(second or {})})
-    return names[:1] + sorted(names[1:], key=lambda name: name not in marked)
-
-
 def _shown(value: object) -> object:
     """What a form must send back unchanged is escaped beforehand, and so passes."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return blocks.printable(value.replace("\r\n", "\n"))
+        return prose.verbatim(value)
     return value
 
 
@@ -134,18 +118,23 @@ def templates() -> Environment:
     environment.globals |= {
         "count": blocks.count,
         "headline": headline,
-        "differing": _differing,
-        "columns": _columns,
-        "excerpt": _excerpt,
+        "describe_failure": describe_failure,
+        "differing": row_tables.differing,
+        "excerpt": row_tables.excerpt,
+        "key_of": row_tables.key_of,
+        "row_name": row_tables.row_name,
+        "json_tree": json_tree,
         "zip": zip_longest,
     }
-    environment.filters |= {"share": blocks.share, "span": blocks.span, "shorten": shorten}
-    environment.filters |= {"arguments": _arguments, "json": _json}
+    environment.filters |= {"share": blocks.share, "span": blocks.span, "shorten": shorten, "digest": digest}
+    environment.filters |= {"json": _json, "spelt": row_tables.spelt, "terms": terms}
+    environment.filters |= {"markdown": prose.markdown, "with_code": prose.with_code}
+    environment.filters |= {"sentence": lambda text: text[:1].upper() + text[1:]}
     environment.tests |= {
         "altered": altered,
         "contradicting": contradicts_reward,
         "picture": lambda url: bool(_PICTURE.fullmatch(url)),
     }
-    for kind in (blocks.Heading, blocks.Code, blocks.Table, blocks.RunLink):
+    for kind in (blocks.Heading, blocks.Code, blocks.Table, blocks.RunLink, AttemptsLink):
         environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
     return environment

@@ -1,24 +1,69 @@
 """The pages of one run: its grid, its report and its episodes."""
 
 from typing import Annotated
+from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from forkyard.reporting import reports
+from forkyard.rollout.store import Store
 from forkyard.scores.reliability import report
 from forkyard.scores.totals import Retry
 from forkyard.train import journal
+from forkyard.viewer.advice import after_episode, after_run
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.grid import Filters, grid
 from forkyard.viewer.overview import Page
 from forkyard.viewer.responding import live
-from forkyard.viewer.story import parting, story
+from forkyard.viewer.side_by_side import side_by_side
+from forkyard.viewer.story import story
 
-Attempt = Annotated[int, Query(ge=0, lt=2**63)]
 
 
 class _RunFilters(Filters):
     run: str
+
+
+class _EpisodeQuery(BaseModel):
+    run: str
+    task: str
+    attempt: int = Field(ge=0, lt=2**63)
+    beside: int | None = Field(default=None, ge=0, lt=2**63)
+    raw: bool = False  # neither Markdown nor JSON is formatted
+    grid: str = ""  # the filters of the page that led here, as its query
+
+
+def _is_drawn(store: Store) -> bool:
+    """Whether it holds a training's rollouts."""
+    return store.folder.name == "rollouts" and store.folder.with_name(journal.FILE).exists()
+
+
+def _filters(query: str) -> Filters:
+    try:
+        return Filters.model_validate(dict(parse_qsl(query)))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+
+
+def _episode(store: Store, query: _EpisodeQuery) -> Page:
+    briefs, manifest = store.briefs(query.task), store.manifest
+    wanted = list(dict.fromkeys(number for number in (query.attempt, query.beside) if number is not None))
+    lacking = set(wanted) - {brief.attempt for brief in briefs}
+    if lacking:
+        raise Missing(f"{query.run}: there is no attempt {min(lacking)} at the task {query.task}")
+    stories = [story(store, store.get(query.task, number)) for number in wanted]
+    stories.sort(key=lambda one: one.episode.outcome != "pass")
+    return dict(query) | {
+        "filters": _filters(query.grid),
+        "briefs": briefs,
+        "stories": stories,
+        "plan": manifest.plan,
+        "retries": [Retry.of(earlier) for earlier in store.retried(query.task) if earlier.attempt in wanted],
+        "both": side_by_side(*stories) if len(stories) > 1 else None,
+        "advice": [] if _is_drawn(store) else list(after_episode(query.run, manifest, store, stories[-1])),
+    }
 
 
 def add_run_routes(app: FastAPI, folders: Folders) -> None:
@@ -26,30 +71,26 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
     def run(request: Request, filters: Annotated[_RunFilters, Query()]) -> Response:
         def build() -> Page:
             with folders.read(filters.run) as store:
-                drawn = store.folder.name == "rollouts" and store.folder.with_name(journal.FILE).exists()
-                return {"run": filters.run, "filters": filters, "grid": grid(store, filters), "drawn": drawn}
+                shown = grid(store, filters, held=request.headers.get("x-rows", "").split())
+                drawn = _is_drawn(store)
+                advice = [] if drawn else list(after_run(filters.run, shown.manifest, store))
+            return {"run": filters.run, "filters": filters, "grid": shown, "drawn": drawn, "advice": advice}
 
         return live(folders, request, "run", [filters.run], build)
 
     @app.get("/report")
     def report_page(request: Request, run: str) -> Response:
         def build() -> Page:
-            return {"run": run, "blocks": reports.report(report(folders.name(folders.run(run))))}
+            with folders.read(run) as store:
+                advice = [] if _is_drawn(store) else list(after_run(run, store.manifest, store))
+            return {"run": run, "blocks": reports.report(report(folders.name(folders.run(run)))), "advice": advice}
 
         return live(folders, request, "report", [run], build)
 
     @app.get("/episode")
-    def episode(request: Request, run: str, task: str, attempt: Attempt, beside: Attempt | None = None) -> Response:
+    def episode(request: Request, query: Annotated[_EpisodeQuery, Query()]) -> Response:
         def build() -> Page:
-            with folders.read(run) as store:
-                briefs = store.briefs(task)
-                wanted = [attempt] if beside in (None, attempt) else [attempt, beside or 0]
-                lacking = set(wanted) - {brief.attempt for brief in briefs}
-                if lacking:
-                    raise Missing(f"{run}: there is no attempt {min(lacking)} at the task {task}")
-                stories = [story(store, store.get(task, number)) for number in wanted]
-                page = {"run": run, "task": task, "briefs": briefs, "stories": stories, "plan": store.manifest.plan}
-                retries = [Retry.of(earlier) for earlier in store.retried(task) if earlier.attempt in wanted]
-            return page | {"retries": retries, "parting": parting(*stories) if len(stories) > 1 else None}
+            with folders.read(query.run) as store:
+                return _episode(store, query)
 
-        return live(folders, request, "episode", [run], build)
+        return live(folders, request, "episode", [query.run], build)

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import NamedTuple
 
 from forkyard.analysis.blame import Blamed
 from forkyard.core.episodes import Episode, Reply, Step
+from forkyard.core.explanations import Edit, Explained
 from forkyard.core.messages import Message, ToolCall
 from forkyard.rollout.export import agents_own, branches_of
 from forkyard.rollout.store import Store
@@ -18,6 +18,11 @@ class Call(NamedTuple):
     call: ToolCall
     result: Message | None
     step: Step | None
+
+    @property
+    def text(self) -> str | None:
+        """Of its result."""
+        return self.result.content if self.result else self.step.observation.text if self.step else None
 
 
 class Beat(NamedTuple):
@@ -34,9 +39,17 @@ class Beat(NamedTuple):
         return next((step.turn for step in (self.said, *(call.step for call in self.calls)) if step), None)
 
     @property
-    def actions(self) -> object:
-        """Without its words, which differ in nearly every attempt."""
-        return [(call.name, call.arguments, call.malformed) for call, _, _ in self.calls]
+    def writes(self) -> bool:
+        return any(one.changes for _, _, step in self.calls if step for one in step.below)
+
+    @property
+    def results(self) -> list[str | None]:
+        return [call.text for call in self.calls]
+
+    def twin(self, made: Call) -> Call | None:
+        """Its call that is most like one from another attempt."""
+        same_tool = [own for own in self.calls if own.call.name == made.call.name]
+        return max(same_tool, key=lambda own: own.call.arguments == made.call.arguments, default=None)
 
 
 class Story(NamedTuple):
@@ -46,6 +59,16 @@ class Story(NamedTuple):
     branches: list[list[Beat]]  # a harness's other conversations
     blamed: Blamed | None
     values: Chart | None
+    explained: Explained | None
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return self.explained.edits if self.explained else ()
+
+    @property
+    def turns(self) -> set[int]:
+        """The steps that have a place in the conversation."""
+        return {turn for beat in self.beats if (turn := beat.turn) is not None}
 
 
 def story(store: Store, episode: Episode) -> Story:
@@ -56,16 +79,8 @@ def story(store: Store, episode: Episode) -> Story:
     stored = store.blamed(episode.task, episode.attempt)
     blamed = Blamed.model_validate(json.loads(stored)) if stored else None
     apart = [step for step in steps if isinstance(step.action, ToolCall)]
-    return Story(episode, beats, apart, branches, blamed, _values(store, episode, blamed))
-
-
-def parting(first: Story, second: Story) -> int | None:
-    """The first beat at which they act differently or, if they never do, speak differently."""
-    pairs = list(enumerate(zip_longest(first.beats, second.beats)))
-    acts = (n for n, (one, other) in pairs if not (one and other) or one.actions != other.actions)
-    words = (n for n, (one, other) in pairs if one.reply and other.reply and one.reply.content != other.reply.content)
-    found = next(acts, None)
-    return next(words, None) if found is None else found
+    explained = next(store.explained(episode.task, episode.attempt), None)
+    return Story(episode, beats, apart, branches, blamed, _values(store, episode, blamed), explained)
 
 
 def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) -> Iterator[Beat]:

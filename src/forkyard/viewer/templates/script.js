@@ -22,13 +22,36 @@ function moveInGrid(cell, key) {
   return cells[Math.max(0, Math.min(x + right, cells.length - 1))];
 }
 
+// From the step that has the focus if it is in sight, and otherwise from the top of the window.
 function nextStep(by) {
-  const steps = all(".beat").filter((step) => step.checkVisibility());
-  return steps[steps.indexOf(document.activeElement.closest(".beat")) + by];
+  const steps = all("section.beat").filter((step) => step.checkVisibility());
+  const edge = parseFloat(getComputedStyle(root).scrollPaddingTop) - 2;
+  const current = document.activeElement.closest("section.beat");
+  const box = current?.getBoundingClientRect();
+  const above = steps.filter((step) => step.getBoundingClientRect().top < edge);
+  const inSight = box && box.bottom > edge && box.top < innerHeight;
+  const step = steps[inSight ? steps.indexOf(current) + by : above.length - (by < 0)];
+  step?.scrollIntoView();
+  return step;
 }
+
+// A term shows its meaning while it has the pointer or the focus, which a touch gives it too.
+function showMeaning(term) {
+  const meaning = document.getElementById("meaning");
+  meaning.hidden = !term;
+  if (!term) return;
+  meaning.textContent = term.getAttribute("aria-description");
+  const { left, top, bottom } = term.getBoundingClientRect();
+  const below = bottom + meaning.offsetHeight + 12 < innerHeight;
+  meaning.style.left = `${Math.max(8, Math.min(left, root.clientWidth - meaning.offsetWidth - 8))}px`;
+  meaning.style.top = `${scrollY + (below ? bottom + 6 : top - meaning.offsetHeight - 6)}px`;
+}
+for (const type of ["focusin", "mouseover"]) addEventListener(type, ({ target }) => showMeaning(target.closest?.("dfn")));
+addEventListener("focusout", () => showMeaning());
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
+  if (key == "Escape") showMeaning();
   if (key == "Escape" && target.matches("main form *")) target.blur();
   if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input:not([type=checkbox]), select")) return;
   const bound = all("[data-key]").find((element) => element.dataset.key == key);
@@ -51,12 +74,36 @@ function openTarget() {
   document.getElementById(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
 }
 
+// A name for each element that outlasts an update: its place among its like, under the nearest id or row.
+function named(main) {
+  const names = new Map();
+  const counts = {};
+  for (const element of all("details, pre, div, section, a, dfn, summary", main)) {
+    const holder = element.closest("[id], [data-row]");
+    const kind = `${holder.id || holder.dataset.row} ${element.tagName} ${element.getAttribute("href") ?? element.classList[0]}`;
+    counts[kind] = (counts[kind] ?? 0) + 1;
+    names.set(`${kind} ${counts[kind]}`, element);
+  }
+  return names;
+}
+
+function keepRowOrder(main, fresh) {
+  const places = new Map(all("[data-row]", main).map((row, place) => [row.dataset.row, place]));
+  const place = (row) => places.get(row.dataset.row) ?? places.size;
+  for (const body of all("tbody:has(> [data-row])", fresh)) {
+    body.append(...[...body.children].sort((one, other) => place(one) - place(other)));
+  }
+}
+
 function replaceMain(fresh) {
   const main = document.querySelector("main");
-  const opened = all("details", main).map((details) => details.open);
-  const { id } = document.activeElement;
-  const href = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const { activeElement } = document;
+  const before = [...named(main)].map(([name, old]) => [name, old, old.scrollLeft, old.scrollTop]);
   const chosen = all("form :is(select, [type=search])", main);
+  const position = [scrollX, scrollY];
+  keepRowOrder(main, fresh);
+  const now = named(fresh);
+  for (const [name, old] of before) if (old.matches("details")) now.get(name)?.toggleAttribute("open", old.open);
   main.replaceWith(fresh);
   all("form :is(select, [type=search])", fresh).forEach((control, number) => {
     if (chosen[number]?.name == control.name && chosen[number].dataset.edited) {
@@ -64,10 +111,12 @@ function replaceMain(fresh) {
       control.dataset.edited = true;
     }
   });
-  all("details", fresh).forEach((details, number) => (details.open = opened[number]));
-  const again = href ? all("a", fresh).find((link) => link.getAttribute("href") == href) : document.getElementById(id);
   oneStopInEachRow();
-  again?.focus({ preventScroll: true });
+  for (const [name, old, left, top] of before) {
+    if (left || top) now.get(name)?.scrollTo(left, top);
+    if (old == activeElement) now.get(name)?.focus({ preventScroll: true });
+  }
+  scrollTo(...position);
 }
 
 async function follow() {
@@ -85,7 +134,8 @@ async function follow() {
     if (document.hidden || !box.checked || busy()) continue;
     const began = performance.now();
     try {
-      const response = await fetch(location.href, { headers: { "x-stamp": stamp } });
+      const rows = all(".grid [data-row]").map((row) => row.dataset.row);
+      const response = await fetch(location.href, { headers: { "x-stamp": stamp, "x-rows": rows.join(" ") } });
       state.textContent = "Live";
       if (response.status != 204) {
         const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -108,4 +158,5 @@ async function follow() {
 if (document.body.dataset.stamp) follow();
 oneStopInEachRow();
 openTarget();
+if (!location.hash && performance.getEntriesByType("navigation")[0]?.type == "navigate") document.getElementById("parting")?.scrollIntoView();
 addEventListener("hashchange", openTarget);

@@ -1,0 +1,62 @@
+"""How a run's attempts failed, and which attempts failed in each way. It reads the summaries of the tasks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from forkyard.core.episodes import describe_change, describe_failure
+from forkyard.rollout.store import Store
+from forkyard.scores.causes import Causes, TaskCauses, read_causes
+from forkyard.scores.task_totals import TaskTotals, difference_key
+from forkyard.scores.totals import TaskResult
+
+MOST_READ = 2000  # episodes of tasks that have no summary yet, for one page
+Attempts = dict[str, list[int]]  # by task
+
+
+class Symptom(NamedTuple):
+    """A difference in the rows or a failed check."""
+
+    filter: str
+    key: str
+    title: str
+    attempts: Attempts
+
+    @property
+    def episodes(self) -> int:
+        return sum(map(len, self.attempts.values()))
+
+
+class Findings(NamedTuple):
+    causes: Causes
+    symptoms: list[Symptom]  # the commonest first
+    unread: int  # failed attempts that the symptoms leave out
+
+
+def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
+    failing = [task for task in tasks if task.failed]
+    if not failing:
+        return Findings(Causes(), [], 0)
+    outcomes = {task.id: Counter({"pass": task.passed, "fail": task.failed}) for task in tasks}
+    titles, attempts = dict[tuple[str, str], str](), defaultdict[tuple[str, str], Attempts](dict)
+    read = unread = 0
+    for task in failing:
+        totals = TaskTotals.kept(store, task.id)
+        if totals is None:
+            failed = [n for n, outcome in store.outcomes(task.id).items() if outcome == "fail"][: MOST_READ - read]
+            totals = TaskTotals.of(store.get(task.id, attempt) for attempt in failed)
+            read, unread = read + len(failed), unread + task.failed - len(failed)
+        for _, kind in totals.differences.values():
+            titles["difference", difference_key(*kind)] = describe_change(*kind)
+        for check in totals.checks:
+            titles["check", check] = describe_failure(*check.split(": ", 1))
+        for name, by_key in totals.failures.items():
+            for key, numbers in by_key.items():
+                attempts[name, key][task.id] = numbers
+    symptoms = [Symptom(*key, title, attempts[key]) for key, title in titles.items()]
+    return Findings(read_causes(store, outcomes), sorted(symptoms, key=lambda one: -one.episodes), unread)
+
+
+def with_cause(store: Store, found: Findings, key: str) -> Attempts:
+    tasks = next((list(cause.by_task) for cause in found.causes.causes if cause.key == key), [])
+    return {task: summary.causes[key].attempts for task, summary in TaskCauses.read(store, tasks)}

@@ -1,0 +1,41 @@
+"""Naming a changed row, and setting out its columns."""
+
+import json
+from os.path import commonprefix
+
+from forkyard.core.episodes import Episode
+from forkyard.core.rows import Row, RowChange
+from forkyard.core.text import shorten
+
+
+def spelt(value: object) -> str:
+    """A cell that holds JSON, as a world's state does, is not quoted a second time."""
+    nested = isinstance(value, str) and value.startswith(('{"', '[{', '["'))
+    return str(value) if nested else json.dumps(value, ensure_ascii=False)
+
+
+def row_name(table: str, key: Row) -> str:
+    parts = [
+        shorten(spelt(value), 60) if column == "(key)" else f"{column} = {shorten(spelt(value), 60)}"
+        for column, value in key.items()
+        if value is not None
+    ]
+    return f"{table} ({', '.join(parts)})" if parts else f"a row of {table}"
+
+
+def key_of(change: RowChange, episode: Episode) -> Row:
+    """An episode keeps a table's key only in its verdict. Elsewhere `id` or the first column stands for it."""
+    row = change.before or change.after or {}
+    differences = episode.verdict.differences[:50] if episode.verdict else ()
+    known = next((list(one.key) for one in differences if one.table == change.table and one.key), None)
+    return {column: row.get(column) for column in known or (["id"] if "id" in row else list(row)[:1])}
+
+
+def differing(before: Row, after: Row) -> tuple[str, ...]:
+    return tuple(name for name, value in after.items() if before.get(name) != value)
+
+
+def excerpt(value: object, first: object, second: object) -> str:
+    """One of two values that differ; if it is long, from just before they do."""
+    text, alike = spelt(value), len(commonprefix([spelt(first), spelt(second)]))  # noqa: RUF071
+    return shorten(text if alike < 300 else f"...{text[alike - 100 :]}", 2000)
