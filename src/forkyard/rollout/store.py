@@ -231,10 +231,6 @@ class Store:
             for (body,) in self.connection.execute(f"select body from explained {where}", key):
                 yield Explained.model_validate(json.loads(body))
 
-    def count_explained(self) -> int:
-        known = self.connection.table_exists(None, "explained")
-        return int(self.connection.execute("select count(*) from explained").get) if known else 0
-
     def set_explained(self, found: Explained) -> None:
         row = found.task, found.attempt, json.dumps(found.model_dump(exclude_defaults=True))
         self.connection.execute("insert or replace into explained values (?, ?, ?)", row)

@@ -16,7 +16,7 @@ _REPEATS = 8
 Advice = tuple[str, str]  # why, and the command
 
 
-def after_run(run: str, manifest: Manifest, store: Store, explaining: bool = True) -> Iterator[Advice]:
+def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> Iterator[Advice]:
     plan, again = manifest.plan, ["eval", *_players(manifest.plan), *_tasks(manifest)]
     outcomes = Counter[str]()
     for _, _, outcome, number in store.counts():
@@ -26,7 +26,7 @@ def after_run(run: str, manifest: Manifest, store: Store, explaining: bool = Tru
     if ungraded and not manifest.imported:
         why = "Unless the run is still going, play the attempts that have no score."
         yield _playing(plan, why, *again, "-k", plan.k, "--out", run)
-    if explaining and store.count_explained() < failed:
+    if unexplained:
         why = "Find the cause of each failure, and the edits that repair it. This calls no model."
         yield why, _command("explain", run)
     if plan.agent in _SCRIPTED:
@@ -46,14 +46,14 @@ def after_run(run: str, manifest: Manifest, store: Store, explaining: bool = Tru
 
 def after_episode(run: str, manifest: Manifest, store: Store, story: Story) -> Iterator[Advice]:
     plan, episode = manifest.plan, story.episode
-    if unexplained := episode.outcome == "fail" and not story.explained:
+    if episode.outcome == "fail" and not story.explained:
         why = "Find the smallest edits after which this attempt passes. This calls no model."
         yield why, _command("explain", run, "--task", episode.task)
     can_fork = plan.agent == "erratic" or (plan.model and plan.agent not in (*_SCRIPTED, UNNAMED_AGENT))
     if episode.outcome == "fail" and can_fork and not story.blamed and not episode.unrecorded:
         why = "Play the agent on from each step, to measure which reply lost the attempt."
         yield why, _command("blame", run, "--task", episode.task)
-    yield from after_run(run, manifest, store, explaining=not unexplained)
+    yield from after_run(run, manifest, store, unexplained=False)
 
 
 def _mending(run: str, manifest: Manifest) -> Iterator[Advice]:

@@ -101,7 +101,9 @@ def grid(store: Store, filters: Filters, whole: bool = False, held: Sequence[str
     page = min(filters.page, pages)
     in_order = shown[(page - 1) * size : page * size]
     known = {digest(task.id): task for task in tasks} if held else {}
-    placed = list({task.id: task for task in (*(known[key] for key in held if key in known), *in_order)}.values())[:size]
+    placed = list({task.id: task for task in (*(known[key] for key in held if key in known), *in_order)}.values())[
+        :size
+    ]
     any_of, all_of = curves(tasks)
     lines = {"pass@k: any of k attempts": by_k(any_of, "@"), "pass^k: all of k": by_k(all_of, "^")}
     totals = {key: sum(getattr(task, key) for task in tasks) for key in ("passed", "failed", "errors", "pending")}
@@ -135,7 +137,9 @@ def _failing_so(store: Store, found: Findings, filters: Filters) -> Attempts | N
             chosen.append(next((one.attempts for one in found.symptoms if (one.filter, one.key) == wanted), {}))
     if not chosen:
         return None
-    return {task: sorted(set(own).intersection(*(one.get(task, ()) for one in chosen))) for task, own in chosen[0].items()}
+    return {
+        task: sorted(set(own).intersection(*(one.get(task, ()) for one in chosen))) for task, own in chosen[0].items()
+    }
 
 
 def _has(task: TaskResult, outcome: str) -> bool:

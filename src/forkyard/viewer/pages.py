@@ -121,6 +121,7 @@ def templates() -> Environment:
         "describe_failure": describe_failure,
         "differing": row_tables.differing,
         "excerpt": row_tables.excerpt,
+        "mistake": row_tables.mistake,
         "key_of": row_tables.key_of,
         "row_name": row_tables.row_name,
         "json_tree": json_tree,

@@ -25,7 +25,9 @@ def verbatim(text: str) -> str:
 def markdown(text: str) -> Markup:
     parser, text = _parser(), verbatim(text)
     tokens = parser.parse(text) if len(text) <= _LONGEST else []
-    if not tokens or any(token.level >= parser.options["maxNesting"] - 1 for token in tokens):  # it drops what is deeper
+    if not tokens or any(
+        token.level >= parser.options["maxNesting"] - 1 for token in tokens
+    ):  # it drops what is deeper
         return Markup('<pre class="words">\n{}</pre>').format(text)
     for token in tokens:
         token.attrs.pop("style", None)  # a column's alignment, which the page's policy would refuse

@@ -3,14 +3,14 @@
 import json
 from os.path import commonprefix
 
-from forkyard.core.episodes import Episode
+from forkyard.core.episodes import Difference, Episode, describe_change
 from forkyard.core.rows import Row, RowChange
 from forkyard.core.text import shorten
 
 
 def spelt(value: object) -> str:
     """A cell that holds JSON, as a world's state does, is not quoted a second time."""
-    nested = isinstance(value, str) and value.startswith(('{"', '[{', '["'))
+    nested = isinstance(value, str) and value.startswith(('{"', "[{", '["'))
     return str(value) if nested else json.dumps(value, ensure_ascii=False)
 
 
@@ -21,6 +21,13 @@ def row_name(table: str, key: Row) -> str:
         if value is not None
     ]
     return f"{table} ({', '.join(parts)})" if parts else f"a row of {table}"
+
+
+def mistake(difference: Difference) -> str:
+    """What the agent did to the row. The values are left to the table below it."""
+    if difference.columns:
+        return describe_change(difference.kind, row_name(difference.table, difference.key), difference.columns)
+    return shorten(difference.model_copy(update={"paths": ()}).summary.replace("(key)=", ""), 160)
 
 
 def key_of(change: RowChange, episode: Episode) -> Row:

@@ -21,7 +21,6 @@ from forkyard.viewer.side_by_side import side_by_side
 from forkyard.viewer.story import story
 
 
-
 class _RunFilters(Filters):
     run: str
 
@@ -73,7 +72,8 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
             with folders.read(filters.run) as store:
                 shown = grid(store, filters, held=request.headers.get("x-rows", "").split())
                 drawn = _is_drawn(store)
-                advice = [] if drawn else list(after_run(filters.run, shown.manifest, store))
+                unexplained = shown.findings.causes.explained < shown.findings.causes.failed
+                advice = [] if drawn else list(after_run(filters.run, shown.manifest, store, unexplained))
             return {"run": filters.run, "filters": filters, "grid": shown, "drawn": drawn, "advice": advice}
 
         return live(folders, request, "run", [filters.run], build)
@@ -81,9 +81,11 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
     @app.get("/report")
     def report_page(request: Request, run: str) -> Response:
         def build() -> Page:
+            result = report(folders.name(folders.run(run)))
             with folders.read(run) as store:
-                advice = [] if _is_drawn(store) else list(after_run(run, store.manifest, store))
-            return {"run": run, "blocks": reports.report(report(folders.name(folders.run(run)))), "advice": advice}
+                unexplained = result.explained < result.failed
+                advice = [] if _is_drawn(store) else list(after_run(run, store.manifest, store, unexplained))
+            return {"run": run, "blocks": reports.report(result), "advice": advice}
 
         return live(folders, request, "report", [run], build)
 
