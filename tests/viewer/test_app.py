@@ -13,6 +13,7 @@ from forkyard import report
 from forkyard.core.episodes import Difference, Episode, Verdict
 from forkyard.core.messages import Message
 from forkyard.rollout.store import Store, read_run, write_run
+from forkyard.scores.keeping import write_and_summarise
 from forkyard.viewer import grid
 from forkyard.viewer.app import application
 from forkyard.viewer.folders import Folders
@@ -52,6 +53,8 @@ def test_the_grid_puts_flaky_tasks_first_and_filters(client, filters, rows):
 
 def test_the_grid_has_the_reports_figures_without_reading_an_episode(client, monkeypatch):
     whole = report("runs/one")
+    with write_and_summarise(Path("runs/one")):
+        pass
     monkeypatch.delattr(Store, "_episode")
     found = shown(outcome="fail")
     assert (found.figures.pass_at_1, found.figures.interval) == (whole.pass_at_1, whole.interval)
@@ -169,7 +172,7 @@ def test_long_values_are_shown_where_they_differ(client, tmp_path):
     with write_run(tmp_path / "runs" / "one") as store:
         store.put(Episode(task="waiting", attempt=0, verdict=verdict))
     page = client.get("/episode?run=runs/one&task=waiting&attempt=0").text
-    assert "xexpected" in page and "xactual" in page and len(page) < 20_000
+    assert "xexpected" in page and "xactual" in page and "x" * 1000 not in page
 
 
 def test_a_training_in_progress_and_its_rollouts(client, tmp_path):
@@ -199,3 +202,12 @@ def test_a_report_overwrites_no_run_and_writes_through_a_link(client, tmp_path, 
     (tmp_path / "link").symlink_to("target")
     forkyard("report", "runs/one", flag, "link")
     assert "alternate" in (tmp_path / "target").read_text()
+
+
+def test_a_run_without_summaries_is_read_only_so_far_and_says_so(client, monkeypatch):
+    monkeypatch.setattr("forkyard.viewer.findings.MOST_READ", 5)
+    assert [len(row.cells) for row in shown(check="says: hello").rows] == [4, 1]
+    assert "leave out 2 failed attempts" in client.get("/run?run=runs/one").text
+    with write_and_summarise(Path("runs/one")):
+        pass
+    assert [len(row.cells) for row in shown(check="says: hello").rows] == [4, 2, 1]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 from contextlib import chdir
 
@@ -97,16 +98,16 @@ async def test_the_grid_filters_by_links_that_last(page):
     await page.goto("/run?run=runs/mixed&tag=a")
     await expect(page.locator(".chart > svg polyline")).to_have_count(2)
     await page.goto("/run?run=runs/mixed")
-    assert (await rows(page, ".grid tbody tr"))[0] == "alternate 2/4 ✓ ✕ ✓ ✕ Side by side says: hello"
+    assert (await rows(page, ".grid tbody tr"))[0] == 'alternate a 2/4 ✓ ✕ ✓ ✕ Side by side Did not say "hello"'
     await expect(page.locator(".chart > svg polyline")).to_have_count(0)  # most tasks have one attempt
     await page.keyboard.press("n")
     await expect(page.locator(".grid tbody tr")).to_have_count(8)
     for name, value in {"Outcome": "fail", "Tag": "a", "Harness": "pi"}.items():
-        await page.get_by_label(name).select_option(value)
+        await page.get_by_role("combobox", name=name).select_option(value)
     await page.get_by_role("button", name="Filter").click()
-    await page.wait_for_url("**harness=pi")
+    await page.wait_for_url("**harness=pi#*")
     await page.reload()
-    assert await rows(page, ".grid tbody tr") == ["alternate 0/2 ✕ ✕ says: hello"]
+    assert await rows(page, ".grid tbody tr") == ['alternate a 0/2 ✕ ✕ Did not say "hello"']
 
 
 async def test_the_keyboard_reaches_an_episode_and_its_steps(page):
@@ -134,8 +135,10 @@ async def test_the_theme_follows_the_system_until_it_is_chosen(page):
 
 async def test_an_episode_shows_rows_blame_layers_and_screenshots(page):
     await page.goto(LOST)
-    expected, actual = await rows(page, ".verdict tbody tr")
-    assert '"cancelled"' in expected and '"cancelled"' not in actual
+    assert await rows(page, ".verdict .change > :not(details)") == [
+        "Did not update status in orders (id = 445)",
+        'Expected Actual status "cancelled" "open"',
+    ]
     await expect(page.locator("#step-1.blamed")).to_contain_text("Done.")
     notes = await page.locator(".verdict svg title").all_text_contents()
     assert notes[-2:] == ["Before step 1: 4 of 4 pass", "At the end: failed"]
@@ -152,9 +155,9 @@ async def test_an_episode_shows_rows_blame_layers_and_screenshots(page):
 async def test_a_failure_and_a_pass_stand_side_by_side(page):
     await page.goto("/run?run=runs/before")
     await page.get_by_text("Side by side", exact=True).first.click()
-    await expect(page.locator(".verdict h2 .badge")).to_have_text(["✕ failed", "✓ passed"])
-    await expect(page.locator("#parting + div")).to_contain_text("Done.")
-    left, right = [await page.locator(id).bounding_box() for id in ("#step-1", "#other-1")]
+    await expect(page.locator(".verdict h2 .badge")).to_have_text(["✓ passed", "✕ failed"])
+    await expect(page.locator("#parting + div")).to_contain_text("cancel")
+    left, right = [await page.locator(id).bounding_box() for id in ("#other-2", "#step-1")]
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
 
 
@@ -233,10 +236,10 @@ async def test_the_file_holds_every_conversation_and_needs_nothing_else(page, ho
     await page.goto(file.as_uri())
     await expect(page.locator("details .episode")).to_have_count(48)
     await page.locator(".cells a.pass").first.click()
-    await expect(page.locator(":target .rows")).to_be_visible()
+    await expect(page.locator(":target .rows").first).to_be_visible()
     with read_run(home / "runs" / "before") as store:
         for one in store.episodes():
             shown = await page.locator(f"{Anchors().attempts('', one.task)}{one.attempt}").text_content()
-            assert all(message.content.strip() in shown for message in one.messages)
+            assert all(word in shown for message in one.messages for word in re.findall(r"\w+", message.content))
     targets = "all => all.every(a => document.getElementById(a.getAttribute('href').slice(1)))"
     assert await page.eval_on_selector_all("a", targets) and requests == [file.as_uri()]

@@ -5,12 +5,16 @@ from forkyard.core.episodes import Episode, Observation, Step
 from forkyard.core.messages import Message
 from forkyard.core.turns import Turn
 from forkyard.viewer import charts
-from forkyard.viewer.story import parting, story
+from forkyard.viewer.side_by_side import side_by_side
+from forkyard.viewer.story import story
 
 
 class Unblamed:
     def blamed(self, task, attempt):
         return None
+
+    def explained(self, task, attempt):
+        return iter(())
 
     def values(self, task, attempt):
         return {}
@@ -23,7 +27,7 @@ async def test_each_call_has_its_result_and_its_rows_and_two_attempts_part():
     assert not good.apart and not good.beats[1].after
     wrong = story(Unblamed(), await played([], [FIND, FIND], call("cancel", id=1)))
     curt = story(Unblamed(), await played([], [FIND, FIND], CANCEL, says="No."))
-    assert [parting(good, other) for other in (wrong, curt, good)] == [2, 3, None]
+    assert [side_by_side(good, other).parting for other in (wrong, curt, good)] == [2, 3, None]
 
 
 async def test_what_a_layer_put_in_the_conversation_is_not_the_agents():
@@ -50,3 +54,13 @@ def test_a_chart_keeps_any_line_within_its_box():
         left, right, top, bottom = drawn.box
         assert all(left <= p.x <= right and top <= p.y <= bottom for p in drawn.lines[""])
         assert len(drawn.lines[""]) <= 401 and len({tick.label for tick in drawn.ys}) == len(drawn.ys) > 1
+
+
+async def test_like_steps_are_level_and_a_write_matters_more_than_a_look_up():
+    good = story(Unblamed(), await played([], FIND, CANCEL))
+    slow = story(Unblamed(), await played([], call("find", name="Bob"), FIND, call("cancel", id=2)))
+    both = side_by_side(good, slow)
+    assert [tuple(beat and beat.turn for beat in pair) for pair in both.pairs[1:]] == [(None, 0), (0, 1), (1, 2), (2, 3)]
+    assert both.parting == 3
+    noisy = story(Unblamed(), await played([{"noise": {}}], FIND, CANCEL))
+    assert side_by_side(good, noisy)[1:] == (1, "The same call gave different results here")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+from forkyard.core.explanations import Mistake
 from forkyard.reporting.blocks import Block, RunLink, section, share
 from forkyard.scores.causes import Cause, SuspectTask
 from forkyard.scores.comparison import CauseShift
@@ -20,6 +21,10 @@ class AttemptsLink(str):
         link = super().__new__(cls, text)
         link.run, link.filters = run, filters
         return link
+
+
+def heading(mistake: Mistake) -> str:
+    return f"{mistake.exact or mistake.title}{f' in `{mistake.tool}`' if mistake.tool else ''}"
 
 
 def causes(found: Sequence[Cause], failed: int, explained: int, run: str) -> list[Block]:

@@ -3,7 +3,7 @@
 from forkyard.analysis.explain.command import Explanation
 from forkyard.core.explanations import Explained
 from forkyard.reporting.blocks import ROWS, Block, Heading, RunLink, Table, count, section
-from forkyard.reporting.causes import causes, suspects
+from forkyard.reporting.causes import causes, heading, suspects
 from forkyard.scores.causes import Cause
 
 _PLACES = {
@@ -55,8 +55,7 @@ def _detail(number: int, cause: Cause, run: str) -> list[Block]:
 
 
 def _episode(found: Explained) -> list[Block]:
-    titles = (f"{m.exact or m.title}{f' in `{m.tool}`' if m.tool else ''}" for m in found.mistakes)
-    blocks: list[Block] = [Heading(f"{found.task}/{found.attempt}: {'; '.join(titles)}")]
+    blocks: list[Block] = [Heading(f"{found.task}/{found.attempt}: {'; '.join(map(heading, found.mistakes))}")]
     if found.reason:
         at = "" if found.step is None else f" Look at step {found.step}."
         return [*blocks, f"No repair, as {found.reason}.{at}"]

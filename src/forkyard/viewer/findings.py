@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forkyard.core.episodes import describe_change, describe_failure
+from forkyard.reporting.causes import heading
 from forkyard.rollout.store import Store
 from forkyard.scores.causes import Causes, TaskCauses, read_causes
 from forkyard.scores.task_totals import TaskTotals, difference_key
@@ -31,12 +32,18 @@ class Findings(NamedTuple):
     causes: Causes
     symptoms: list[Symptom]  # the commonest first
     unread: int  # failed attempts that the symptoms leave out
+    by_task: dict[str, list[Symptom]]
+
+    def why(self, store: Store, task: str, attempt: int) -> str:
+        """An attempt's causes or, until it is explained, its symptoms."""
+        causes = [heading(one) for found in store.explained(task, attempt) for one in found.mistakes]
+        return "; ".join(causes or [one.title for one in self.by_task.get(task, ()) if attempt in one.attempts[task]])
 
 
 def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
     failing = [task for task in tasks if task.failed]
     if not failing:
-        return Findings(Causes(), [], 0)
+        return Findings(Causes(), [], 0, {})
     outcomes = {task.id: Counter({"pass": task.passed, "fail": task.failed}) for task in tasks}
     titles, attempts = dict[tuple[str, str], str](), defaultdict[tuple[str, str], Attempts](dict)
     read = unread = 0
@@ -54,7 +61,12 @@ def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
             for key, numbers in by_key.items():
                 attempts[name, key][task.id] = numbers
     symptoms = [Symptom(*key, title, attempts[key]) for key, title in titles.items()]
-    return Findings(read_causes(store, outcomes), sorted(symptoms, key=lambda one: -one.episodes), unread)
+    symptoms.sort(key=lambda one: -one.episodes)
+    by_task = defaultdict[str, list[Symptom]](list)
+    for symptom in symptoms:
+        for id in symptom.attempts:
+            by_task[id].append(symptom)
+    return Findings(read_causes(store, outcomes), symptoms, unread, by_task)
 
 
 def with_cause(store: Store, found: Findings, key: str) -> Attempts:

@@ -116,7 +116,7 @@ def grid(store: Store, filters: Filters, whole: bool = False, held: Sequence[str
         found,
         tags,
         harnesses,
-        [_row(store, task, filters, across, only) for task in placed],
+        [_row(store, task, filters, across, only, found) for task in placed],
         len(shown),
         page,
         pages,
@@ -159,7 +159,9 @@ def _interest(task: TaskResult) -> tuple[int, float]:
     return (3, 0) if task.passed else (4, 0)
 
 
-def _row(store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None) -> GridRow:
+def _row(
+    store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None, found: Findings
+) -> GridRow:
     briefs = [brief for brief in store.briefs(task.id) if filters.harness in ("", brief.agent)]
     wanted = None if only is None else set(only.get(task.id, ()))
     matching = [brief for brief in briefs if wanted is None or brief.attempt in wanted]
@@ -170,4 +172,5 @@ def _row(store: Store, task: TaskResult, filters: Filters, across: int | None, o
     cells: list[Brief | None] = [brief for brief in matching if filters.outcome in ("", "flaky", brief.outcome)]
     shown = cells[:across]
     waiting = 0 if filters.outcome or wanted is not None else min(task.pending, ACROSS - len(shown))
-    return GridRow(task, shown + [None] * waiting, len(cells) - len(shown), worst.cause if worst else "", pair)
+    cause = found.why(store, task.id, worst.attempt) or worst.cause if worst else ""
+    return GridRow(task, shown + [None] * waiting, len(cells) - len(shown), cause, pair)

@@ -18,7 +18,7 @@ from forkyard.core.records import digest
 from forkyard.core.text import shorten
 from forkyard.core.version import __version__
 from forkyard.reporting import blocks, reports
-from forkyard.reporting.causes import AttemptsLink
+from forkyard.reporting.causes import AttemptsLink, heading
 from forkyard.rollout.export import altered
 from forkyard.rollout.manifest import Plan
 from forkyard.scores.imported import contradicts_reward
@@ -122,6 +122,7 @@ def templates() -> Environment:
         "differing": row_tables.differing,
         "excerpt": row_tables.excerpt,
         "mistake": row_tables.mistake,
+        "heading": heading,
         "key_of": row_tables.key_of,
         "row_name": row_tables.row_name,
         "json_tree": json_tree,

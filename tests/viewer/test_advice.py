@@ -1,0 +1,59 @@
+"""The commands that a run's pages give are run."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from recordings import tau, write_lines
+from support import forkyard
+from wrapped import canceller
+
+from forkyard import ModelSettings, Plan, evaluate, report
+from forkyard.experiment.importing import import_run
+from forkyard.rollout.store import read_run
+from forkyard.viewer.advice import after_episode, after_run
+from forkyard.viewer.story import story
+
+RUN, ADA = "my runs/it's one", ["cancel-ada"]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def commands(episode=False):
+    with read_run(Path(RUN)) as store:
+        first = story(store, next(store.episodes()))
+        advice = after_episode(RUN, store.manifest, store, first) if episode else after_run(RUN, store.manifest, store, False)
+        return [shlex.split(line)[1:] for _, lines in advice for line in lines.split("\n")]
+
+
+async def test_an_incomplete_run_is_resumed_with_its_own_settings_and_then_grown(endpoint):
+    model = ModelSettings(name="openai/m", base_url=endpoint.url, temperature=0.5, extra_body={"a": "it's"})
+    endpoint.respond = lambda request: (500, {}, {}) if "Ada" in str(request) else "Hello."
+    await evaluate(Plan(world="orders", model=model, tasks=ADA, seed=3, max_steps=9, retries=0), RUN)
+    endpoint.respond = canceller()
+    for passed in (1, 8):
+        [command] = commands()
+        forkyard(*command)
+        assert report(RUN).passed == passed
+    assert [command[0] for command in commands()] == ["stress"]
+
+
+@pytest.mark.parametrize(("agent", "expected"), [("idle", ["explain", "eval"]), ("erratic", ["explain", "blame", "eval"])])
+async def test_a_script_is_not_improved_and_is_blamed_only_if_it_can_resume(agent, expected):
+    await evaluate(Plan(world="orders", agent=agent, tasks=ADA, max_steps=1), RUN)
+    *now, later = found = commands(episode=True)
+    assert [command[0] for command in found] == expected and later == ["eval", "orders", "--model", "MODEL", "--max-steps", "1"]
+    for command in now:
+        forkyard(*command)
+    assert commands(episode=True) == [later]
+
+
+async def test_an_import_is_not_blamed_or_resumed_and_asks_for_a_model(tmp_path):
+    write_lines(file := tmp_path / "talk.jsonl", tau(["Cancel it.", "No."], reward=0))
+    await import_run([file], Plan(world="orders"), Path(RUN), print)
+    found = commands(episode=True)
+    assert [command[0] for command in found] == ["explain", "improve", "eval", "compare"]
+    assert found[1] == ["improve", "orders", "--model", "MODEL"] and RUN not in found[2]
