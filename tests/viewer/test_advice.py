@@ -25,7 +25,11 @@ def home(tmp_path, monkeypatch):
 def commands(episode=False):
     with read_run(Path(RUN)) as store:
         first = story(store, next(store.episodes()))
-        advice = after_episode(RUN, store.manifest, store, first) if episode else after_run(RUN, store.manifest, store, False)
+        advice = (
+            after_episode(RUN, store.manifest, store, first)
+            if episode
+            else after_run(RUN, store.manifest, store, False)
+        )
         return [shlex.split(line)[1:] for _, lines in advice for line in lines.split("\n")]
 
 
@@ -41,11 +45,20 @@ async def test_an_incomplete_run_is_resumed_with_its_own_settings_and_then_grown
     assert [command[0] for command in commands()] == ["stress"]
 
 
-@pytest.mark.parametrize(("agent", "expected"), [("idle", ["explain", "eval"]), ("erratic", ["explain", "blame", "eval"])])
+@pytest.mark.parametrize(
+    ("agent", "expected"), [("idle", ["explain", "eval"]), ("erratic", ["explain", "blame", "eval"])]
+)
 async def test_a_script_is_not_improved_and_is_blamed_only_if_it_can_resume(agent, expected):
     await evaluate(Plan(world="orders", agent=agent, tasks=ADA, max_steps=1), RUN)
     *now, later = found = commands(episode=True)
-    assert [command[0] for command in found] == expected and later == ["eval", "orders", "--model", "MODEL", "--max-steps", "1"]
+    assert [command[0] for command in found] == expected and later == [
+        "eval",
+        "orders",
+        "--model",
+        "MODEL",
+        "--max-steps",
+        "1",
+    ]
     for command in now:
         forkyard(*command)
     assert commands(episode=True) == [later]

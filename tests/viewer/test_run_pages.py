@@ -82,7 +82,9 @@ async def attempts(page):
 
 
 async def commands(page):
-    return [shlex.split(line)[1:] for text in await page.locator(".next pre").all_inner_texts() for line in text.split("\n")]
+    return [
+        shlex.split(line)[1:] for text in await page.locator(".next pre").all_inner_texts() for line in text.split("\n")
+    ]
 
 
 async def test_each_cause_difference_check_and_tag_leads_to_its_attempts(page):
@@ -148,7 +150,13 @@ async def test_side_by_side_starts_with_the_pass_and_jumps_to_the_marked_differe
 async def test_a_phone_clips_nothing_and_a_term_answers_a_touch_and_the_keyboard(page, home):
     await page.set_viewport_size(PHONE)
     forkyard("report", "runs/shop", "--html", "shop.html", cwd=home)
-    for address in (WRONG, f"{WRONG}&beside=1", (home / "shop.html").as_uri(), "/run?run=runs/shop", "/report?run=runs/shop"):
+    for address in (
+        WRONG,
+        f"{WRONG}&beside=1",
+        (home / "shop.html").as_uri(),
+        "/run?run=runs/shop",
+        "/report?run=runs/shop",
+    ):
         await page.goto(address)
         await page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
         assert not await page.evaluate(CLIPPED), address
@@ -192,7 +200,9 @@ async def test_a_harnesss_episode_gets_its_repair_from_the_command_that_its_page
     (agent := home / "my harness.yaml").write_text(json.dumps(definition))
     endpoint.respond = lambda request: "I will **pay** it."
     model = ModelSettings(name="openai/m", base_url=endpoint.url)
-    await evaluate(Plan(world=str(home / "world"), agent=str(agent), model=model, tasks=["a"]), home / "runs" / "its run")
+    await evaluate(
+        Plan(world=str(home / "world"), agent=str(agent), model=model, tasks=["a"]), home / "runs" / "its run"
+    )
     await page.goto("/episode?run=runs/its run&task=a&attempt=0")
     await expect(page.locator(".talk strong")).to_have_text("pay")
     await expect(page.locator(".talk")).to_contain_text("Updated orders (id = 71)")

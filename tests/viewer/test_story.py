@@ -60,7 +60,12 @@ async def test_like_steps_are_level_and_a_write_matters_more_than_a_look_up():
     good = story(Unblamed(), await played([], FIND, CANCEL))
     slow = story(Unblamed(), await played([], call("find", name="Bob"), FIND, call("cancel", id=2)))
     both = side_by_side(good, slow)
-    assert [tuple(beat and beat.turn for beat in pair) for pair in both.pairs[1:]] == [(None, 0), (0, 1), (1, 2), (2, 3)]
+    assert [tuple(beat and beat.turn for beat in pair) for pair in both.pairs[1:]] == [
+        (None, 0),
+        (0, 1),
+        (1, 2),
+        (2, 3),
+    ]
     assert both.parting == 3
     noisy = story(Unblamed(), await played([{"noise": {}}], FIND, CANCEL))
     assert side_by_side(good, noisy)[1:] == (1, "The same call gave different results here")

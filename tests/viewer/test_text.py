@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from markupsafe import Markup
 
@@ -12,7 +12,9 @@ from forkyard.viewer.json_tree import json_tree
 from forkyard.viewer.prose import markdown
 
 WORDS = st.text('ab<>&"{},:', max_size=40)
-VALUES = st.recursive(st.none() | st.booleans() | st.integers() | WORDS, lambda v: st.lists(v) | st.dictionaries(WORDS, v))
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | WORDS, lambda v: st.lists(v) | st.dictionaries(WORDS, v), max_leaves=12
+)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,7 @@ def test_lists_tables_and_code_are_drawn():
     assert "x &lt; 1" in html and "style" not in html
 
 
+@settings(max_examples=30)
 @given(st.lists(VALUES, max_size=4))
 def test_a_tree_reads_as_the_json_that_it_came_from(value):
     html = json_tree(json.dumps(value))

@@ -60,9 +60,8 @@ def _mending(run: str, manifest: Manifest) -> Iterator[Advice]:
     plan, after = manifest.plan, f"{run.rstrip('/')}-after"
     train = sum(task.split.casefold() != "test" and not task.evaluation_only for task in manifest.tasks)
     enough = train >= FEWEST + 2 and len(manifest.tasks) - train >= FEWEST
-    # A run of some tasks says nothing of the others, unless it is of a benchmark that must not be learnt from.
-    partial = len(plan.tasks) > len(manifest.tasks) if manifest.imported else plan.split or plan.tasks
-    others = partial and not any(task.evaluation_only for task in manifest.tasks)
+    # A run of some tasks says nothing of the others. A benchmark, which is KIND:PATH, often has only test tasks.
+    others = (plan.split or plan.tasks) and (train or ":" not in plan.world)
     if (enough or others) and (plan.model or plan.agent == UNNAMED_AGENT):
         why = "Try fixes, the cheapest first, and keep those that help on other tasks."
         needs = "" if enough else f" The world needs {FEWEST + 2} training tasks and {FEWEST} test tasks."
