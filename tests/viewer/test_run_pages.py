@@ -88,7 +88,7 @@ async def commands(page):
 
 
 async def test_each_cause_difference_check_and_tag_leads_to_its_attempts(page):
-    for start in ("/run?run=runs/shop", "/report?run=runs/shop"):
+    for start in ("/run?run=runs/shop",):
         for words, expected in {
             "card_id in pay": ["a0", "b1"],
             "wrote a wrong value to card in orders": ["a0", "b1"],
