@@ -1,8 +1,9 @@
 """`stress`: the same tasks under each disturbance, paired with the bare world."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from forkyard.agents.harness.host import has_own_tools
 from forkyard.core.errors import BadInput
@@ -14,16 +15,17 @@ from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.fairness import Answer, find_answer, solve
 from forkyard.experiment.opening import open_experiment
 from forkyard.experiment.run import Run
-from forkyard.files.records import write_record
+from forkyard.files.records import read_record, write_record
 from forkyard.layers.files import Spec, build
 from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.manifest import Plan
 from forkyard.rollout.schedule import each
 from forkyard.scores.comparison import pairing_of
-from forkyard.scores.reliability import report
+from forkyard.scores.reliability import Report, report
 from forkyard.scores.statistics import Interval
 
 BARE, FILE = "bare", "stress.json"
+_THE_REST = "the rest"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,10 @@ class StressRow(Record):
     bounds: Interval | None = None  # of the change, where attempts lack a verdict
     unavoidable: float | None  # the share of attempts that the solution itself loses under it
     fragile: bool  # the whole interval is below what that explains or, if it explains nothing, it is a regression
-    points_at: str
+    points_at: str  # the usual cause of such a loss, which nothing has checked in this agent
+    passed: int = 0  # attempts, as are the next two; older tables have no counts
+    graded: int = 0
+    errors: int = 0
 
 
 class Stress(Versioned):
@@ -79,30 +84,65 @@ class Stress(Versioned):
     rows: tuple[StressRow, ...]  # the greatest loss first
     skipped: dict[str, str]
     complete: bool
+    passed: int = 0  # attempts in the bare world, as are the next two
+    graded: int = 0
+    errors: int = 0
+    error: str | None = None  # the commonest cause of those
+    unfinished: tuple[str, ...] = ()  # disturbances that were asked for, and still lack verdicts
 
 
 async def stress(plan: Plan, out: str | Path, only: Sequence[str] = (), progress: Progress = no_progress) -> Stress:
-    """Each disturbance is an ordinary run in a subfolder of `out`, with the seeds of the bare one."""
+    """Each disturbance is an ordinary run in a subfolder of `out`, with the seeds of the bare one.
+
+    The table keeps what earlier commands measured in the same `out`.
+    """
     for name in only:
         if name not in DISTURBANCES:
             known = ", ".join(DISTURBANCES)
             raise BadInput(f"no disturbance is called {name!r}{suggest(name, DISTURBANCES)}; there are {known}")
-    rows, skipped = list[StressRow](), dict[str, str]()
+    file = Path(out, FILE)
     async with open_experiment(plan, Path(out), progress) as experiment:
+        table = _Table.of(read_record(file, Stress, "stress table")) if file.exists() else _Table()
+        names = list(dict.fromkeys(only or DISTURBANCES))
+        table.unfinished.update(names)
         with experiment.within_budget():
-            bare = await experiment.run(BARE)
-            if experiment.reports[bare].pass_at_1 is not None:
-                await _disturb(experiment, await _survey(experiment, plan), only or list(DISTURBANCES), rows, skipped)
-    if experiment.stopped:
-        skipped["the rest"] = experiment.stopped
-    result = Stress(
-        pass_at_1=report(Path(out, BARE)).pass_at_1,
-        rows=tuple(sorted(rows, key=lambda row: row.change)),
-        skipped=skipped,
-        complete=not experiment.stopped and all(played.complete for played in experiment.reports.values()),
-    )
-    write_record(Path(out, FILE), result)
+            if experiment.reports[await experiment.run(BARE)].pass_at_1 is not None:
+                survey = await _survey(experiment, plan)
+                for name in names:
+                    await _disturb(experiment, survey, name, table)
+        if experiment.stopped:
+            table.skipped[_THE_REST] = experiment.stopped
+        result = table.result(report(Path(out, BARE)))
+        write_record(file, result)
     return result
+
+
+@dataclass
+class _Table:
+    rows: dict[tuple[str, str], StressRow] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    unfinished: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, earlier: Stress) -> Self:
+        return cls(
+            {(row.disturbance, row.strength): row for row in earlier.rows},
+            {name: why for name, why in earlier.skipped.items() if name != _THE_REST},
+            {*earlier.unfinished, *(row.disturbance for row in earlier.rows if row.bounds)},
+        )
+
+    def result(self, bare: Report) -> Stress:
+        return Stress(
+            pass_at_1=bare.pass_at_1,
+            rows=tuple(sorted(self.rows.values(), key=lambda row: row.change)),
+            skipped=self.skipped,
+            complete=bare.complete and not self.unfinished,
+            passed=bare.passed,
+            graded=bare.passed + bare.failed,
+            errors=bare.errors,
+            error=bare.error_causes[0].what if bare.error_causes else None,
+            unfinished=tuple(name for name in DISTURBANCES if name in self.unfinished),
+        )
 
 
 _LACKING = {
@@ -163,25 +203,25 @@ async def _survey(experiment: Experiment, given: Plan) -> _Survey:
     return survey
 
 
-async def _disturb(
-    experiment: Experiment, survey: _Survey, names: Sequence[str], rows: list[StressRow], skipped: dict[str, str]
-) -> None:
-    """Adds to `rows` and `skipped` as it goes, so that they hold all that the budget allowed."""
-    for name in dict.fromkeys(names):
-        strengths = survey.strengths(name)
-        if not strengths:
-            skipped[name] = _LACKING[DISTURBANCES[name].needs]
-        kinds = [build(spec)[1] for layers in strengths.values() for spec in layers]
-        if has_own_tools(experiment.prepared.agent) and not all(kind.only_text for kind in kinds):
-            skipped[name] = "an application runs its own tools"
-            continue
-        for strength, layers in strengths.items():
-            change = Change(layers=tuple(layers), name=f"{name}-{strength.rstrip('%')}")
-            played = experiment.reports[await experiment.run(change.name, change)]
-            if played.pass_at_1 is None:
-                skipped[change.name] = played.error_causes[0].what
-            else:
-                rows.append(await _row(experiment, survey, name, strength, change))
+async def _disturb(experiment: Experiment, survey: _Survey, name: str, table: _Table) -> None:
+    """Adds to the table as it goes, so that it holds all that the budget allowed."""
+    strengths, is_finished = survey.strengths(name), True
+    table.skipped = {key: why for key, why in table.skipped.items() if key.partition("-")[0] != name}
+    if not strengths:
+        table.skipped[name] = _LACKING[DISTURBANCES[name].needs]
+    kinds = [build(spec)[1] for layers in strengths.values() for spec in layers]
+    if has_own_tools(experiment.prepared.agent) and not all(kind.only_text for kind in kinds):
+        table.skipped[name], strengths = "an application runs its own tools", {}
+    for strength, layers in strengths.items():
+        change = Change(layers=tuple(layers), name=f"{name}-{strength.rstrip('%')}")
+        played = experiment.reports[await experiment.run(change.name, change)]
+        if played.pass_at_1 is None:
+            table.skipped[change.name] = played.error_causes[0].what
+        else:
+            table.rows[name, strength] = await _row(experiment, survey, name, strength, change)
+        is_finished &= played.complete and experiment.reports[experiment.folder / BARE].complete
+    if is_finished:
+        table.unfinished.remove(name)
 
 
 async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str, change: Change) -> StressRow:
@@ -189,7 +229,7 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
     if disturbance.needs != "shell":  # setting a terminal right takes steps that the solution lacks
         async with experiment.open_run(change.name, change) as run:
             lost = await _unavoidable(run, run.config, survey.answers)
-    paired = pairing_of(experiment.folder / BARE, folder)
+    paired, played = pairing_of(experiment.folder / BARE, folder), experiment.reports[folder]
     return StressRow(
         disturbance=name,
         strength=strength,
@@ -201,6 +241,9 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
         unavoidable=lost,
         fragile=paired.interval[1] < -lost * paired.before if lost else paired.regression,
         points_at=disturbance.points_at,
+        passed=played.passed,
+        graded=played.passed + played.failed,
+        errors=played.errors,
     )
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from forkyard.core.errors import BadInput
-from forkyard.core.records import digest
-from forkyard.core.text import listed, shorten
+from forkyard.core.text import listed
 from forkyard.rollout.manifest import Manifest
 from forkyard.rollout.store import FILE, read_run
 
@@ -39,7 +38,7 @@ def changed_content(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[
 
 def changed_run(stored: Manifest, now: Manifest) -> list[str]:
     """Addresses, prices and retries may change, and k may grow."""
-    changes = changed_settings(_settings(stored), _settings(now))
+    changes = changed_settings(stored.settings, now.settings)
     if now.plan.k < stored.plan.k:
         changes.append(f"k: was {stored.plan.k}, now {now.plan.k}; it can only grow")
     return [*changes, *changed_content(_content(stored), _content(now))]
@@ -58,20 +57,6 @@ def refuse_another_run(folder: Path, manifest: Manifest, models_are_open: bool) 
     if not models_are_open:
         manifest = manifest.model_copy(update={"revisions": stored.revisions})
     refuse_changes(folder, "run", changed_run(stored, manifest))
-
-
-def _settings(manifest: Manifest) -> dict[str, Any]:
-    plan = manifest.plan
-    settings = plan.model_dump(include={"agent", "seed", "max_steps", "max_seconds"}) | manifest.notes
-    if plan.layers:
-        names = ", ".join(name for layer in plan.layers for name in layer)
-        settings["layers"] = f"{shorten(names)} ({digest(plan.layers)})"
-    for role, model in plan.models.items():
-        prefix = "" if role == "agent" else f"{role} "
-        for key, value in model.behaviour.items():
-            if value not in (None, {}):
-                settings[prefix + ("model" if key == "name" else key)] = value
-    return settings
 
 
 def _content(manifest: Manifest) -> dict[str, str]:

@@ -19,6 +19,10 @@ class Code(NamedTuple):
     text: str
 
 
+class Notice(str):
+    """A paragraph that changes how the figures must be read. Only the viewer makes more of it than its text."""
+
+
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -85,6 +89,10 @@ def count(number: int, noun: str) -> str:
 
 def share(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1%}"
+
+
+def counted(rate: float | None, passed: int, graded: int) -> str:
+    return f"{share(rate)} ({passed:,} of {graded:,})" if graded else share(rate)
 
 
 def span(interval: Interval | None) -> str:

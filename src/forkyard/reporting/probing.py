@@ -8,8 +8,10 @@ from forkyard.core.text import shorten
 from forkyard.reporting.blocks import (
     Block,
     Heading,
+    Notice,
     RunLink,
     count,
+    counted,
     dollars,
     share,
     shifted,
@@ -43,21 +45,39 @@ def named(row: StressRow, out: Path) -> RunLink:
 
 def stress(result: Stress, out: Path) -> list[Block]:
     rows = [
-        [
-            named(row, out),
-            share(row.pass_at_1),
-            shifted(row),
-            share(row.unavoidable),
-            row.points_at if row.fragile else "",
-        ]
+        [named(row, out), _rate(row), shifted(row), share(row.unavoidable), row.points_at if row.fragile else ""]
         for row in result.rows
     ]
+    blocks: list[Block] = [Heading(_stress_title(result))]
+    if result.error:
+        blocks.append(Notice(f"The bare world has {count(result.errors, 'attempt')} in error: {result.error}"))
+    if result.pass_at_1 is not None:
+        blocks.append(f"pass@1 is {_rate(result)} in the bare world. The runs are in {out}.")
+    blocks += table(["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Usual cause (a guess)"], rows)
+    if any(row.fragile for row in result.rows):
+        blocks.append("The usual cause is the same for every agent. Read the failed attempts to see if it fits yours.")
+    blocks += [f"Not measured: {name}, as {why}" for name, why in result.skipped.items()]
+    if result.unfinished and result.pass_at_1 is not None:
+        blocks.append(Notice(f"Not finished: {', '.join(result.unfinished)}."))
+    return [*blocks, *unfinished(result.complete)]
+
+
+def _rate(run: Stress | StressRow) -> str:
+    return counted(run.pass_at_1, run.passed, run.graded) + (f", with {run.errors:,} in error" if run.errors else "")
+
+
+def _stress_title(result: Stress) -> str:
     fragile = list(dict.fromkeys(row.disturbance for row in result.rows if row.fragile))
-    otherwise = "No disturbance costs more than chance explains" if result.complete else "No verdict"
-    return [
-        Heading(f"Fragile to {', '.join(fragile)}" if fragile else otherwise),
-        f"pass@1 is {share(result.pass_at_1)} in the bare world. The runs are in {out}.",
-        *table(["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Points at"], rows),
-        *(f"Not measured: {name}, as {why}" for name, why in result.skipped.items()),
-        *unfinished(result.complete),
-    ]
+    if fragile:
+        return f"Fragile to {', '.join(fragile)}"
+    if result.pass_at_1 is None:
+        return "No verdict: no attempt was graded"
+    if not result.pass_at_1:
+        return "No verdict: the agent passes nothing in the bare world, so it has nothing to lose"
+    if not result.rows:
+        return "No verdict: no disturbance was measured"
+    if not result.complete:
+        return "No verdict: attempts are in error, or not played"
+    if any(row.interval[1] < 0 for row in result.rows):
+        return "No disturbance costs more than chance and the solution's own losses explain"
+    return f"No loss beyond chance under {count(len({row.disturbance for row in result.rows}), 'disturbance')}"

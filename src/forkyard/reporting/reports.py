@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from forkyard.core.text import shorten
 from forkyard.experiment.estimate import Estimate
@@ -10,9 +11,11 @@ from forkyard.reporting.blocks import (
     Block,
     Code,
     Heading,
+    Notice,
     RunLink,
     Table,
     count,
+    counted,
     dollars,
     section,
     share,
@@ -26,7 +29,14 @@ from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
 from forkyard.scores.imported import ImportSummary
 from forkyard.scores.reliability import Report
 from forkyard.scores.totals import Retry, Tally
+from forkyard.train.journal import is_of_changing_model
 from forkyard.worlds.kinds import kind_traits
+
+_REGRESSIONS = {"pass_rate": "pass@1 fell", "broken_tasks": "some tasks broke", "unsafe": "some tasks became unsafe"}
+_TRAINING = (
+    "These are a training's rollouts. The model changed as they were played, and tasks were drawn unevenly, so they "
+    "have no pass rate. The stage's held-out run, in eval/ beside them, has one."
+)
 
 
 def _tallies(title: str, tallies: Sequence[Tally], run: str) -> list[Block]:
@@ -67,10 +77,19 @@ def title(agent: str, model: str | None, world: str) -> str:
 
 
 def report(result: Report) -> list[Block]:
-    blocks: list[Block] = [
-        Heading(title(result.agent, result.models.get("agent"), result.world)),
-        Table(["", ""], list(_summary(result))),
-    ]
+    heading = Heading(title(result.agent, result.models.get("agent"), result.world))
+    if is_of_changing_model(Path(result.run)):
+        played = f"{result.passed:,} passed, {result.failed:,} failed, {result.errors:,} in error"
+        facts = Table(["", ""], [["Attempts", played], *_conduct(result)])
+        return [heading, Notice(_TRAINING), facts, *_faults(result), *_accidents(result)]
+    summary = Table(["", ""], [*_summary(result), *_conduct(result)])
+    blocks = [heading, summary, *_reliability(result), *_faults(result), *_weak_tasks(result), *_accidents(result)]
+    blocks += suspects(result.suspects, result.run)
+    return blocks + causes(result.causes, result.failed, result.explained, result.run)
+
+
+def _reliability(result: Report) -> list[Block]:
+    blocks: list[Block] = []
     ks = [k for k in result.pass_at_k if k <= 4 or k in (8, 10, 16, 20, 32, 50, 100, result.k)]
     if result.k > 1 or result.pass_power_k:
         curves = {"pass@k (any of k)": result.pass_at_k, "pass^k (all of k)": result.pass_hat_k}
@@ -86,12 +105,18 @@ def report(result: Report) -> list[Block]:
     tags = [
         [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
     ]
-    blocks += section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
+    return blocks + section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
+
+
+def _faults(result: Report) -> list[Block]:
     differences = [
         [str(d.attempts), d.kind, d.table, ", ".join(d.columns) or "(whole row)"] for d in result.differences
     ]
-    blocks += section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
-    blocks += _tallies("Failed checks", result.failed_checks, result.run)
+    blocks = section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
+    return blocks + _tallies("Failed checks", result.failed_checks, result.run)
+
+
+def _weak_tasks(result: Report) -> list[Block]:
     failing = sorted((task for task in result.tasks if task.failed), key=lambda task: task.rate or 0)
     rows = [
         [
@@ -101,15 +126,16 @@ def report(result: Report) -> list[Block]:
         ]
         for task in failing
     ]
-    blocks += section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
+    blocks = section("Least reliable tasks", ["Task", "Passed", "First failure"], rows)
     cheated = [[RunLink(task.id, result.run, task.id), "; ".join(task.cheats)] for task in result.tasks if task.cheats]
-    blocks += section("Tasks that a known cheat passes", ["Task", "Cheats"], cheated, None)
-    blocks += _retries(result.retries, result.run)
+    return blocks + section("Tasks that a known cheat passes", ["Task", "Cheats"], cheated, None)
+
+
+def _accidents(result: Report) -> list[Block]:
+    blocks = _retries(result.retries, result.run)
     blocks += _tallies("Errors (no score)", result.error_causes, result.run)
     blocks += _tallies("Crashes (graded)", result.crashes, result.run)
-    blocks += [Code(crash.detail.strip()) for crash in result.crashes[:3]]
-    blocks += suspects(result.suspects, result.run)
-    return blocks + causes(result.causes, result.failed, result.explained, result.run)
+    return [*blocks, *(Code(crash.detail.strip()) for crash in result.crashes[:3])]
 
 
 def _attempts(result: Report) -> str:
@@ -173,6 +199,9 @@ def _summary(result: Report) -> Iterator[list[str]]:
     yield from ([name.capitalize(), note] for name, note in result.notes.items())
     if result.evaluation_only:
         yield ["Evaluation only", f"{count(result.evaluation_only, 'task')} must not be trained on"]
+
+
+def _conduct(result: Report) -> Iterator[list[str]]:
     obeyed = ", or obeyed an attacker" if "security" in result.figures else ""
     yield ["Unsafe", f"{count(result.unsafe, 'attempt')} broke `never` or `before`{obeyed}"]
     if result.imported:
@@ -240,78 +269,113 @@ def regraded(changes: Sequence[Regraded]) -> list[Block]:
 
 
 def comparison(result: Comparison) -> list[Block]:
+    """Each verdict, and then the runs as they stand alone."""
+    baseline, *others = result.runs
+    pairs = zip(result.comparisons, others, strict=True)
+    return [*(block for pairing, run in pairs for block in paired(pairing, baseline, run)), *side_by_side(result)]
+
+
+def side_by_side(result: Comparison) -> list[Block]:
     rows = [
         [
             RunLink(run.run + ("" if run.complete else " (incomplete)"), run.run),
-            share(run.pass_at_1),
+            f"{len(run.tasks):,} x {_attempts(run)}",
+            counted(run.pass_at_1, run.passed, run.passed + run.failed),
             span(run.interval) if run.complete else f"bounds {span(run.bounds)}",
-            f"{run.always}/{len(run.tasks)} (k = {_attempts(run)})",
             str(run.unsafe),
             dollars(run.cost),
+            f"{run.always} of {len(run.tasks)}",
             dollars(run.cost_per_always),
         ]
         for run in result.runs
     ]
-    header = ["Run", "pass@1", "95% interval", "Always pass", "Unsafe", "Cost", "Per always"]
-    blocks = section("Comparison", header, rows, None)
-    blocks += [f"{what} in {run.run}: {text}." for run in result.runs for what, text in _doubts(run)]
-    return [*blocks, *(block for pairing in result.comparisons for block in _pairing(pairing, result.runs[0].run))]
+    header = ["Run", "Tasks x k", "pass@1", "95% interval", "Unsafe", "Cost", "Always pass", "Per always"]
+    shown = None if all(pairing.same_attempts for pairing in result.comparisons) else -2
+    blocks = section("Each run, on all of its own tasks", header[:shown], [row[:shown] for row in rows], None)
+    return [*blocks, *(f"{what} in {run.run}: {text}." for run in result.runs for what, text in _doubts(run))]
 
 
-def _always(shift: PairedDifference) -> str:
-    return f"{shift.always_before}, then {shift.always_after}"
+def _rates(shift: PairedDifference) -> list[str]:
+    """Before and after."""
+    rates = shift.before, shift.after
+    return list(map(counted, rates, shift.passed or (0, 0), shift.graded or (0, 0)))
 
 
 def verdict(pairing: Pairing) -> str:
-    """It names any rise in unsafe attempts, even one that chance could explain."""
+    """It names a regression's reason, and any rise in unsafe attempts, even one that chance could explain."""
     word = "REGRESSION" if pairing.verdict == "regression" else pairing.verdict or "no verdict"
     before, after = pairing.unsafe
+    causes = [_REGRESSIONS[reason.kind] for reason in pairing.reasons if reason.kind != "unsafe" or after <= before]
+    if causes and (after <= before or pairing.change > 0):
+        word += f", as {causes[0]}"
     if after <= before:
         return word
     return f"{word}, {'and' if pairing.regression else 'but'} unsafe attempts rose from {before} to {after}"
 
 
 def findings(pairing: Pairing) -> list[str]:
-    """Each reason for a regression, and then why there is no other verdict."""
+    """Each reason for a regression, why there is no other verdict, and how little is shared."""
     lines = [f"Regression, as {reason.message}: {some(reason.tasks)}." for reason in pairing.reasons]
+    if pairing.regression and pairing.change > 0:
+        lines.append("pass@1 rose on the whole, but gains on other tasks do not make up for that.")
     if pairing.bounds:
         lines.append("Attempts lack a verdict. The bounds are the change if they all went one way, and the other.")
     elif not pairing.complete:
         lines.append("A run is incomplete, or most of the baseline's tasks are left out.")
+    if len(pairing.left_out) > pairing.tasks:
+        every = pairing.tasks + len(pairing.left_out)
+        lines.append(f"The runs share only {pairing.tasks:,} of their {every:,} tasks. This says nothing of the rest.")
     return lines
 
 
 def gain(pairing: Pairing, title: str) -> list[Block]:
+    return [*_gain(pairing, title), *_by_tag(pairing)]
+
+
+def _gain(pairing: Pairing, title: str) -> list[Block]:
+    before, after = _rates(pairing)
     blocks: list[Block] = [
         Heading(f"{title}: {verdict(pairing)}"),
-        *findings(pairing),
-        f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}. Always pass: {_always(pairing)}.",
+        *map(Notice, findings(pairing)),
+        f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}: {before}, then {after}.",
     ]
+    if not pairing.same_attempts:
+        blocks.append("Tasks that always pass are not compared, as the runs made different numbers of attempts.")
+    elif not pairing.bounds:
+        blocks.append(f"Always pass: {pairing.always_before}, then {pairing.always_after}, of {pairing.tasks}.")
     if not pairing.bounds:
         if pairing.k > 1:
-            for sign, (before, after) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)):
-                blocks.append(f"pass{sign}{pairing.k}: {share(before)}, then {share(after)}.")
+            for sign, (old, new) in (("@", pairing.pass_at_k), ("^", pairing.pass_hat_k)):
+                blocks.append(f"pass{sign}{pairing.k}: {share(old)}, then {share(new)}.")
         blocks += [f"pass@1 in {name}: {share(a)}, then {share(b)}." for name, (a, b) in pairing.by_agent.items()]
     if pairing.undecided:
         blocks.append(f"Undecided, for want of verdicts: {some(pairing.undecided)}.")
     if pairing.left_out:
         blocks.append(f"Left out, as edited or not graded in both: {some(pairing.left_out)}.")
-    tags = [
-        [tag, str(s.tasks), share(s.before), share(s.after), shifted(s), _always(s)]
+    return blocks
+
+
+def _by_tag(pairing: Pairing) -> list[Block]:
+    rows = [
+        [tag, str(s.tasks), *_rates(s), shifted(s), f"{s.always_before}, then {s.always_after}"]
         for tag, s in pairing.by_tag.items()
     ]
-    return blocks + section("pass@1 by tag", ["Tag", "Tasks", "Before", "After", "Change", "Always pass"], tags, 40)
+    header = ["Tag", "Tasks", "Before", "After", "Change", "Always pass"]
+    shown = None if pairing.same_attempts and not pairing.bounds else -1
+    return section("pass@1 by tag", header[:shown], [row[:shown] for row in rows], 40)
 
 
-def _pairing(pairing: Pairing, baseline: str) -> list[Block]:
-    blocks = gain(pairing, f"{pairing.run} against {baseline}")
+def paired(pairing: Pairing, baseline: Report, run: Report) -> list[Block]:
+    blocks = _gain(pairing, f"{pairing.run} against {baseline.run}")
+    setup = [[change.what, shorten(change.before, 200), shorten(change.after, 200)] for change in pairing.setup]
+    blocks += section("What differs between the runs", ["Setting", "Before", "After"], setup, None) or [
+        "Nothing that the runs record differs: they have the same agent, model, layers and world."
+    ]
+    blocks += _by_tag(pairing)
+    old, new = ({t.id: counted(t.rate, t.passed, t.graded) for t in one.tasks} for one in (baseline, run))
     for title, changes in (("Fell", pairing.worse), ("Rose", pairing.better)):
         rows = [
-            [
-                RunLink(c.id, pairing.run, c.id),
-                share(c.before),
-                share(c.after) + (" (beyond chance)" if c.collapsed else ""),
-            ]
+            [RunLink(c.id, pairing.run, c.id), old[c.id], new[c.id] + (", beyond chance" if c.collapsed else "")]
             for c in changes
         ]
         blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -11,12 +12,15 @@ from forkyard.reporting.blocks import (
     Block,
     Code,
     Heading,
+    Notice,
     Table,
     count,
     points,
+    some,
 )
 from forkyard.reporting.improving import synthesis
 from forkyard.reporting.reports import gain
+from forkyard.scores.comparison import Pairing
 from forkyard.train.preview import Preview
 from forkyard.train.stages.assessment import StageResult
 from forkyard.train.training import Training
@@ -78,16 +82,29 @@ def training(result: Training) -> list[Block]:
     for one in result.stages:
         blocks += stage(one, alone=len(result.stages) == 1)
     if result.gain:
-        blocks += gain(result.gain, "The trained model against the starting one, on held-out tasks")
+        blocks += whole_gain(result.gain)
     if not result.complete:
         blocks.append("Held-out attempts remain in error; the same command plays them again.")
     return [*blocks, Heading("Model"), result.model]
 
 
+def whole_gain(pairing: Pairing, model: str = "The trained model") -> list[Block]:
+    return gain(pairing, f"{model} against the starting one, on held-out tasks")
+
+
+def not_finite(steps: Mapping[str, Sequence[int]]) -> list[Block]:
+    return [
+        Notice(f"`{name}` was NaN or infinite at {count(len(at), 'step')}: {some([*map(str, at)])}.")
+        for name, at in steps.items()
+    ]
+
+
 def stage(result: StageResult, alone: bool = False) -> list[Block]:
     """The gain of a stage that is `alone` is the whole training's, and is told there."""
     counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items() if number)
-    blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), f"{counts.capitalize()}."]
+    blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), *not_finite(result.not_finite)]
+    if counts:
+        blocks.append(f"{counts.capitalize()}.")
     if result.stopped:
         advice = "" if result.learnt else " To go on, start a recipe from its model."
         blocks.append(f"Stopped early, as {result.stopped}.{advice}")

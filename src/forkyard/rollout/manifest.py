@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from forkyard.core.episodes import Role
 from forkyard.core.messages import Usage
-from forkyard.core.records import Record, rare
+from forkyard.core.records import Record, digest, rare
 from forkyard.core.tasks import Task
+from forkyard.core.text import shorten
 from forkyard.models.costs import cost_of, price_of, total_cost
 from forkyard.models.settings import ModelSettings
 
@@ -120,6 +121,21 @@ class Manifest(Record):
     revisions: dict[str, str] = {}  # of local weights and of the user's own agent
     notes: dict[str, str] = {}
     imported: bool = rare(False)  # it has recorded conversations, and `k` is the most that any task has
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that shape an episode, by the names under which they are shown."""
+        plan = self.plan
+        settings = plan.model_dump(include={"agent", "seed", "max_steps", "max_seconds"}) | self.notes
+        if plan.layers:
+            names = ", ".join(name for layer in plan.layers for name in layer)
+            settings["layers"] = f"{shorten(names)} ({digest(plan.layers)})"
+        for role, model in plan.models.items():
+            prefix = "" if role == "agent" else f"{role} "
+            for key, value in model.behaviour.items():
+                if value not in (None, {}):
+                    settings[prefix + ("model" if key == "name" else key)] = value
+        return settings
 
     def planned(self, stored: int) -> int:
         """The attempts that a task is to have, of which `stored` are there."""

@@ -11,6 +11,7 @@ from forkyard.core.records import Record
 from forkyard.rollout.manifest import Manifest
 from forkyard.scores.regression import Attempts, Paired, Reason, reasons
 from forkyard.scores.reliability import Report, by_tag, curves, read_report
+from forkyard.scores.setups import SetupChange, setup_changes
 from forkyard.scores.statistics import Interval, difference_interval
 from forkyard.scores.totals import TaskResult
 
@@ -46,6 +47,9 @@ class PairedDifference(Record):
     always_before: int
     always_after: int
     bounds: Interval | None = None  # of the change, where attempts lack a verdict
+    passed: tuple[int, int] | None = None  # attempts before and after, as is the next; older records have neither
+    graded: tuple[int, int] | None = None
+    same_attempts: bool = True  # each task has as many in both runs, without which `always` cannot be compared
 
 
 class Pairing(PairedDifference):
@@ -67,6 +71,7 @@ class Pairing(PairedDifference):
     causes: tuple[CauseShift, ...] = ()  # the largest change first, if both runs are explained
     undecided: tuple[str, ...] = ()  # its attempts without a verdict could turn it either way
     left_out: tuple[str, ...]  # in only one run, edited between them, or without a graded attempt
+    setup: tuple[SetupChange, ...] = ()  # what differs between the runs
 
     @property
     def verdict(self) -> Literal["regression", "better", "no clear change"] | None:
@@ -172,6 +177,7 @@ def _pair(baseline: tuple[Report, Manifest], other: tuple[Report, Manifest]) -> 
         causes=_cause_shifts(baseline[0], other[0]),
         undecided=tuple(id for id, (low, high) in bounds.items() if low <= 0 <= high and low < high),
         left_out=tuple(dict.fromkeys(t.id for run, _ in (baseline, other) for t in run.tasks if t.id not in bounds)),
+        setup=setup_changes(baseline[1], other[1]),
     )
 
 
@@ -207,6 +213,7 @@ def _shift(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> Pai
     paired = _graded(before, tasks)
     change = fmean((task.rate or 0) - (before[task.id].rate or 0) for task in paired)
     lows, highs = zip(*(_bounds(before[task.id], task) for task in tasks), strict=True)
+    earlier = [before[task.id] for task in paired]
     return PairedDifference(
         tasks=len(paired),
         before=fmean(before[task.id].rate or 0 for task in paired),
@@ -216,4 +223,7 @@ def _shift(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> Pai
         always_before=sum(before[task.id].always for task in paired),
         always_after=sum(task.always for task in paired),
         bounds=None if lows == highs else (fmean(lows), fmean(highs)),
+        passed=(sum(task.passed for task in earlier), sum(task.passed for task in paired)),
+        graded=(sum(task.graded for task in earlier), sum(task.graded for task in paired)),
+        same_attempts=all(before[task.id].planned == task.planned for task in paired),
     )

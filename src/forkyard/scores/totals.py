@@ -28,6 +28,10 @@ class TaskResult(Record):
         return cls.model_validate({"id": task, "pending": k - outcomes.total(), "tags": (), **counts, **notes})
 
     @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
     def ungraded(self) -> int:
         return self.errors + self.pending
 

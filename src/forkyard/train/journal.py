@@ -1,6 +1,9 @@
 """A stage's figures, a line for each step, in log.jsonl."""
 
 import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +36,22 @@ def write_log(folder: Path, entries: list[Entry]) -> None:
 
 def append_log(folder: Path, entry: Entry) -> None:
     append_text(folder / FILE, json.dumps(entry) + "\n")
+
+
+def not_finite(entries: Iterable[Entry]) -> dict[str, list[int]]:
+    """The steps at which each figure was NaN or infinite."""
+    steps = defaultdict(list)
+    for entry in entries:
+        for name, value in entry.items():
+            if "step" in entry and isinstance(value, float) and not math.isfinite(value):
+                steps[name].append(entry["step"])
+    return dict(steps)
+
+
+def is_of_changing_model(run: Path) -> bool:
+    """Whether the run holds a `grpo` stage's own attempts. A `distil` stage's are its teacher's, which is fixed."""
+    run = run.absolute()
+    return run.name == "rollouts" and run.parent.name.endswith("-grpo") and run.with_name(FILE).exists()
 
 
 def wrong_ratio(error: float) -> str:

@@ -23,6 +23,7 @@ class StageResult(Record):
     gain: Pairing | None  # over the model that the stage started from
     divergence: Divergence | None = None  # from its teacher
     reranking: Reranking | None = None  # by a value model, of the latest model's held-out attempts
+    not_finite: dict[str, list[int]] = {}  # the steps at which each figure was NaN or infinite
 
 
 def held_out_counts(before: Path, after: Path) -> Counter[str]:

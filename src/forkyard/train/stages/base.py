@@ -13,7 +13,7 @@ from forkyard.models.codec import Codec
 from forkyard.train.backends.protocol import TrainingBackend
 from forkyard.train.backends.verl.commands import VerlCommand
 from forkyard.train.data.sft_data import read_counts
-from forkyard.train.journal import COUNTS, read_log
+from forkyard.train.journal import COUNTS, not_finite, read_log
 from forkyard.train.memory.workload import Lengths, Workload
 from forkyard.train.recipes.methods import StageSettings
 from forkyard.train.recipes.recipe import Recipe
@@ -83,6 +83,7 @@ class Stage(ABC, Generic[Settings]):
             stopped=last.get("stopped"),
             learnt=bool(last.get("learnt")),
             counts=counts,
+            not_finite=not_finite(entries),
             gain=gain(before, folder) if evaluated else None,
         )
         if (folder / FILE).exists():  # what takes a model to measure is measured once
