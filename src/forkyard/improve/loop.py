@@ -25,7 +25,6 @@ from forkyard.rollout.manifest import Plan
 from forkyard.scores.causes import Cause
 from forkyard.scores.reliability import Report
 
-FILE = "change.yaml"
 _RESERVE = 2  # times the cost of the test split before, since a change may add tokens
 
 
@@ -163,7 +162,8 @@ class _Ladder:
             self.steps.append(self._result(name, reason=selection.reason, **found))
             return
         before, after = [self.experiment.reports[run] for run in selection.runs]
-        self.steps.append(self._result(name, kept=True, tokens=_tokens(after) - _tokens(before), **found))
+        tokens, diffs = _tokens(after) - _tokens(before), shipping.diffs_of(best, selection.runs)
+        self.steps.append(self._result(name, kept=True, tokens=tokens, diffs=diffs, **found))
         self.kept, self._evidence = self.kept.then(best), None
         self._runs = (self._runs or selection.runs)[0], selection.runs[1]
 
@@ -175,11 +175,11 @@ class _Ladder:
 
     def shipped(self) -> Improvement:
         folder, layers = self.experiment.folder, self.kept.applied_to(self.experiment.plan).layers
-        replace_layers(folder / FILE, layers)
+        replace_layers(folder / shipping.LAYERS, layers)
         return Improvement(
-            file=str(folder / FILE),
-            diff=shipping.write_diff(folder / "change.diff", self._runs),
-            guards=shipping.write_guards(folder / "guards.py", self.kept),
+            file=str(folder / shipping.LAYERS),
+            diff=shipping.write_diff(folder / shipping.DIFF, self._runs),
+            guards=shipping.write_guards(folder / shipping.GUARDS, self.kept),
             model=self.kept.model.name if self.kept.model else None,
             causes=tuple(self.causes or ()),
             steps=tuple(self.steps),

@@ -1,6 +1,6 @@
 """What `improve` reports."""
 
-from forkyard.core.records import Record, Versioned
+from forkyard.core.records import Record, Versioned, rare
 from forkyard.scores.causes import Cause
 from forkyard.scores.statistics import Interval
 
@@ -18,6 +18,7 @@ class MethodResult(Record):
     candidates: int = 0
     tokens: float | None = None  # of the agent, that it adds to an episode
     reason: str | None = None  # why it was skipped, or nothing was kept
+    diffs: dict[str, str] = rare({})  # if it was kept: what it changed, by the name of the file
 
 
 class Improvement(Versioned):
@@ -36,3 +37,7 @@ class Improvement(Versioned):
     stopped: str | None = None  # why the budget stopped it
     cost: float | None = None
     complete: bool = True
+
+    @property
+    def kept(self) -> list[MethodResult]:
+        return [step for step in self.steps if step.kept]

@@ -8,17 +8,33 @@ from forkyard.core.episodes import Episode
 from forkyard.core.text import encodable
 from forkyard.experiment.change import Change
 from forkyard.improve.files import replace_text
-from forkyard.layers.files import checked
+from forkyard.layers.files import checked, layers_text
 from forkyard.rollout.store import episodes_of
+
+LAYERS, DIFF, GUARDS = "change.yaml", "change.diff", "guards.py"
 
 
 def write_diff(file: Path, runs: tuple[Path, Path] | None) -> str | None:
+    return _write(file, "\n".join(_read_differently(runs).values()) if runs else "")
+
+
+def diffs_of(change: Change, runs: tuple[Path, Path]) -> dict[str, str]:
+    """All that one change adds, by the name of the file. `runs` are without it and with it."""
+    layers = [checked(layer) for layer in (*change.inner_layers, *change.layers)]
+    added = {GUARDS: _guards(change), LAYERS: layers_text(layers).partition("layers:\n")[2]}
+    diffs = _read_differently(runs) | {name: _diff(name, "", text) for name, text in added.items() if text}
+    return {name: encodable(text) for name, text in diffs.items()}
+
+
+def _read_differently(runs: tuple[Path, Path]) -> dict[str, str]:
     """Of what the agent really read in two runs of the same tasks, so it serves an application's own prompt too."""
-    old, new = map(_first_episode, runs) if runs else (None, None)
-    lines: list[str] = []
-    for (name, was), (_, now) in zip(_texts(old), _texts(new), strict=True) if old and new else ():
-        lines += unified_diff(was.splitlines(), now.splitlines(), f"a/{name}", f"b/{name}", lineterm="")
-    return _write(file, "\n".join(lines))
+    old, new = map(_first_episode, runs)
+    pairs = zip(_texts(old), _texts(new), strict=True) if old and new else ()
+    return {name: diff for (name, was), (_, now) in pairs if (diff := _diff(name, was, now))}
+
+
+def _diff(name: str, was: str, now: str) -> str:
+    return "\n".join(unified_diff(was.splitlines(), now.splitlines(), f"a/{name}", f"b/{name}", lineterm=""))
 
 
 def _first_episode(run: Path) -> Episode | None:
@@ -37,9 +53,13 @@ def _texts(episode: Episode) -> Iterator[tuple[str, str]]:
 
 
 def write_guards(file: Path, kept: Change) -> str | None:
+    return _write(file, _guards(kept))
+
+
+def _guards(kept: Change) -> str:
     """Only the new ones. In one file with those that were given, a function could hide another of its name."""
     layers = [checked(layer) for layer in (*kept.inner_layers, *kept.layers) if "guards" in layer]
-    return _write(file, "\n\n\n".join(layer["guards"]["code"].strip() for layer in layers))
+    return "\n\n\n".join(layer["guards"]["code"].strip() for layer in layers)
 
 
 def _write(file: Path, text: str) -> str | None:

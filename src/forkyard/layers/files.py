@@ -96,8 +96,12 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def write_layers(path: Path, specs: Iterable[Spec]) -> None:
+    write_text(path, layers_text(specs))
+
+
+def layers_text(specs: Iterable[Spec]) -> str:
     whole = {"format": FORMAT, "layers": list(specs)}
-    write_text(path, yaml.dump(whole, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120))
+    return yaml.dump(whole, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120)
 
 
 @asynccontextmanager

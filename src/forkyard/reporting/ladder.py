@@ -10,43 +10,51 @@ _CAUSES = 5
 
 
 def improvement(result: Improvement) -> list[Block]:
+    return [*first_causes(result), *methods(result), *outcome(result), *_files(result), *ending(result)]
+
+
+def first_causes(result: Improvement) -> list[Block]:
     causes = [[cause.title, str(cause.episodes), f"+{100 * cause.gain:.1f}"] for cause in result.causes[:_CAUSES]]
+    return section("Why it failed, on the training tasks", ["Cause", "Attempts", "Gain"], causes)
+
+
+def methods(result: Improvement) -> list[Block]:
     header = ["Method", "Gain on the set-aside tasks", "Cost", "Episodes", "Probes", "Tokens added", "Result"]
-    return [
-        *section("Why it failed, on the training tasks", ["Cause", "Attempts", "Gain"], causes),
-        *section("Methods, in the order tried", header, [_rung(step) for step in result.steps]),
-        *_outcome(result),
-        *cost(result.cost),
-        *([f"Stopped, as {result.stopped}."] if result.stopped else []),
-        *unfinished(result.complete),
-    ]
+    return section("Methods, in the order tried", header, [_rung(step) for step in result.steps])
+
+
+def ending(result: Improvement) -> list[Block]:
+    stopped = [f"Stopped, as {result.stopped}."] if result.stopped else []
+    return [*cost(result.cost), *stopped, *unfinished(result.complete)]
 
 
 def _rung(step: MethodResult) -> list[str]:
     was_tried = step.candidates or step.rollouts or step.probes or step.cost
     spent = [dollars(step.cost), f"{step.rollouts:,}", f"{step.probes:,}"] if was_tried else ["", "", ""]
     gain = points(step.gain, step.interval) if step.gain is not None and step.interval else ""
-    outcome = "kept" if step.kept else f"{'not kept' if was_tried else 'skipped'}: {shorten(step.reason or '', 400)}"
-    return [step.method, gain, *spent, "" if step.tokens is None else f"{step.tokens:+,.0f}", outcome]
+    fate = "kept" if step.kept else f"{'not kept' if was_tried else 'skipped'}: {shorten(step.reason or '', 400)}"
+    return [step.method, gain, *spent, "" if step.tokens is None else f"{step.tokens:+,.0f}", fate]
 
 
-def _outcome(result: Improvement) -> list[Block]:
+def outcome(result: Improvement) -> list[Block]:
     if result.before is None:
         return [Heading("The baseline was not finished")]
-    tasks, kept = count(result.tasks, "test task"), any(step.kept for step in result.steps)
+    tasks = count(result.tasks, "test task")
     power = f"So many tasks can show a gain of about {100 * (result.detectable or 0):.0f} points or more."
-    if not kept:
+    if not result.kept:
         title = "Nothing was kept" if result.stopped else "Nothing helped"
         return [Heading(f"{title}: pass@1 stays at {share(result.before)} on {tasks}"), power]
     if result.after is None or result.interval is None:
-        return [Heading("A change was kept, and is not yet measured on the test split"), *_files(result)]
+        return [Heading("A change was kept, and is not yet measured on the test split")]
     gain = points(result.after - result.before, result.interval)
     title = "Improved" if result.improved else "No gain is proved"
     heading = Heading(f"{title}: pass@1 went from {share(result.before)} to {share(result.after)} on {tasks}, {gain}")
-    return [heading, *([] if result.improved else [power]), *_files(result)]
+    return [heading, *([] if result.improved else [power])]
 
 
 def _files(result: Improvement) -> list[Block]:
+    if not result.kept:
+        return []
     model = f"--model {shlex.quote(result.model)} " if result.model else ""
     return [
         f"Use it with `{model}--layer {shlex.quote(result.file)}`.",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from forkyard.core.episodes import describe_change, describe_failure
 from forkyard.core.text import shorten
 from forkyard.experiment.estimate import Estimate
 from forkyard.experiment.regrade import Regraded
@@ -109,11 +110,19 @@ def _reliability(result: Report) -> list[Block]:
 
 
 def _faults(result: Report) -> list[Block]:
-    differences = [
-        [str(d.attempts), d.kind, d.table, ", ".join(d.columns) or "(whole row)"] for d in result.differences
+    differences = [[str(d.attempts), describe_change(d.kind, d.table, d.columns)] for d in result.differences]
+    checks = [
+        [
+            str(tally.attempts),
+            shorten(describe_failure(*tally.what.partition(": ")[::2]), 300),
+            RunLink(tally.task, result.run, tally.task),
+        ]
+        for tally in result.failed_checks
     ]
-    blocks = section("Commonest row differences", ["Attempts", "Kind", "Table", "Columns"], differences)
-    return blocks + _tallies("Failed checks", result.failed_checks, result.run)
+    return [
+        *section("Commonest row differences", ["Attempts", "The agent"], differences),
+        *section("Failed checks", ["Attempts", "The agent", "First in"], checks),
+    ]
 
 
 def _weak_tasks(result: Report) -> list[Block]:
@@ -271,8 +280,10 @@ def regraded(changes: Sequence[Regraded]) -> list[Block]:
 def comparison(result: Comparison) -> list[Block]:
     """Each verdict, and then the runs as they stand alone."""
     baseline, *others = result.runs
-    pairs = zip(result.comparisons, others, strict=True)
-    return [*(block for pairing, run in pairs for block in paired(pairing, baseline, run)), *side_by_side(result)]
+    blocks: list[Block] = []
+    for pairing, run in zip(result.comparisons, others, strict=True):
+        blocks += [*paired_verdict(pairing, baseline), *task_changes(pairing, baseline, run)]
+    return blocks + side_by_side(result)
 
 
 def side_by_side(result: Comparison) -> list[Block]:
@@ -303,7 +314,7 @@ def _rates(shift: PairedDifference) -> list[str]:
 
 def verdict(pairing: Pairing) -> str:
     """It names a regression's reason, and any rise in unsafe attempts, even one that chance could explain."""
-    word = "REGRESSION" if pairing.verdict == "regression" else pairing.verdict or "no verdict"
+    word: str = "REGRESSION" if pairing.verdict == "regression" else pairing.verdict or "no verdict"
     before, after = pairing.unsafe
     causes = [_REGRESSIONS[reason.kind] for reason in pairing.reasons if reason.kind != "unsafe" or after <= before]
     if causes and (after <= before or pairing.change > 0):
@@ -365,13 +376,15 @@ def _by_tag(pairing: Pairing) -> list[Block]:
     return section("pass@1 by tag", header[:shown], [row[:shown] for row in rows], 40)
 
 
-def paired(pairing: Pairing, baseline: Report, run: Report) -> list[Block]:
+def paired_verdict(pairing: Pairing, baseline: Report) -> list[Block]:
     blocks = _gain(pairing, f"{pairing.run} against {baseline.run}")
     setup = [[change.what, shorten(change.before, 200), shorten(change.after, 200)] for change in pairing.setup]
-    blocks += section("What differs between the runs", ["Setting", "Before", "After"], setup, None) or [
-        "Nothing that the runs record differs: they have the same agent, model, layers and world."
-    ]
-    blocks += _by_tag(pairing)
+    differing = section("What differs between the runs", ["Setting", "Before", "After"], setup, None)
+    return blocks + (differing or ["The runs record the same agent, model, layers and world."])
+
+
+def task_changes(pairing: Pairing, baseline: Report, run: Report) -> list[Block]:
+    blocks = _by_tag(pairing)
     old, new = ({t.id: counted(t.rate, t.passed, t.graded) for t in one.tasks} for one in (baseline, run))
     for title, changes in (("Fell", pairing.worse), ("Rose", pairing.better)):
         rows = [

@@ -16,11 +16,16 @@ from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import explain
 from forkyard.rollout.store import FILE
 from forkyard.viewer import overview
+from forkyard.viewer.compare_page import comparison
 from forkyard.viewer.folders import Folders, Missing
+from forkyard.viewer.improve_page import improve
+from forkyard.viewer.interface_page import interface
 from forkyard.viewer.overview import Page
 from forkyard.viewer.pages import Addresses
 from forkyard.viewer.responding import live, respond
 from forkyard.viewer.run_routes import add_run_routes
+from forkyard.viewer.stress_page import stress
+from forkyard.viewer.training_page import training
 from forkyard.wire.listening import listening
 
 PORT = 8642
@@ -54,7 +59,7 @@ def application(folders: Folders) -> FastAPI:
 
     @app.get("/compare")
     def compare(request: Request, run: Annotated[list[str], Query(min_length=2, max_length=8)]) -> Response:
-        return live(folders, request, "compare", run, lambda: overview.comparison(folders, run))
+        return live(folders, request, "compare", run, lambda: comparison(folders, run))
 
     def of_folder(build: Callable[[Folders, Path], Page]) -> None:
         @app.get(f"/{build.__name__}")
@@ -67,7 +72,7 @@ def application(folders: Folders) -> FastAPI:
                 lambda: {"folder": folder} | build(folders, folders.inside(folder)),
             )
 
-    for build in (overview.stress, overview.interface, overview.training):
+    for build in (stress, interface, training, improve):
         of_folder(build)
     return app
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from forkyard.reporting.blocks import Measured, shifted
 from forkyard.scores.statistics import Interval
 
 WIDTH, HEIGHT = 400, 190
@@ -98,6 +99,10 @@ def chart(
 
 def by_k(curve: Sequence[float | None], sign: str) -> list[Point]:
     return [Point(k, value, f"pass{sign}{k}: {value:.1%}") for k, value in enumerate(curve, 1) if value is not None]
+
+
+def change_of(label: str, shift: Measured) -> Figure:
+    return Figure(label, shifted(shift), None if shift.bounds else shift.change, shift.bounds or shift.interval)
 
 
 def bars(rows: Sequence[Figure]) -> list[Bar]:

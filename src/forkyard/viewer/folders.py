@@ -8,22 +8,27 @@ from pathlib import Path
 from typing import Literal
 
 from forkyard.analysis import stress
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import BadInput, ForkyardError
 from forkyard.core.records import digest
+from forkyard.improve import ledger, shipping
+from forkyard.improve import records as improvement
 from forkyard.improve.align import records as alignment
 from forkyard.rollout import store
+from forkyard.rollout.manifest import Manifest
 from forkyard.train import identity, journal
 from forkyard.train.stages import assessment
 
-Kind = Literal["run", "training", "stress", "interface", "folder"]
+Kind = Literal["run", "training", "stress", "interface", "improve", "folder"]
 _MARKS: dict[str, Kind] = {
     store.FILE: "run",
     identity.FILE: "training",
     stress.FILE: "stress",
+    improvement.RESULT: "improve",
+    ledger.LEDGER: "improve",
     alignment.FILE: "interface",
     alignment.RESULT: "interface",
 }
-_WATCHED = {*_MARKS, f"{store.FILE}-wal", journal.FILE, assessment.FILE}
+_WATCHED = {*_MARKS, f"{store.FILE}-wal", journal.FILE, assessment.FILE, shipping.LAYERS}
 _DEPTH = 3
 
 
@@ -72,6 +77,22 @@ class Folders:
             return sorted(Path(e.path) for e in entries if not e.is_symlink() or self._holds(Path(e.path).resolve()))
         except OSError:
             return []
+
+    def runs(self, folder: Path, depth: int = _DEPTH + 1) -> Iterator[Path]:
+        """The folder itself if it is a run, or else those in it."""
+        if os.path.isfile(folder / store.FILE):
+            yield folder
+        elif depth:
+            for child in self.children(folder):
+                yield from self.runs(child, depth - 1)
+
+    def manifests(self, folder: Path) -> dict[str, Manifest]:
+        """By the name of each run. One that is damaged, or has not begun, is left out."""
+        found = {}
+        for run in self.runs(folder):
+            with suppress(ForkyardError), self.read(run) as opened:
+                found[self.name(run)] = opened.manifest
+        return found
 
     def kind(self, folder: Path, depth: int = _DEPTH) -> Kind | None:
         """None where there is nothing to show."""

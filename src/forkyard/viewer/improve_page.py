@@ -1,0 +1,85 @@
+"""The page of `improve`: the gain on the test split, the methods that were tried, and each kept change as a diff."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from forkyard.files.reading import read_text
+from forkyard.files.records import read_record
+from forkyard.improve import shipping
+from forkyard.improve.ledger import LEDGER
+from forkyard.improve.records import RESULT, Improvement
+from forkyard.layers.files import checked, read_layers
+from forkyard.reporting import ladder
+from forkyard.reporting.blocks import points
+from forkyard.rollout.manifest import Plan
+from forkyard.viewer.charts import Figure, bars
+from forkyard.viewer.commands import Advice, command, players, playing
+from forkyard.viewer.folders import Folders, Missing
+from forkyard.viewer.overview import Page
+
+
+class ChangeView(NamedTuple):
+    title: str
+    diffs: Mapping[str, str]  # by the name of the file
+
+
+def improve(folders: Folders, folder: Path) -> Page:
+    stored = folders.file(folder, RESULT)
+    if not (stored or folders.file(folder, LEDGER)):
+        raise Missing(f"{folders.name(folder)}: `improve` has written nothing here")
+    if not stored:
+        return {"result": None}
+    result, file = read_record(stored, Improvement, "improvement"), folders.file(folder, shipping.LAYERS)
+    plans = {run: manifest.plan for run, manifest in folders.manifests(folder / "test").items()}
+    before = next((run for run in plans if Path(run).name == "bare"), None)
+    after = _played_with(file, result.model, plans) if file and result.kept else None
+    gains = [
+        Figure(step.method + ", kept" * step.kept, points(step.gain, step.interval), step.gain, step.interval)
+        for step in result.steps
+        if step.gain is not None and step.interval
+    ]
+    layers = folders.name(folder / shipping.LAYERS)
+    return {
+        "result": result,
+        "outcome": [*ladder.outcome(result), *ladder.ending(result)],
+        "stale": bool(result.kept and result.after is not None and plans and not after),
+        "compared": [before, after] if before and after else [],
+        "methods": ladder.methods(result),
+        "bars": bars(gains),
+        "changes": _changes(folders, folder, result),
+        "causes": ladder.first_causes(result),
+        "advice": list(_advice(result, plans[before], layers, after or before)) if before else [],
+    }
+
+
+def _played_with(file: Path, model: str | None, plans: Mapping[str, Plan]) -> str | None:
+    """The test run of the layers as they are now, which a person may have edited."""
+    layers = read_layers(file)
+    for run, plan in plans.items():
+        if tuple(map(checked, plan.layers)) == layers and model in (None, plan.model and plan.model.name):
+            return run
+    return None
+
+
+def _changes(folders: Folders, folder: Path, result: Improvement) -> list[ChangeView]:
+    """An older result has no diff for each method, only the one of them all."""
+    changes = [ChangeView(step.method, step.diffs) for step in result.kept if step.diffs]
+    whole = folders.file(folder, shipping.DIFF)
+    if whole and not changes:
+        return [ChangeView(", ".join(step.method for step in result.kept), {shipping.DIFF: read_text(whole)})]
+    return changes
+
+
+def _advice(result: Improvement, plan: Plan, layers: str, tested: str) -> Iterator[Advice]:
+    if result.kept:
+        model = plan.model and plan.model.model_copy(update={"name": result.model or plan.model.name})
+        changed = plan.model_copy(update={"layers": (), "model": model})  # the file has the given layers too
+        why = "Play the agent with the change, on every task."
+        yield playing(changed, why, "eval", *players(changed), "--layer", layers, "-k", plan.k)
+    if (result.after or 0) < 1:
+        yield "Find why it still fails on the test tasks. This calls no model.", command("explain", tested)
+    elif not result.kept:
+        yield playing(
+            plan, "Nothing fails. See whether that holds when the world is disturbed.", "stress", *players(plan)
+        )

@@ -1,0 +1,41 @@
+"""The page of a stress table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from forkyard.analysis.stress import BARE, FILE, Stress
+from forkyard.files.records import read_record
+from forkyard.reporting import probing
+from forkyard.rollout.manifest import Manifest
+from forkyard.viewer.charts import bars, change_of
+from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing
+from forkyard.viewer.folders import Folders, Missing
+from forkyard.viewer.overview import Page
+
+
+def stress(folders: Folders, folder: Path) -> Page:
+    file = folders.file(folder, FILE)
+    if not file:
+        raise Missing(f"{folders.name(folder)}: no stress test has ended here")
+    result = read_record(file, Stress, "stress table")
+    out = Path(folders.name(folder))
+    rows = [change_of(probing.named(row, out), row) for row in result.rows if result.pass_at_1]
+    advice = [one for bare in folders.manifests(folder / BARE).values() for one in _advice(result, out, bare)]
+    return {"blocks": probing.stress(result, out), "bars": bars(rows), "advice": advice}
+
+
+def _advice(result: Stress, out: Path, bare: Manifest) -> Iterator[Advice]:
+    plan = bare.plan
+    again = "stress", *players(plan), *chosen_tasks(bare), "--out", out
+    fragile = [probing.named(row, out) for row in result.rows if row.fragile]
+    if not result.complete:
+        only = (word for name in result.unfinished for word in ("--only", name))
+        yield playing(plan, "Play the attempts that have no verdict.", *again, "-k", plan.k, *only)
+    if fragile:
+        yield f"Find why it fails under {fragile[0]}. This calls no model.", command("explain", fragile[0].run)
+    elif result.pass_at_1 == 0:
+        yield "Find why it fails in the bare world first. This calls no model.", command("explain", out / BARE)
+    elif result.complete:
+        yield playing(
+            plan, "Try every disturbance, with more attempts to show smaller losses.", *again, "-k", 2 * plan.k
+        )
