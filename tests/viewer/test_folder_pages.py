@@ -7,7 +7,7 @@ import shutil
 import pytest
 import pytest_asyncio
 import tiny
-from aligning import follower, shop
+from aligning import follower
 from playwright.async_api import async_playwright, expect
 from support import forkyard
 from viewing import HOSTILE, viewer, write_outcomes
@@ -135,16 +135,16 @@ async def test_a_rule_that_was_edited_loses_its_ticks_and_the_gain(page, runs, e
     layer["interface"]["rules"][0]["says"] = "Be brave."
     write_layers(file, [layer])
     assert "before and after" not in await read(page, address)
-    edited, other, *_ = await page.locator(".beat").all_inner_texts()
+    edited, other, *_ = await page.locator(".beat").all_text_contents()
     assert "Not tested" in edited and "✓" not in edited and "It held" not in edited and "✓" in other
     await follow_advice(page, "align")
     text = await read(page, address)
     assert "Not tested" not in text and "no known gain" in text
 
 
-async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, endpoint, model, tmp_path):
+async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, endpoint, model):
     endpoint.respond = follower
-    await improve(Plan(world=shop(tmp_path / "world"), model=model), runs / "better")
+    await improve(Plan(world="depot", model=model), runs / "better", ["interface", "skills"])
     await read(page, "/")
     await page.get_by_role("link", name="runs/better").click()
     text = await read(page, address := "/improve?folder=runs/better")

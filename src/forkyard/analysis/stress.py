@@ -229,7 +229,8 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
     if disturbance.needs != "shell":  # setting a terminal right takes steps that the solution lacks
         async with experiment.open_run(change.name, change) as run:
             lost = await _unavoidable(run, run.config, survey.answers)
-    paired, played = pairing_of(experiment.folder / BARE, folder), experiment.reports[folder]
+    paired = pairing_of(experiment.folder / BARE, folder)
+    (_, passed), (_, graded) = paired.passed or (0, 0), paired.graded or (0, 0)
     return StressRow(
         disturbance=name,
         strength=strength,
@@ -241,9 +242,9 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
         unavoidable=lost,
         fragile=paired.interval[1] < -lost * paired.before if lost else paired.regression,
         points_at=disturbance.points_at,
-        passed=played.passed,
-        graded=played.passed + played.failed,
-        errors=played.errors,
+        passed=passed,
+        graded=graded,
+        errors=experiment.reports[folder].errors,
     )
 
 

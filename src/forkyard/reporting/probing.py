@@ -55,7 +55,7 @@ def stress(result: Stress, out: Path) -> list[Block]:
         blocks.append(f"pass@1 is {_rate(result)} in the bare world. The runs are in {out}.")
     blocks += table(["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Usual cause (a guess)"], rows)
     if any(row.fragile for row in result.rows):
-        blocks.append("The usual cause is the same for every agent. Read the failed attempts to see if it fits yours.")
+        blocks.append("The usual cause is guessed from the disturbance alone. Read the failed attempts to check it.")
     blocks += [f"Not measured: {name}, as {why}" for name, why in result.skipped.items()]
     if result.unfinished and result.pass_at_1 is not None:
         blocks.append(Notice(f"Not finished: {', '.join(result.unfinished)}."))

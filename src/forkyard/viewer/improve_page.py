@@ -49,7 +49,7 @@ def improve(folders: Folders, folder: Path) -> Page:
         "bars": bars(gains),
         "changes": _changes(folders, folder, result),
         "causes": ladder.first_causes(result),
-        "advice": list(_advice(result, plans[before], layers, after or before)) if before else [],
+        "advice": list(_advice(result, plans[before], layers, after if result.kept else before)) if before else [],
     }
 
 
@@ -71,13 +71,13 @@ def _changes(folders: Folders, folder: Path, result: Improvement) -> list[Change
     return changes
 
 
-def _advice(result: Improvement, plan: Plan, layers: str, tested: str) -> Iterator[Advice]:
+def _advice(result: Improvement, plan: Plan, layers: str, tested: str | None) -> Iterator[Advice]:
     if result.kept:
         model = plan.model and plan.model.model_copy(update={"name": result.model or plan.model.name})
         changed = plan.model_copy(update={"layers": (), "model": model})  # the file has the given layers too
         why = "Play the agent with the change, on every task."
         yield playing(changed, why, "eval", *players(changed), "--layer", layers, "-k", plan.k)
-    if (result.after or 0) < 1:
+    if tested and (result.after or 0) < 1:
         yield "Find why it still fails on the test tasks. This calls no model.", command("explain", tested)
     elif not result.kept:
         yield playing(

@@ -1,6 +1,6 @@
 """The page of an interface. Its file may have been edited, so it is held against the versions that were played."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,37 +45,35 @@ def interface(folders: Folders, folder: Path) -> Page:
         raise Missing(f"{folders.name(folder)}: there is no interface here")
     layer = records.read_interface(file) if file else None
     result = read_record(stored, records.Alignment, "alignment") if stored else None
-    plans = [manifest.plan for manifest in folders.manifests(folder).values()]
-    played = list(_interfaces(plans))
+    plans = {run: manifest.plan for run, manifest in folders.manifests(folder).items()}
+    played = list(_interfaces(plans.values()))
     is_approved = bool(layer and layer.approved == layer.content)  # which takes running its experiments again
-    is_measured = bool(layer and result and layer.version == result.kept) and any(
-        layer and one.content == layer.content for one in played
-    )
+    measured = {one.content for one in played if result and one.version == result.kept}
     tested = [rule for one in played for rule in one.rules]
     rules = [
         RuleView(rule, [_evidence(rule, one) for one in rule.evidence], is_approved or rule in tested)
         for rule in (layer.rules if layer else ())
     ]
-    bare = min(plans, key=lambda plan: len(plan.layers), default=None)
+    bare = min(plans, key=lambda run: len(plans[run].layers), default=None)
     return {
         "interface": layer,
         "rules": rules,
         "approved": is_approved,
-        "stale": bool(layer and result and not is_measured),
+        "stale": bool(layer and result and layer.content not in measured),
         "blocks": improving.alignment(result, rules=False) if result else [],
-        "advice": list(_advice(bare, folders.name(file) if file else None, is_approved)) if bare else [],
+        "advice": list(_advice(bare, plans[bare], folders.name(file) if file else None, is_approved)) if bare else [],
     }
 
 
-def _interfaces(plans: Sequence[Plan]) -> Iterator[Interface]:
+def _interfaces(plans: Iterable[Plan]) -> Iterator[Interface]:
     for plan in plans:
         layers = (build(spec)[1] for spec in plan.layers if "interface" in spec)
         yield from (layer for layer in layers if isinstance(layer, Interface))
 
 
-def _advice(plan: Plan, file: str | None, is_approved: bool) -> Iterator[Advice]:
+def _advice(bare: str, plan: Plan, file: str | None, is_approved: bool) -> Iterator[Advice]:
     if not file:
-        yield playing(plan, "Try the other ways to improve this agent.", "improve", *players(plan))
+        yield "Find what else makes the agent fail. This calls no model.", command("explain", bare)
         return
     if not is_approved:
         why = "Once you have read the rules, run their experiments again and approve them. This calls no model."

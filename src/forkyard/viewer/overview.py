@@ -25,6 +25,7 @@ class FolderEntry(NamedTuple):
     figures: Group | None = None
     played: str = ""
     failed: int = 0
+    k: int = 0
 
 
 def _begun(folders: Folders, folder: Path) -> datetime:
@@ -56,6 +57,7 @@ def entry_of(folders: Folders, folder: Path, kind: Kind) -> FolderEntry:
         figures=group(tasks),
         played=f"{played:,} of {planned:,}" + (f", {errors:,} in error" if errors else ""),
         failed=sum(task.failed for task in tasks),
+        k=manifest.plan.k,
     )
 
 
@@ -73,7 +75,7 @@ def index(folders: Folders, folder: Path | None) -> Page:
     choices = _comparable(folders)
     every = [name for names in choices.values() for name in names]
     latest = list(dict.fromkeys([*(entry.name for entry in entries if entry.figures), *every]))[:2]
-    return {"entries": entries, "choices": choices, "chosen": latest[::-1], "advice": _advice(entries)}
+    return {"entries": entries, "choices": choices, "chosen": latest[::-1], "advice": _advice(entries, latest)}
 
 
 def _comparable(folders: Folders) -> dict[str, list[str]]:
@@ -85,12 +87,11 @@ def _comparable(folders: Folders) -> dict[str, list[str]]:
     return dict(sorted(choices.items()))
 
 
-def _advice(entries: list[FolderEntry]) -> list[Advice]:
-    if not entries:
+def _advice(entries: list[FolderEntry], runs: list[str]) -> list[Advice]:
+    if not runs:
         trial = command("eval", "orders", "--agent", "erratic", "-k", 4)
         return [("Play a scripted agent on a bundled world. It needs no model.", trial)]
-    runs = [entry for entry in entries if entry.figures]
-    failing = [entry.name for entry in runs if entry.failed]
+    failing = [entry.name for entry in entries if entry.failed]
     if failing:
         return [("Find why the newest run with failures fails. This calls no model.", command("explain", failing[0]))]
-    return [("Print the report of the newest run.", command("report", entry.name)) for entry in runs[:1]]
+    return [("Print a run's report in the terminal.", command("report", runs[0]))]
