@@ -14,6 +14,7 @@ from viewing import HOSTILE, viewer, write_outcomes
 from wrapped import canceller
 
 from forkyard import ModelSettings, Plan, align, read_layers, run_recipe, stress
+from forkyard.core.episodes import Check, Difference, Episode, Verdict
 from forkyard.improve.loop import improve
 from forkyard.layers.files import write_layers
 from forkyard.reporting import probing
@@ -21,6 +22,7 @@ from forkyard.reporting.markdown import to_markdown
 from forkyard.rollout.store import write_run
 from forkyard.train.journal import read_log, write_log
 from forkyard.train.recipes.recipe import Recipe
+from forkyard.worlds.registry import BUNDLED
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 pytestmark = [
@@ -59,6 +61,17 @@ def model(endpoint):
     return ModelSettings(name="openai/m", base_url=endpoint.url)
 
 
+@pytest.fixture
+def hidden_rules(endpoint, model, tmp_path):
+    """A plan on a few tasks of `depot`, which have two rules between them."""
+    endpoint.respond = follower
+    file = shutil.copytree(BUNDLED / "depot", tmp_path / "depot") / "tasks.jsonl"
+    lines = [line for line in file.read_text().splitlines(True) if re.search('"id": "(refund|ship)-', line)]
+    train, test = ([line for line in lines if f'"split": "{split}"' in line] for split in ("train", "test"))
+    file.write_text("".join(train[:14] + test[:4]))
+    return Plan(world=str(file.parent), model=model)
+
+
 async def read(page, address):
     assert (await page.goto(address)).status == 200
     assert not await page.evaluate(CLIPPED)
@@ -80,6 +93,7 @@ async def test_runs_with_other_tasks_and_attempts_are_not_set_side_by_side(page,
     assert "100.0% (6 of 6), then 75.0% (18 of 24)" in text and "different numbers of attempts" in text
     assert "Always pass" not in text and "share only" not in text
     assert "share only 1 of their 6 tasks" in await read(page, "/compare?run=runs/often&run=runs/again&run=runs/lone")
+    await expect(page.locator(".notice", has_text="share only")).to_have_count(1)
     captions = await page.locator(".chart figcaption").all_inner_texts()
     assert [caption.partition(", on ")[2] for caption in captions] == ["6 shared tasks"] * 2 + ["1 shared task"] * 2
 
@@ -126,9 +140,8 @@ async def test_a_later_disturbance_adds_to_the_table_and_its_errors_are_marked(p
     assert "0.0% (0 of 8)" in text and "in error" not in text and "incomplete" not in text
 
 
-async def test_a_rule_that_was_edited_loses_its_ticks_and_the_gain(page, runs, endpoint, model):
-    endpoint.respond = follower
-    await align(Plan(world="depot", model=model), runs / "aligned")
+async def test_a_rule_that_was_edited_loses_its_ticks_and_the_gain(page, runs, hidden_rules):
+    await align(hidden_rules, runs / "aligned")
     text = await read(page, address := "/interface?folder=runs/aligned")
     assert "before and after" in text and "Not tested" not in text
     [layer] = read_layers(file := runs / "aligned" / "interface.yaml")
@@ -142,9 +155,8 @@ async def test_a_rule_that_was_edited_loses_its_ticks_and_the_gain(page, runs, e
     assert "Not tested" not in text and "no known gain" in text
 
 
-async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, endpoint, model):
-    endpoint.respond = follower
-    await improve(Plan(world="depot", model=model), runs / "better", ["interface", "skills"])
+async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, hidden_rules):
+    await improve(hidden_rules, runs / "better", ["interface", "skills"])
     await read(page, "/")
     await page.get_by_role("link", name="runs/better").click()
     text = await read(page, address := "/improve?folder=runs/better")
@@ -200,3 +212,13 @@ async def test_the_index_pairs_runs_of_two_folders_and_keeps_its_order(page, run
     await page.get_by_label("Candidate").select_option("runs/team/first/b")
     await page.get_by_role("button", name="Compare").click()
     await expect(page.locator("main")).to_contain_text("runs/team/first/b against runs/team/second/a")
+
+
+async def test_a_report_says_in_words_what_the_agent_did(page, runs):
+    write_outcomes(runs / "worded", 2, t="-")
+    row = Difference(kind="missing", table="orders", columns=["status"], expected={"status": 1}, actual={"status": 0})
+    with write_run(runs / "worded") as store:
+        verdict = Verdict(differences=[row], checks=[Check(kind="says", subject="hello", passed=False)])
+        store.put(Episode(task="t", attempt=1, ended_by="agent", verdict=verdict))
+    text = await read(page, "/report?run=runs/worded")
+    assert "1 did not update status in orders" in text and re.search(r"Failed checks .* 1 did not say .?hello", text)

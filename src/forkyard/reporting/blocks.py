@@ -22,6 +22,8 @@ class Code(NamedTuple):
 class Notice(str):
     """A paragraph that changes how the figures must be read. Only the viewer makes more of it than its text."""
 
+    is_notice = True
+
 
 class Table(NamedTuple):
     header: Sequence[str]

@@ -1,23 +1,20 @@
 """The commands that a run's pages end with. Each is one that works for the run's agent."""
 
-import json
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from forkyard.experiment.splits import FEWEST
 from forkyard.rollout.manifest import UNNAMED_AGENT, Manifest, Plan
 from forkyard.rollout.store import Store
+from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing
 from forkyard.viewer.story import Story
 
 _SCRIPTED = ("solution", "idle", "erratic")
-_SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "thinking", "call_format", "extra_body", "vision")
 _REPEATS = 8
-Advice = tuple[str, str]  # why, and the command
 
 
 def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> Iterator[Advice]:
-    plan, again = manifest.plan, ["eval", *_players(manifest.plan), *_tasks(manifest)]
+    plan, again = manifest.plan, ["eval", *players(manifest.plan), *chosen_tasks(manifest)]
     outcomes = Counter[str]()
     for _, _, outcome, number in store.counts():
         outcomes[outcome] += number
@@ -25,34 +22,34 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
     ungraded = outcomes["error"] if manifest.imported else len(manifest.tasks) * plan.k - graded
     if ungraded and not manifest.imported:
         why = "Unless the run is still going, play the attempts that have no score."
-        yield _playing(plan, why, *again, "-k", plan.k, "--out", run)
+        yield playing(plan, why, *again, "-k", plan.k, "--out", run)
     if unexplained:
         why = "Find the cause of each failure, and the edits that repair it. This calls no model."
-        yield why, _command("explain", run)
+        yield why, command("explain", run)
     if plan.agent in _SCRIPTED:
         why = f"The {plan.agent} agent is a script, which only tests the world. Play a model on it."
-        yield _playing(_with_unknown_model(plan), why, "eval", *_players(_with_unknown_model(plan)))
+        yield playing(_with_unknown_model(plan), why, "eval", *players(_with_unknown_model(plan)))
     elif failed:
         yield from _mending(run, manifest)
     elif not ungraded and plan.k < _REPEATS and not manifest.imported:
         why = "Nothing failed. More attempts at each task show whether you can rely on that."
-        yield _playing(plan, why, *again, "-k", _REPEATS, "--out", run)
+        yield playing(plan, why, *again, "-k", _REPEATS, "--out", run)
     elif not ungraded:
         why = "Nothing failed. See whether that holds when the world is disturbed."
-        yield _playing(plan, why, "stress", *_players(plan), *_tasks(manifest))
+        yield playing(plan, why, "stress", *players(plan), *chosen_tasks(manifest))
     elif manifest.imported:
-        yield "Grade the attempts that have no score again.", _command("regrade", run)
+        yield "Grade the attempts that have no score again.", command("regrade", run)
 
 
 def after_episode(run: str, manifest: Manifest, store: Store, story: Story) -> Iterator[Advice]:
     plan, episode = manifest.plan, story.episode
     if episode.outcome == "fail" and not story.explained:
         why = "Find the smallest edits after which this attempt passes. This calls no model."
-        yield why, _command("explain", run, "--task", episode.task)
+        yield why, command("explain", run, "--task", episode.task)
     can_fork = plan.agent == "erratic" or (plan.model and plan.agent not in (*_SCRIPTED, UNNAMED_AGENT))
     if episode.outcome == "fail" and can_fork and not story.blamed and not episode.unrecorded:
         why = "Play the agent on from each step, to measure which reply lost the attempt."
-        yield why, _command("blame", run, "--task", episode.task)
+        yield why, command("blame", run, "--task", episode.task)
     yield from after_run(run, manifest, store, unexplained=False)
 
 
@@ -65,52 +62,11 @@ def _mending(run: str, manifest: Manifest) -> Iterator[Advice]:
     if (enough or others) and (plan.model or plan.agent == UNNAMED_AGENT):
         why = "Try fixes, the cheapest first, and keep those that help on other tasks."
         needs = "" if enough else f" The world needs {FEWEST + 2} training tasks and {FEWEST} test tasks."
-        yield _playing(plan, why + needs, "improve", *_players(plan), *["--from", run] * enough)
+        yield playing(plan, why + needs, "improve", *players(plan), *["--from", run] * enough)
     why = "Once you have changed the agent yourself, play the same tasks and compare."
-    why, play = _playing(plan, why, "eval", *_players(plan), *_tasks(manifest), "-k", plan.k, "--out", after)
-    yield why, f"{play}\n{_command('compare', run, after)}"
+    why, play = playing(plan, why, "eval", *players(plan), *chosen_tasks(manifest), "-k", plan.k, "--out", after)
+    yield why, f"{play}\n{command('compare', run, after)}"
 
 
 def _with_unknown_model(plan: Plan) -> Plan:
     return plan.model_copy(update={"agent": UNNAMED_AGENT, "model": None})
-
-
-def _playing(plan: Plan, why: str, *words: object) -> Advice:
-    """A run does not keep the names of its layer files, and an import may not know who played."""
-    why += " Put your model's name for MODEL." * (plan.agent == UNNAMED_AGENT)
-    why += " Put this run's layer file for LAYERS.yaml." * bool(plan.layers)
-    return why, _command(*words)
-
-
-def _command(*words: object) -> str:
-    return shlex.join(["forkyard", *map(str, words)])
-
-
-def _players(plan: Plan) -> Iterator[object]:
-    """The world and those who play in it."""
-    yield plan.world
-    for key, value in plan.options.items():
-        yield from ("-o", f"{key}={value}")
-    if plan.agent != "tools":
-        yield from ("--model", "MODEL") if plan.agent == UNNAMED_AGENT else ("--agent", plan.agent)
-    for role, model in plan.models.items():
-        given = model.model_dump(include={"base_url", "key_env", *_SAMPLING * (role == "agent")}, exclude_defaults=True)
-        for name, value in ({"model": model.name} | given).items():
-            yield _flag(name if role == "agent" else f"{role}_{name}")
-            yield json.dumps(value) if isinstance(value, dict) else value
-    yield from ("--layer", "LAYERS.yaml") * bool(plan.layers)
-    for name, value in plan.model_dump(include={"seed", "max_steps", "max_seconds"}, exclude_defaults=True).items():
-        yield from (_flag(name), value)
-
-
-def _tasks(manifest: Manifest) -> Iterator[str]:
-    plan = manifest.plan
-    splits = {task.split for task in manifest.tasks} if manifest.imported else {plan.split or ""}
-    if len(splits) == 1 and all(splits):
-        yield from ("--split", *splits)
-    for task in () if manifest.imported else plan.tasks:
-        yield from ("--task", task)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

@@ -1,7 +1,7 @@
 // On a phone, a table that is too wide becomes a card for each row, with the column's title beside each cell.
 function stackWideTables() {
   const narrow = matchMedia("(max-width: 760px)").matches;
-  for (const table of document.querySelectorAll(".wide > table:has(thead):is(.evidence, :not(.rows))")) {
+  for (const table of document.querySelectorAll(".wide > table:has(thead):not(.rows)")) {
     table.classList.remove("cards");
     if (!narrow || table.offsetWidth <= table.parentNode.clientWidth) continue;
     table.classList.add("cards");
