@@ -71,4 +71,4 @@ def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
 
 def with_cause(store: Store, found: Findings, key: str) -> Attempts:
     tasks = next((list(cause.by_task) for cause in found.causes.causes if cause.key == key), [])
-    return {task: summary.causes[key].attempts for task, summary in TaskCauses.read(store, tasks)}
+    return {task: own.causes[key].attempts for task, own in TaskCauses.read(store, tasks) if key in own.causes}

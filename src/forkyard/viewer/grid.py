@@ -86,13 +86,15 @@ def results(store: Store, manifest: Manifest, harness: str = "") -> tuple[list[T
     ], sorted(harnesses)
 
 
-def grid(store: Store, filters: Filters, whole: bool = False, held: Sequence[str] = ()) -> Grid:
+def grid(
+    store: Store, filters: Filters, whole: bool = False, held: Sequence[str] = (), found: Findings | None = None
+) -> Grid:
     """`whole` puts every task and attempt on one page. The tasks whose digests are `held` keep their places."""
     manifest = store.manifest
     tasks, harnesses = results(store, manifest, filters.harness)
     tags = sorted({tag for task in tasks for tag in task.tags})
     tasks = _chosen(tasks, filters)
-    found = findings(store, _chosen(results(store, manifest)[0], filters) if filters.harness else tasks)
+    found = found or chosen_findings(store, filters)
     only = _failing_so(store, found, filters)
     shown = [task for task in tasks if _has(task, filters.outcome) and (only is None or only.get(task.id))]
     shown.sort(key=_interest if only is None else lambda task: (0, -len(only[task.id])))
@@ -122,6 +124,10 @@ def grid(store: Store, filters: Filters, whole: bool = False, held: Sequence[str
         pages,
         placed != in_order,
     )
+
+
+def chosen_findings(store: Store, filters: Filters) -> Findings:
+    return findings(store, _chosen(results(store, store.manifest)[0], filters))
 
 
 def _chosen(tasks: Sequence[TaskResult], filters: Filters) -> list[TaskResult]:

@@ -1,5 +1,6 @@
 """The pages of one run: its grid, its report and its episodes."""
 
+from functools import lru_cache
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -13,8 +14,9 @@ from forkyard.scores.reliability import report
 from forkyard.scores.totals import Retry
 from forkyard.train import journal
 from forkyard.viewer.advice import after_episode, after_run
+from forkyard.viewer.findings import Findings
 from forkyard.viewer.folders import Folders, Missing
-from forkyard.viewer.grid import Filters, grid
+from forkyard.viewer.grid import Filters, chosen_findings, grid
 from forkyard.viewer.overview import Page
 from forkyard.viewer.responding import live
 from forkyard.viewer.side_by_side import side_by_side
@@ -66,13 +68,21 @@ def _episode(store: Store, query: _EpisodeQuery) -> Page:
 
 
 def add_run_routes(app: FastAPI, folders: Folders) -> None:
+    @lru_cache(maxsize=4)
+    def findings_at(_stamp: str, run: str, task: str, find: str, tag: str) -> Findings:
+        """They take most of a large run's time, and stay the same from one page or cause to the next."""
+        with folders.read(run) as store:
+            return chosen_findings(store, Filters(task=task, find=find, tag=tag))
+
     @app.get("/run")
     def run(request: Request, filters: Annotated[_RunFilters, Query()]) -> Response:
         def build() -> Page:
+            stamp = folders.stamp([folders.run(filters.run)])
+            found = findings_at(stamp, filters.run, filters.task, filters.find, filters.tag)
             with folders.read(filters.run) as store:
-                shown = grid(store, filters, held=request.headers.get("x-rows", "").split())
+                shown = grid(store, filters, held=request.headers.get("x-rows", "").split(), found=found)
                 drawn = _is_drawn(store)
-                unexplained = shown.findings.causes.explained < shown.findings.causes.failed
+                unexplained = found.causes.explained < found.causes.failed
                 advice = [] if drawn else list(after_run(filters.run, shown.manifest, store, unexplained))
             return {"run": filters.run, "filters": filters, "grid": shown, "drawn": drawn, "advice": advice}
 
