@@ -29,7 +29,7 @@ def viewer(*arguments, cwd):
 
 def episode(task, attempt, sign, agent=None):
     verdict = Verdict(checks=[Check(kind="says", subject="hello", passed=sign == "+")])
-    result = {"error": Failure(message="down")} if sign == "!" else {"verdict": verdict}
+    result = {"error": Failure(message="down")} if sign == "!" else {"verdict": verdict, "ended_by": "agent"}
     return Episode(task=task, attempt=attempt, agent=agent, **result)
 
 

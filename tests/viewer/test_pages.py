@@ -98,7 +98,7 @@ async def test_the_grid_filters_by_links_that_last(page):
     await page.goto("/run?run=runs/mixed&tag=a")
     await expect(page.locator(".chart > svg polyline")).to_have_count(2)
     await page.goto("/run?run=runs/mixed")
-    assert (await rows(page, ".grid tbody tr"))[0] == 'alternate a 2/4 ✓ ✕ ✓ ✕ Side by side Did not say "hello"'
+    assert (await rows(page, ".grid tbody tr"))[0] == 'alternate 2/4 ✓ ✕ ✓ ✕ Side by side Did not say "hello" a'
     await expect(page.locator(".chart > svg polyline")).to_have_count(0)  # most tasks have one attempt
     await page.keyboard.press("n")
     await expect(page.locator(".grid tbody tr")).to_have_count(8)
@@ -107,7 +107,7 @@ async def test_the_grid_filters_by_links_that_last(page):
     await page.get_by_role("button", name="Filter").click()
     await page.wait_for_url("**harness=pi#*")
     await page.reload()
-    assert await rows(page, ".grid tbody tr") == ['alternate a 0/2 ✕ ✕ Did not say "hello"']
+    assert await rows(page, ".grid tbody tr") == ['alternate 0/2 ✕ ✕ Did not say "hello" a']
 
 
 async def test_the_keyboard_reaches_an_episode_and_its_steps(page):

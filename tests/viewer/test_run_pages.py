@@ -88,7 +88,7 @@ async def commands(page):
 
 
 async def test_each_cause_difference_check_and_tag_leads_to_its_attempts(page):
-    for start in ("/run?run=runs/shop",):
+    for start in ("/run?run=runs/shop", "/report?run=runs/shop"):
         for words, expected in {
             "card_id in pay": ["a0", "b1"],
             "wrote a wrong value to card in orders": ["a0", "b1"],
@@ -224,7 +224,7 @@ async def test_gpt_4os_published_episodes(page, home):
     async with page.expect_navigation():
         await page.locator("#causes a").first.click()
     assert len(await attempts(page)) == commonest.episodes
-    for link in await page.eval_on_selector_all(".grid .cells a, .cause a", "all => all.map(a => a.href)"):
+    for link in await page.eval_on_selector_all(".grid .cells a, .cause a:not(.tag)", "all => all.map(a => a.href)"):
         await page.goto(link)
         assert await page.locator(".beat .repair", has_text="Drop cancel_reservation").count(), link
         await page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")

@@ -24,11 +24,12 @@ from forkyard.reporting.blocks import (
     some,
     span,
 )
-from forkyard.reporting.causes import cause_shifts, causes, suspects
+from forkyard.reporting.causes import AttemptsLink, cause_shifts, causes, suspects
 from forkyard.rollout.manifest import Manifest
 from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
 from forkyard.scores.imported import ImportSummary
 from forkyard.scores.reliability import Report
+from forkyard.scores.task_totals import difference_key
 from forkyard.scores.totals import Retry, Tally
 from forkyard.train.journal import is_of_changing_model
 from forkyard.worlds.kinds import kind_traits
@@ -104,17 +105,24 @@ def _reliability(result: Report) -> list[Block]:
         blocks += section("Reliability", ["k", *map(str, ks)], rows)
     blocks += _departures(result)
     tags = [
-        [tag, str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)] for tag, g in result.by_tag.items()
+        [AttemptsLink(tag, result.run, tag=tag), str(g.tasks), share(g.pass_at_1), span(g.interval), str(g.always)]
+        for tag, g in result.by_tag.items()
     ]
     return blocks + section("By tag", ["Tag", "Tasks", "pass@1", "95% interval", "Always"], tags, 40)
 
 
 def _faults(result: Report) -> list[Block]:
-    differences = [[str(d.attempts), describe_change(d.kind, d.table, d.columns)] for d in result.differences]
+    kinds = {(d.kind, d.table, d.columns): d.attempts for d in result.differences}
+    differences = [
+        [str(attempts), AttemptsLink(describe_change(*kind), result.run, difference=difference_key(*kind))]
+        for kind, attempts in kinds.items()
+    ]
     checks = [
         [
             str(tally.attempts),
-            shorten(describe_failure(*tally.what.partition(": ")[::2]), 300),
+            AttemptsLink(
+                shorten(describe_failure(*tally.what.partition(": ")[::2]), 300), result.run, check=tally.what
+            ),
             RunLink(tally.task, result.run, tally.task),
         ]
         for tally in result.failed_checks

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from forkyard.experiment.splits import FEWEST
 from forkyard.rollout.manifest import UNNAMED_AGENT, Manifest, Plan
 from forkyard.rollout.store import Store
+from forkyard.train.journal import is_of_changing_model
 from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing
 from forkyard.viewer.story import Story
 
@@ -14,6 +16,9 @@ _REPEATS = 8
 
 
 def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> Iterator[Advice]:
+    if is_of_changing_model(store.folder):
+        yield "The training's own page has its held-out figures.", command("view", Path(run).absolute().parents[1])
+        return
     plan, again = manifest.plan, ["eval", *players(manifest.plan), *chosen_tasks(manifest)]
     outcomes = Counter[str]()
     for _, _, outcome, number in store.counts():
@@ -47,6 +52,7 @@ def after_episode(run: str, manifest: Manifest, store: Store, story: Story) -> I
         why = "Find the smallest edits after which this attempt passes. This calls no model."
         yield why, command("explain", run, "--task", episode.task)
     can_fork = plan.agent == "erratic" or (plan.model and plan.agent not in (*_SCRIPTED, UNNAMED_AGENT))
+    can_fork = can_fork and not is_of_changing_model(store.folder)
     if episode.outcome == "fail" and can_fork and not story.blamed and not episode.unrecorded:
         why = "Play the agent on from each step, to measure which reply lost the attempt."
         yield why, command("blame", run, "--task", episode.task)

@@ -28,7 +28,7 @@ class Symptom(NamedTuple):
         return sum(map(len, self.attempts.values()))
 
 
-class Findings(NamedTuple):
+class RunFindings(NamedTuple):
     causes: Causes
     symptoms: list[Symptom]  # the commonest first
     unread: int  # failed attempts that the symptoms leave out
@@ -40,10 +40,10 @@ class Findings(NamedTuple):
         return "; ".join(causes or [one.title for one in self.by_task.get(task, ()) if attempt in one.attempts[task]])
 
 
-def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
+def findings(store: Store, tasks: Sequence[TaskResult]) -> RunFindings:
     failing = [task for task in tasks if task.failed]
     if not failing:
-        return Findings(Causes(), [], 0, {})
+        return RunFindings(Causes(), [], 0, {})
     outcomes = {task.id: Counter({"pass": task.passed, "fail": task.failed}) for task in tasks}
     titles, attempts = dict[tuple[str, str], str](), defaultdict[tuple[str, str], Attempts](dict)
     read = unread = 0
@@ -66,9 +66,9 @@ def findings(store: Store, tasks: Sequence[TaskResult]) -> Findings:
     for symptom in symptoms:
         for id in symptom.attempts:
             by_task[id].append(symptom)
-    return Findings(read_causes(store, outcomes), symptoms, unread, by_task)
+    return RunFindings(read_causes(store, outcomes), symptoms, unread, by_task)
 
 
-def with_cause(store: Store, found: Findings, key: str) -> Attempts:
+def with_cause(store: Store, found: RunFindings, key: str) -> Attempts:
     tasks = next((list(cause.by_task) for cause in found.causes.causes if cause.key == key), [])
     return {task: own.causes[key].attempts for task, own in TaskCauses.read(store, tasks) if key in own.causes}

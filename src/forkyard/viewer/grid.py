@@ -14,7 +14,7 @@ from forkyard.rollout.store import Brief, Store
 from forkyard.scores.reliability import Group, curves, group
 from forkyard.scores.totals import TaskResult
 from forkyard.viewer.charts import Chart, by_k, chart
-from forkyard.viewer.findings import Attempts, Findings, findings, with_cause
+from forkyard.viewer.findings import Attempts, RunFindings, findings, with_cause
 
 PAGE, ACROSS = 25, 64  # tasks on a page, and attempts in a row unless the task is alone
 
@@ -52,7 +52,7 @@ class Grid(NamedTuple):
     totals: dict[str, int]  # as are the next two, of the chosen tasks, tag and harness
     figures: Group
     chart: Chart | None
-    findings: Findings  # of the chosen tasks and tag
+    findings: RunFindings  # of the chosen tasks and tag
     tags: list[str]
     harnesses: list[str]
     rows: list[GridRow]
@@ -87,7 +87,7 @@ def results(store: Store, manifest: Manifest, harness: str = "") -> tuple[list[T
 
 
 def grid(
-    store: Store, filters: Filters, whole: bool = False, held: Sequence[str] = (), found: Findings | None = None
+    store: Store, filters: Filters, whole: bool = False, held: Sequence[str] = (), found: RunFindings | None = None
 ) -> Grid:
     """`whole` puts every task and attempt on one page. The tasks whose digests are `held` keep their places."""
     manifest = store.manifest
@@ -126,7 +126,7 @@ def grid(
     )
 
 
-def chosen_findings(store: Store, filters: Filters) -> Findings:
+def chosen_findings(store: Store, filters: Filters) -> RunFindings:
     return findings(store, _chosen(results(store, store.manifest)[0], filters))
 
 
@@ -135,7 +135,7 @@ def _chosen(tasks: Sequence[TaskResult], filters: Filters) -> list[TaskResult]:
     return [task for task in named if filters.tag in ("", *task.tags)]
 
 
-def _failing_so(store: Store, found: Findings, filters: Filters) -> Attempts | None:
+def _failing_so(store: Store, found: RunFindings, filters: Filters) -> Attempts | None:
     """The attempts with the chosen cause, difference and check. None if none is chosen."""
     chosen = [with_cause(store, found, filters.cause)] if filters.cause else []
     for wanted in [("difference", filters.difference), ("check", filters.check)]:
@@ -166,7 +166,7 @@ def _interest(task: TaskResult) -> tuple[int, float]:
 
 
 def _row(
-    store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None, found: Findings
+    store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None, found: RunFindings
 ) -> GridRow:
     briefs = [brief for brief in store.briefs(task.id) if filters.harness in ("", brief.agent)]
     wanted = None if only is None else set(only.get(task.id, ()))

@@ -12,9 +12,9 @@ from forkyard.reporting import reports
 from forkyard.rollout.store import Store
 from forkyard.scores.reliability import report
 from forkyard.scores.totals import Retry
-from forkyard.train import journal
+from forkyard.train.journal import is_of_changing_model
 from forkyard.viewer.advice import after_episode, after_run
-from forkyard.viewer.findings import Findings
+from forkyard.viewer.findings import RunFindings
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.grid import Filters, chosen_findings, grid
 from forkyard.viewer.overview import Page
@@ -34,11 +34,6 @@ class _EpisodeQuery(BaseModel):
     beside: int | None = Field(default=None, ge=0, lt=2**63)
     raw: bool = False  # neither Markdown nor JSON is formatted
     grid: str = ""  # the filters of the page that led here, as its query
-
-
-def _is_drawn(store: Store) -> bool:
-    """Whether it holds a training's rollouts."""
-    return store.folder.name == "rollouts" and store.folder.with_name(journal.FILE).exists()
 
 
 def _filters(query: str) -> Filters:
@@ -63,13 +58,13 @@ def _episode(store: Store, query: _EpisodeQuery) -> Page:
         "plan": manifest.plan,
         "retries": [Retry.of(earlier) for earlier in store.retried(query.task) if earlier.attempt in wanted],
         "both": side_by_side(*stories) if len(stories) > 1 else None,
-        "advice": [] if _is_drawn(store) else list(after_episode(query.run, manifest, store, stories[-1])),
+        "advice": list(after_episode(query.run, manifest, store, stories[-1])),
     }
 
 
 def add_run_routes(app: FastAPI, folders: Folders) -> None:
     @lru_cache(maxsize=4)
-    def findings_at(_stamp: str, run: str, task: str, find: str, tag: str) -> Findings:
+    def findings_at(_stamp: str, run: str, task: str, find: str, tag: str) -> RunFindings:
         """They take most of a large run's time, and stay the same from one page or cause to the next."""
         with folders.read(run) as store:
             return chosen_findings(store, Filters(task=task, find=find, tag=tag))
@@ -81,9 +76,9 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
             found = findings_at(stamp, filters.run, filters.task, filters.find, filters.tag)
             with folders.read(filters.run) as store:
                 shown = grid(store, filters, held=request.headers.get("x-rows", "").split(), found=found)
-                drawn = _is_drawn(store)
+                drawn = is_of_changing_model(store.folder)
                 unexplained = found.causes.explained < found.causes.failed
-                advice = [] if drawn else list(after_run(filters.run, shown.manifest, store, unexplained))
+                advice = list(after_run(filters.run, shown.manifest, store, unexplained))
             return {"run": filters.run, "filters": filters, "grid": shown, "drawn": drawn, "advice": advice}
 
         return live(folders, request, "run", [filters.run], build)
@@ -94,7 +89,7 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
             result = report(folders.name(folders.run(run)))
             with folders.read(run) as store:
                 unexplained = result.explained < result.failed
-                advice = [] if _is_drawn(store) else list(after_run(run, store.manifest, store, unexplained))
+                advice = list(after_run(run, store.manifest, store, unexplained))
             return {"run": run, "blocks": reports.report(result), "advice": advice}
 
         return live(folders, request, "report", [run], build)
