@@ -10,7 +10,8 @@ def view(
     runs: Annotated[
         list[Path] | None,
         Argument(
-            metavar="[RUN]...", help="What eval, stress, align or train wrote, or folders of those; by default runs/."
+            metavar="[RUN]...",
+            help="What eval, import, improve, stress, align or train wrote, or folders of those; by default runs/.",
         ),
     ] = None,
     port: Annotated[

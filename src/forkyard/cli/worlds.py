@@ -52,8 +52,12 @@ def init(
     else:
         scaffold.from_template(folder)
     playing = f"{shlex.quote(f'app:{agent}')} --model openai/NAME" if agent else "solution"
+    first = "Next"
+    if database and agent:
+        first = f"Replace the drafts in {folder / 'tasks.yaml'} with what your users ask. Next"
+        playing += " --split train"
     lines += [
-        f"Wrote a world in {folder}. Next:",
+        f"Wrote a world in {folder}. {first}:",
         f"  forkyard check {name}",
         f"  forkyard eval {name} --agent {playing}",
     ]

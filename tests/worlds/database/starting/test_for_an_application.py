@@ -58,6 +58,15 @@ def test_a_world_for_an_existing_application(project, app):
     forkyard(*playing, "--dry-run", cwd=project)
 
 
+def test_the_suggested_run_leaves_the_held_out_tasks_unplayed(project):
+    shown = forkyard("init", "w", "--database", "shop.db", "--app", "support.chat:reply", cwd=project).stdout
+    assert "Replace the drafts in w/tasks.yaml" in shown
+    with (project / "w/tasks.yaml").open("a") as tasks:
+        tasks.write("- {id: held-out, query: Hello, solution: [], split: test}\n")
+    planned = forkyard(*next_commands(shown)[1], "--dry-run", "--json", cwd=project).stdout
+    assert "count" in planned and "held-out" not in planned
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

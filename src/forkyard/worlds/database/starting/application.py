@@ -13,7 +13,10 @@ from forkyard.worlds.database.starting import scaffold
 
 _SAMPLE = Path(__file__).parent / "sample_application"
 _FORMS = "write MODULE:NAME for a Python function from the user's text to the reply, or app.yaml for any other program"
-_NEEDS = "The application must read DATABASE_URL, and OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+_NEEDS = (
+    "The application must read its database from DATABASE_URL (sqlite:///PATH or postgresql://...),\n"
+    "and its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, as those SDKs do."
+)
 
 
 def existing(given: str) -> str:

@@ -40,6 +40,7 @@ def {name}(db: Database, {parameters}) -> dict[str, object]:
 """
 _ON_RESULTS = """\
 # These only show the form. Replace them with what your users ask: `result` is SQL that makes the right end state.
+# Give about half of them `split: test`, to measure a fix on. `says` lists what the reply must contain.
 # Or start a task with `solution: []`, play it, and have `forkyard accept` write its result from a good attempt.
 """
 
