@@ -38,6 +38,11 @@ def test_a_run_reports_and_exports_as_it_did():
     now, then = json.loads(forkyard("report", "run", "--json").stdout), json.loads(Path("report.json").read_text())
     for curve in ("pass_at_k", "pass_hat_k"):  # their last point was of other tasks than the rest, which was wrong
         then[curve]["4"] = None
+    for task in then["tasks"]:  # the same rows, now said in words
+        if task["reason"]:
+            task["reason"] = (
+                task["reason"].replace("missing", "did not update").replace("extra", "should not have updated")
+            )
     assert keeps(now, then)
     lines = forkyard("export", "run").stdout, Path("episodes.jsonl").read_text()
     assert keeps(*([json.loads(line) for line in text.splitlines()] for text in lines))
