@@ -81,7 +81,8 @@ def alignment(result: Alignment, rules: bool = True) -> list[Block]:
 
 def verification(result: Verification) -> list[Block]:
     broken = [[one.rule, one.fault] for one in result.rules if one.fault]
-    title = f"{len(result.rules) - len(broken)} of {count(len(result.rules), 'rule')} {'holds' if len(result.rules) == 1 else 'hold'}"
+    verb = "holds" if len(result.rules) == 1 else "hold"
+    title = f"{len(result.rules) - len(broken)} of {count(len(result.rules), 'rule')} {verb}"
     return [Heading(title), *table(["Rule", "No longer holds, as"], broken)]
 
 
