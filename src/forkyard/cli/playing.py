@@ -56,9 +56,10 @@ def evaluate(
     show_report(result, json, markdown, junit, html)
     if result.failed and not json:
         run = shlex.quote(str(out))
-        output.complain(
-            "next", f"see the repairs with `forkyard explain {run}`, and the attempts with `forkyard view {run}`"
-        )
+        advice = f"see the repairs with `forkyard explain {run}`, and the attempts with `forkyard view {run}`"
+        if plan.split == "test":
+            advice += ". A fix that is chosen from these tasks cannot be proved on them"
+        output.complain("next", advice)
     output.exit_for(result, min_pass)
 
 
