@@ -211,3 +211,9 @@ def test_a_run_without_summaries_is_read_only_so_far_and_says_so(client, monkeyp
     with write_and_summarise(Path("runs/one")):
         pass
     assert [len(row.cells) for row in shown(check="says: hello").rows] == [4, 2, 1]
+
+
+def test_the_index_offers_a_baseline_that_shares_tasks_with_the_newest_run(client, tmp_path):
+    write_outcomes(tmp_path / "runs" / "other", 1, elsewhere="+")
+    write_outcomes(tmp_path / "runs" / "two", 1, always="+")
+    assert re.findall(r'value="(\S+)" selected', client.get("/").text) == ["runs/one", "runs/two"]

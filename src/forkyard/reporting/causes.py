@@ -51,9 +51,14 @@ def suspects(found: Sequence[SuspectTask], run: str) -> list[Block]:
     return section("Tasks that may be at fault", ["Task", "Why"], rows)
 
 
-def cause_shifts(shifts: Sequence[CauseShift]) -> list[Block]:
+def cause_shifts(shifts: Sequence[CauseShift], baseline: str, run: str) -> list[Block]:
     rows = [
-        [one.title, share(one.before), share(one.after), "grew" if one.after > one.before else "shrank"]
+        [
+            AttemptsLink(one.title, run if one.after else baseline, cause=one.key),
+            share(one.before),
+            share(one.after),
+            "grew" if one.after > one.before else "shrank",
+        ]
         for one in shifts
         if one.after != one.before
     ]

@@ -400,4 +400,4 @@ def task_changes(pairing: Pairing, baseline: Report, run: Report) -> list[Block]
             for c in changes
         ]
         blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
-    return blocks + cause_shifts(pairing.causes)
+    return blocks + cause_shifts(pairing.causes, baseline.run, pairing.run)

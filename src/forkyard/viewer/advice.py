@@ -70,6 +70,8 @@ def _mending(run: str, manifest: Manifest) -> Iterator[Advice]:
         needs = "" if enough else f" The world needs {FEWEST + 2} training tasks and {FEWEST} test tasks."
         yield playing(plan, why + needs, "improve", *players(plan), *["--from", run] * enough)
     why = "Once you have changed the agent yourself, play the same tasks and compare."
+    if plan.split == "train":
+        why += " A gain on tasks that you studied proves little, so also compare `--split test` before and after."
     why, play = playing(plan, why, "eval", *players(plan), *chosen_tasks(manifest), "-k", plan.k, "--out", after)
     yield why, f"{play}\n{command('compare', run, after)}"
 

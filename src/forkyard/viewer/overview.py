@@ -26,6 +26,8 @@ class FolderEntry(NamedTuple):
     played: str = ""
     failed: int = 0
     k: int = 0
+    tasks: frozenset[str] = frozenset()
+    split: str | None = None
 
 
 def _begun(folders: Folders, folder: Path) -> datetime:
@@ -53,7 +55,9 @@ def entry_of(folders: Folders, folder: Path, kind: Kind) -> FolderEntry:
     if is_of_changing_model(folder):
         return entry._replace(about="A training's rollouts", played=f"{played:,}")
     return entry._replace(
-        about=headline(manifest.plan),
+        about=headline(manifest.plan) + (f", {manifest.plan.split} split" if manifest.plan.split else ""),
+        tasks=frozenset(task.id for task in tasks),
+        split=manifest.plan.split,
         figures=group(tasks),
         played=f"{played:,} of {planned:,}" + (f", {errors:,} in error" if errors else ""),
         failed=sum(task.failed for task in tasks),
@@ -74,7 +78,9 @@ def index(folders: Folders, folder: Path | None) -> Page:
     entries.sort(key=lambda entry: entry.date, reverse=True)
     choices = _comparable(folders)
     every = [name for names in choices.values() for name in names]
-    latest = list(dict.fromkeys([*(entry.name for entry in entries if entry.figures), *every]))[:2]
+    runs = [entry for entry in entries if entry.figures]
+    alike = [entry for entry in runs if not entry.tasks.isdisjoint(runs[0].tasks)]  # with the newest
+    latest = list(dict.fromkeys([*(entry.name for entry in (*alike, *runs)), *every]))[:2]
     return {"entries": entries, "choices": choices, "chosen": latest[::-1], "advice": _advice(entries, latest)}
 
 
@@ -91,7 +97,8 @@ def _advice(entries: list[FolderEntry], runs: list[str]) -> list[Advice]:
     if not runs:
         trial = command("eval", "orders", "--agent", "erratic", "-k", 4)
         return [("Play a scripted agent on a bundled world. It needs no model.", trial)]
-    failing = [entry.name for entry in entries if entry.failed]
+    studied = sorted(entries, key=lambda entry: entry.split == "test")  # a fix must not be chosen from the test tasks
+    failing = [entry.name for entry in studied if entry.failed]
     if failing:
-        return [("Find why the newest run with failures fails. This calls no model.", command("explain", failing[0]))]
+        return [("Find why the attempts of a recent run fail. This calls no model.", command("explain", failing[0]))]
     return [("Print a run's report in the terminal.", command("report", runs[0]))]

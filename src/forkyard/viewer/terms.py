@@ -16,6 +16,8 @@ _FIGURES = {
 # Those that are explained where they are the whole label.
 _LABELS = {
     "always pass": "The tasks at which every attempt passed. It falls as each task gets more attempts.",
+    "per always": "The run's cost, divided by the number of tasks at which every attempt passed.",
+    "harness calls": "The program's requests to its model. One extends an earlier one if it only adds messages to it.",
     "flaky": "The tasks at which some attempts passed and others failed.",
     "cause": "What went wrong. An attempt with several causes counts under each.",
     "gain": "In points of pass@1. A cause's gain is what you would win if the attempts with no other cause passed.",

@@ -36,7 +36,8 @@ class SeenText(NamedTuple):
         if not self.source.call and self.source.place != "instructions" and mentions(self.text, str(value)):
             return True
         if is_text:
-            return bool(re.search(rf"(?<!\w){re.escape(value)}(?![^\WT])", self.text, re.IGNORECASE))
+            whole = rf"(?<!\w){re.escape(value)}(?:(?!\w)|(?<=\d)T\d)"  # a date may have its time after it
+            return bool(re.search(whole, self.text, re.IGNORECASE))
         return abs(float(value)) in _numbers(self.text)
 
     def _has_small(self, value: Any, field: str) -> bool:
