@@ -40,7 +40,8 @@ def test_the_command_makes_a_run_that_the_other_commands_read(tmp_path):
     assert (differs["attempt"], differs["recorded"], differs["replayed"]) == (6, "order 999", "order 445")
     text = page.read_text()
     assert (
-        'the recording has:</p><pre class="result">\norder 999' in text and "differs from the recorded reward" in text
+        'the recording has:</p><pre class="result differs">\norder 999' in text
+        and "differs from the recorded reward" in text
     )
     assert "k = 1 to 3" in text and "INCOMPLETE" not in text
 

@@ -112,7 +112,7 @@ async def test_values_and_triggers_on_postgresql(accepted, postgres):
 @pytest.mark.parametrize(
     ("statement", "task", "cause"),
     [
-        ("delete from tags", {"never": ["sql"]}, "would not pass.*never: sql"),
+        ("delete from tags", {"never": ["sql"]}, "would not pass.*called sql"),
         ("insert into chat (said) values ('hi')", {}, "an idle agent passes"),
         ("insert into t values (zeroblob(65))", {"schema": "create table t (b blob)", "world": None}, "t.b, a long"),
     ],
