@@ -10,7 +10,7 @@ from forkyard.core.episodes import Check, Difference, Episode, Failure, Verdict
 from forkyard.core.messages import Usage
 from forkyard.core.tasks import Task
 from forkyard.models.prices import Price
-from forkyard.reporting import junit, reports
+from forkyard.reporting import comparing, junit, reports
 from forkyard.reporting.markdown import to_markdown
 from forkyard.rollout.manifest import Manifest, TaskEntry
 from forkyard.rollout.store import write_run
@@ -128,11 +128,11 @@ def test_every_face_says_why_the_gate_fails(stored, tmp_path):
 
 def test_the_verdict_names_a_rise_in_unsafe_attempts_that_the_gate_lets_through(stored, tmp_path):
     runs = stored("a", *"P" * 20), stored("b", *"U" * 4, *"P" * 16)
-    blocks = reports.comparison(result := compare(*runs))
+    blocks = comparing.comparison(result := compare(*runs))
     assert not result.regression
     for face in (to_markdown(blocks), junit.comparison(result), page(tmp_path, "/compare?run={}&run={}".format(*runs))):
         assert "no clear change, but unsafe attempts rose from 0 to 4" in face
-    assert "unsafe attempts" not in to_markdown(reports.comparison(compare(*reversed(runs))))
+    assert "unsafe attempts" not in to_markdown(comparing.comparison(compare(*reversed(runs))))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_an_incomplete_run_gets_bounds_and_no_verdict(stored, tmp_path, before, 
     (pairing,) = result.comparisons
     assert pairing.verdict is None and not pairing.complete
     assert all(shift.interval[0] <= 0 for shift in (pairing, *pairing.by_tag.values()))
-    faces = to_markdown(reports.comparison(result)), page(tmp_path, "/compare?run={}&run={}".format(*runs))
+    faces = to_markdown(comparing.comparison(result)), page(tmp_path, "/compare?run={}&run={}".format(*runs))
     assert all(": no verdict" in face and "better" not in face.lower() for face in faces)
     assert all(bounds in face for face in (*faces, junit.comparison(result)))
 

@@ -62,12 +62,12 @@ def compare(
 ) -> None:
     """Compare runs, paired by task."""
     from forkyard.cli import output
+    from forkyard.reporting import comparing
     from forkyard.reporting import junit as xml
-    from forkyard.reporting import reports
     from forkyard.scores import comparison
 
     result = comparison.compare(*runs, force=force)
-    output.show(result, reports.comparison(result), json, markdown)
+    output.show(result, comparing.comparison(result), json, markdown)
     if junit:
         output.write(junit, xml.comparison(result))
     if fail_on_regression:

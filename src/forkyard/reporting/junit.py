@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from forkyard.reporting.blocks import count, printable, share, shifted
-from forkyard.reporting.reports import findings, verdict
+from forkyard.reporting.comparing import findings, verdict
 from forkyard.scores.comparison import Comparison
 from forkyard.scores.reliability import Report
 

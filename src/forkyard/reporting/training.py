@@ -18,8 +18,8 @@ from forkyard.reporting.blocks import (
     points,
     some,
 )
+from forkyard.reporting.comparing import gain
 from forkyard.reporting.improving import synthesis
-from forkyard.reporting.reports import gain
 from forkyard.scores.comparison import Pairing
 from forkyard.train.preview import Preview
 from forkyard.train.stages.assessment import StageResult

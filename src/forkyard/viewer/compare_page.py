@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from forkyard.reporting import reports
+from forkyard.reporting import comparing
 from forkyard.reporting.blocks import Block, RunLink, count
 from forkyard.scores.comparison import Comparison, Pairing, Unlike, compare
 from forkyard.scores.reliability import Report, curves
@@ -33,7 +33,7 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
     return {
         "warning": warning,
         "pairings": [_view(pairing, baseline, run) for pairing, run in zip(result.comparisons, others, strict=True)],
-        "blocks": reports.side_by_side(result),
+        "blocks": comparing.side_by_side(result),
         "advice": list(_advice(result, is_forced=bool(warning))),
     }
 
@@ -42,8 +42,8 @@ def _view(pairing: Pairing, baseline: Report, run: Report) -> PairingView:
     shifts = [("all shared tasks", pairing), *list(pairing.by_tag.items())[:_TAGS]]
     changes = [change_of(RunLink(f"{label} ({shift.tasks:,})", run.run), shift) for label, shift in shifts]
     charts = list(_curves(pairing, baseline, run)) if pairing.k > 1 and not pairing.bounds else []
-    verdict = reports.paired_verdict(pairing, baseline)
-    return PairingView(verdict, reports.task_changes(pairing, baseline, run), bars(changes), charts)
+    verdict = comparing.paired_verdict(pairing, baseline)
+    return PairingView(verdict, comparing.task_changes(pairing, baseline, run), bars(changes), charts)
 
 
 def _curves(pairing: Pairing, *runs: Report) -> Iterator[Chart]:

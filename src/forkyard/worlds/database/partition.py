@@ -50,7 +50,7 @@ def _dealt(blocks: Blocks, count: int, cells_of: Callable[[PackedRow], Sequence[
 
 
 def _unpacked(blocks: Blocks) -> list[RowChange]:
-    return [change for block in blocks for change in block.unpacked(block.rows())]
+    return list(PackedChanges(blocks=tuple(blocks)))
 
 
 def unshared(one: Blocks, other: Blocks) -> Sides:
