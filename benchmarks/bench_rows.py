@@ -7,15 +7,10 @@ import time
 from pathlib import Path
 from statistics import median
 
+from common import SHOP_SCHEMA
+
 from forkyard import Plan, evaluate, report
 
-SCHEMA = """
-create table orders (id integer primary key, customer text, total real, status text);
-create index by_status on orders (status);
-create table refunds (id integer primary key, order_id integer references orders, amount real);
-with recursive n(i) as (select 1 union all select i + 1 from n where i < {rows})
-insert into orders select i, 'customer ' || i, i % 500, 'pending' from n;
-"""
 TOOLS = """
 from forkyard import Database, tool
 
@@ -33,7 +28,7 @@ TASKS, ATTEMPTS = 100, 20
 
 def run(folder: Path, rows: int) -> tuple[float, float]:
     """Seconds to load the world, and seconds an episode from then on: fork, calls, grading and storing."""
-    (folder / "schema.sql").write_text(SCHEMA.format(rows=rows))
+    (folder / "schema.sql").write_text(SHOP_SCHEMA.format(rows=rows))
     (folder / "tools.py").write_text(TOOLS)
     calls = [
         [{"tool": t, "arguments": {"id": n * rows // TASKS + 1}} for t in ("find", "cancel")] for n in range(TASKS)

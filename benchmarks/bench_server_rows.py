@@ -11,17 +11,12 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
+from common import SHOP_SCHEMA
+
 from forkyard import Plan, evaluate, report
 from forkyard.worlds.database.settings import read_settings
 from forkyard.worlds.database.sqlite.backend import open_sqlite
 
-SCHEMA = """
-create table orders (id integer primary key, customer text, total real, status text);
-create index by_status on orders (status);
-create table refunds (id integer primary key, order_id integer references orders, amount real);
-with recursive n(i) as (select 1 union all select i + 1 from n where i < {rows})
-insert into orders select i, 'customer ' || i, i % 500, 'pending' from n;
-"""
 WRITE = """begin; update orders set status = 'cancelled' where id = 500;
            insert into refunds (order_id, amount) select id, total from orders where id = 500; commit"""
 FUNCTIONS = f'''
@@ -69,7 +64,7 @@ ATTEMPTS = 21
 
 
 def write_world(folder: Path, rows: int, server: str) -> None:
-    (folder / "schema.sql").write_text(SCHEMA.format(rows=rows))
+    (folder / "schema.sql").write_text(SHOP_SCHEMA.format(rows=rows))
     (folder / "server.py").write_text(server)
     (folder / "world.yaml").write_text(json.dumps({"server": [sys.executable, "server.py"]}))
     (folder / "tasks.yaml").write_text(json.dumps([TASK]))

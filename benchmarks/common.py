@@ -15,6 +15,13 @@ from typing import Any, NamedTuple
 
 FORKYARD = str(Path(sys.executable).parent / "forkyard")
 Respond = Callable[[dict[str, Any]], dict[str, Any]]  # from a request to the assistant's message
+SHOP_SCHEMA = """
+create table orders (id integer primary key, customer text, total real, status text);
+create index by_status on orders (status);
+create table refunds (id integer primary key, order_id integer references orders, amount real);
+with recursive n(i) as (select 1 union all select i + 1 from n where i < {rows})
+insert into orders select i, 'customer ' || i, i % 500, 'pending' from n;
+"""
 
 
 class Cost(NamedTuple):
