@@ -1,5 +1,6 @@
 """The commands that a run's pages give are run."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def home(tmp_path, monkeypatch):
 
 def commands(episode=False):
     with read_run(Path(RUN)) as store:
-        first = story(store, next(store.episodes()))
+        first = story(store, next(store.episodes()), {})
         advice = (
             after_episode(RUN, store.manifest, store, first)
             if episode
@@ -43,6 +44,24 @@ async def test_an_incomplete_run_is_resumed_with_its_own_settings_and_then_grown
         forkyard(*command)
         assert report(RUN).passed == passed
     assert [command[0] for command in commands()] == ["stress"]
+
+
+async def test_a_command_keeps_the_layers_the_price_and_the_limit_of_cost(endpoint):
+    endpoint.respond = canceller(finishes=0)
+    model = ModelSettings(name="openai/m", base_url=endpoint.url, price={"input": 1, "output": 2, "cache_written": 3})
+    layers = [{"note": {"text": "Be brave."}}]
+    await evaluate(Plan(world="orders", model=model, tasks=ADA, layers=layers, max_cost=7, concurrency=3), RUN)
+    *_, play, compare = commands()
+    forkyard(*play)
+    [pairing] = json.loads(forkyard(*compare, "--json").stdout)["comparisons"]
+    assert pairing["setup"] == [] and report(f"{RUN}-after").cost == report(RUN).cost > 0
+    with read_run(Path(f"{RUN}-after")) as store:
+        assert (store.manifest.plan.max_cost, store.manifest.plan.concurrency) == (7, 3)
+
+
+async def test_a_run_without_layers_is_refused_as_a_layer():
+    await evaluate(Plan(world="orders", agent="idle", tasks=ADA), RUN)
+    assert "without layers" in forkyard("eval", "orders", "--agent", "idle", "--layer", RUN, status=2).stderr
 
 
 @pytest.mark.parametrize(

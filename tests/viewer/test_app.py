@@ -1,3 +1,4 @@
+import json
 import re
 import socket
 import subprocess
@@ -177,9 +178,11 @@ def test_long_values_are_shown_where_they_differ(client, tmp_path):
 
 def test_a_training_in_progress_and_its_rollouts(client, tmp_path):
     write_outcomes((stage := tmp_path / "runs" / "t" / "1-grpo") / "rollouts", 4, a="+-")
-    (stage.parent / "training.json").write_text("{}")
+    recipe = {"world": "orders", "model": "hf/m", "stages": [{"grpo": {"steps": 2}}]}
+    (stage.parent / "training.json").write_text(json.dumps({"format": 1, "recipe": recipe, "content": {}}))
     (stage / "log.jsonl").write_text('{"step": 1, "reward": 0.5}\n{"step": 2, "rew')
-    assert "Step 1: 0.5" in client.get("/training?folder=runs/t").text
+    page = client.get("/training?folder=runs/t").text
+    assert "Step 1: 0.5" in page and "forkyard train runs/t<" in page
     page = client.get("/run?run=runs/t/1-grpo/rollouts").text
     assert "The model changed" in page and "Incomplete" not in page and "pass^k" not in page
 

@@ -1,5 +1,6 @@
 """The pages about folders, in a real Chromium: none may mislead, and each ends with a command that works."""
 
+import asyncio
 import re
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from wrapped import canceller
 
 from forkyard import ModelSettings, Plan, align, read_layers, run_recipe, stress
 from forkyard.core.episodes import Check, Difference, Episode, Verdict
+from forkyard.core.errors import BadInput
 from forkyard.improve.loop import improve
 from forkyard.layers.files import write_layers
 from forkyard.reporting import probing
@@ -164,10 +166,28 @@ async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, hidde
     await expect(page.locator("#change-1 ins", has_text="needs verify(order) first").first).to_be_visible()
     await page.get_by_role("link", name="Compare the test runs").click()
     await expect(page.locator("main")).to_contain_text("against runs/better/test/bare")
+    await expect(page.locator(".diff ins", has_text="needs verify(order) first").first).to_be_visible()
     await page.goto(address)
     assert "pass@1" in await follow_advice(page, "eval")
     write_layers(runs / "better" / "change.yaml", [{"note": {"text": "Be brave."}}])
     assert (await read(page, address)).startswith("The change has been edited")
+
+
+async def test_an_improvement_that_was_stopped_goes_on_as_it_was_asked_for(page, runs, hidden_rules):
+    def interrupt(label, *rest):
+        if "learning" in label:
+            raise asyncio.CancelledError
+
+    plan = hidden_rules.model_copy(update={"layers": ({"reorder": {}},), "seed": 4})
+    with pytest.raises((asyncio.CancelledError, BaseExceptionGroup)):
+        await improve(plan, runs / "stopped", ["examples"], progress=interrupt)
+    with pytest.raises(BadInput, match="seed: was 4, now 0"):
+        await improve(hidden_rules, runs / "stopped")
+    address = "/improve?folder=runs/stopped"
+    assert (await read(page, address)).startswith("No result yet")
+    await follow_advice(page, "improve")
+    text = await read(page, address)
+    assert "examples" in text and "interface" not in text and "forkyard improve" not in text
 
 
 async def test_a_training_with_every_kind_of_stage(page, runs, coin, tmp_path):
@@ -199,6 +219,10 @@ async def test_a_training_with_every_kind_of_stage(page, runs, coin, tmp_path):
     write_outcomes(out / "4-sft" / "eval", 4, t4="+", t5="+", t6="+")
     text = await read(page, address)
     assert "was NaN or infinite at 1 step: 1" in text and "between 25.0% and 100.0%: played 3 of 12" in text
+    shutil.rmtree(out / "4-sft" / "eval")
+    await follow_advice(page, "train")
+    text = await read(page, address)
+    assert "played" not in text and "forkyard train" not in text
 
 
 async def test_the_index_pairs_runs_of_two_folders_and_keeps_its_order(page, runs):

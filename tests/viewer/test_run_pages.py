@@ -12,7 +12,7 @@ import pytest
 import pytest_asyncio
 from explaining import CARDS, ORDERS, shop, task
 from playwright.async_api import async_playwright, expect
-from support import call, forkyard
+from support import call, forkyard, solution, write_world
 from viewing import episode, viewer, write_outcomes
 
 from forkyard import ModelSettings, Plan, evaluate, explain
@@ -115,6 +115,27 @@ async def test_filters_outlast_another_filter_and_an_episode(page):
         async with page.expect_navigation():
             await page.keyboard.press(key)
     assert await attempts(page) == ["a0", "a2"]
+
+
+async def test_next_and_previous_walk_through_a_causes_attempts_across_tasks(page):
+    await page.goto("/run?run=runs/shop")
+    for link in (page.get_by_role("link", name="card_id in pay"), page.locator(".grid .cells a")):
+        async with page.expect_navigation():
+            await link.first.click()
+    for key, other_key, expected in [("n", "p", "Task b Attempt 1"), ("p", "n", "Task a Attempt 0")]:
+        await expect(page.locator(f"[data-key={other_key}]")).to_have_count(0)
+        async with page.expect_navigation():
+            await page.keyboard.press(key)
+        assert " ".join(await page.locator("h1, .gist a").all_text_contents()) == expected
+
+
+async def test_a_row_of_a_passing_attempt_is_named_by_its_whole_key(page, home):
+    schema = "create table seats (id, flight, seat, primary key (flight, seat));"
+    tasks = [{"id": "t", "query": "Sit.", "solution": solution("insert into seats values (5, 'LH1', '2A')")}]
+    world = write_world(home / "seats", schema=schema, tasks=tasks)
+    await evaluate(Plan(world=str(world), agent="solution"), home / "runs" / "seats")
+    await page.goto("/episode?run=runs/seats&task=t&attempt=0")
+    await expect(page.locator(".caption")).to_have_text('Inserted seats (flight = "LH1", seat = "2A")')
 
 
 @pytest.mark.parametrize(("width", "verdict"), [(1200, ".verdict h2"), (375, ".gist")])

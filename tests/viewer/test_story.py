@@ -20,19 +20,23 @@ class Unblamed:
         return {}
 
 
+def read(episode):
+    return story(Unblamed(), episode, {})
+
+
 async def test_each_call_has_its_result_and_its_rows_and_two_attempts_part():
-    good = story(Unblamed(), await played([], [FIND, FIND], CANCEL))
+    good = read(await played([], [FIND, FIND], CANCEL))
     assert [(beat.turn, len(beat.calls)) for beat in good.beats] == [(None, 0), (0, 2), (1, 1), (2, 0)]
     assert [(c.result.content, len(c.step.below[0].changes)) for c in good.beats[2].calls] == [("ok", 1)]
     assert not good.apart and not good.beats[1].after
-    wrong = story(Unblamed(), await played([], [FIND, FIND], call("cancel", id=1)))
-    curt = story(Unblamed(), await played([], [FIND, FIND], CANCEL, says="No."))
+    wrong = read(await played([], [FIND, FIND], call("cancel", id=1)))
+    curt = read(await played([], [FIND, FIND], CANCEL, says="No."))
     assert [side_by_side(good, other).parting for other in (wrong, curt, good)] == [2, 3, None]
 
 
 async def test_what_a_layer_put_in_the_conversation_is_not_the_agents():
     episode = await played([{"setup": {"actions": solution(FIND)}}], CANCEL)
-    assert [(beat.own, beat.turn) for beat in story(Unblamed(), episode).beats[1:]] == [
+    assert [(beat.own, beat.turn) for beat in read(episode).beats[1:]] == [
         (False, None),
         (True, 0),
         (True, 1),
@@ -44,7 +48,7 @@ def test_a_harnesss_calls_are_matched_by_their_arguments():
     messages = [Message(role="user", content="Go."), Message(role="assistant", tool_calls=[own])]
     turns = [Turn(), Turn(parent=0, message=messages[0]), Turn(parent=1, message=messages[1], sampled=True)]
     steps = [Step(turn=0, action=call("cancel", id=n), observation=Observation(text=str(n))) for n in (1, 2)]
-    told = story(Unblamed(), Episode(task="a", attempt=0, messages=messages, turns=turns, steps=steps))
+    told = read(Episode(task="a", attempt=0, messages=messages, turns=turns, steps=steps))
     assert (told.beats[1].calls[0].step, told.apart) == (steps[1], steps[:1])
 
 
@@ -57,8 +61,8 @@ def test_a_chart_keeps_any_line_within_its_box():
 
 
 async def test_like_steps_are_level_and_a_write_matters_more_than_a_look_up():
-    good = story(Unblamed(), await played([], FIND, CANCEL))
-    slow = story(Unblamed(), await played([], call("find", name="Bob"), FIND, call("cancel", id=2)))
+    good = read(await played([], FIND, CANCEL))
+    slow = read(await played([], call("find", name="Bob"), FIND, call("cancel", id=2)))
     both = side_by_side(good, slow)
     assert [tuple(beat and beat.turn for beat in pair) for pair in both.pairs[1:]] == [
         (None, 0),
@@ -67,5 +71,5 @@ async def test_like_steps_are_level_and_a_write_matters_more_than_a_look_up():
         (2, 3),
     ]
     assert both.parting == 3
-    noisy = story(Unblamed(), await played([{"noise": {}}], FIND, CANCEL))
+    noisy = read(await played([{"noise": {}}], FIND, CANCEL))
     assert side_by_side(good, noisy)[1:] == (1, "The same call gave different results here")

@@ -49,7 +49,10 @@ Agent = Annotated[
         "or a harness: codex, pi, ..., FILE.yaml."
     ),
 ]
-Layers = Annotated[list[Path] | None, Option(metavar="FILE", help="A layer file; repeatable, innermost first.")]
+Layers = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE|RUN", help="A layer file, or a run whose layers to use; repeatable, innermost first."),
+]
 Concurrency = Annotated[int | None, Option(min=1, help="Attempts in play at once: 16, or 64 with an hf/ model.")]
 Retries = Annotated[int, Option(min=0, help="Further tries after an error; 0 means none at any level.")]
 MaxSteps = Annotated[

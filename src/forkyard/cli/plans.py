@@ -1,7 +1,8 @@
 """From the options that the commands which play share to a Plan."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,10 +11,11 @@ from forkyard.cli import options, output
 from forkyard.core.errors import BadInput
 from forkyard.core.records import explain
 from forkyard.core.schemas import parse_json
-from forkyard.layers.files import read_layers
+from forkyard.layers.files import Spec, read_layers
 from forkyard.models.prices import Price
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.manifest import Plan
+from forkyard.rollout.store import FILE, read_run
 
 
 def from_options(world: str, given: Mapping[str, Any]) -> Plan:
@@ -37,7 +39,7 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
         return Plan(
             world=world,
             options=options.pairs(given["option"]),
-            layers=read_layers(*given["layer"] or ()),
+            layers=tuple(layers_in(given["layer"] or ())),
             model=settings(model, url, key, given["price"], **sampling),
             user_model=other("user"),
             judge_model=other("judge"),
@@ -46,6 +48,19 @@ def from_options(world: str, given: Mapping[str, Any]) -> Plan:
             **{name: given[name] for name in same},
             **({"max_steps": given["max_steps"]} if given["max_steps"] else {}),
         )
+
+
+def layers_in(sources: Iterable[str | Path]) -> Iterator[Spec]:
+    """Each is a layer file, or a run that stands for the layers that it was played with."""
+    for source in map(Path, sources):
+        if (source / FILE).is_file():
+            with read_run(source) as store:
+                layers = store.manifest.plan.layers
+            if not layers:
+                raise BadInput(f"--layer {source}: that run was played without layers")
+            yield from layers
+        else:
+            yield from read_layers(source)
 
 
 def json_option(text: str, name: str) -> Any:

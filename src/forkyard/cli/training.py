@@ -78,7 +78,9 @@ def select(
 
 
 def train(
-    recipe: Annotated[Path, Argument(metavar="RECIPE.yaml", help="What to train, and how.")],
+    recipe: Annotated[
+        Path, Argument(metavar="RECIPE.yaml", help="What to train, and how; or a training's folder, to resume it.")
+    ],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The same one resumes. By default, runs/ and the recipe's name.")
     ] = None,
@@ -101,16 +103,22 @@ def train(
     from contextlib import redirect_stdout
 
     from forkyard.cli import output
+    from forkyard.core.errors import BadInput
     from forkyard.reporting import training as reporting
-    from forkyard.train import preview, training
+    from forkyard.train import identity, preview, training
     from forkyard.train.recipes.files import read_recipe
 
     if gpu_gb and not dry_run:
         raise typer.BadParameter(
             "it needs --dry-run, since training uses the device that it finds", param_hint="--gpu-gb"
         )
-    read = read_recipe(recipe, seed, world)
-    out = out or Path("runs", f"train-{recipe.stem}" + ("" if seed is None else f"-{seed}"))
+    if not (recipe / identity.FILE).is_file():
+        read = read_recipe(recipe, seed, world)
+        out = out or Path("runs", f"train-{recipe.stem}" + ("" if seed is None else f"-{seed}"))
+    elif out or world or seed is not None:
+        raise BadInput(f"{recipe} is a training to resume; --out, --seed and --world are for a recipe's file")
+    else:
+        read, out = identity.read_claim(recipe)[0], recipe
     if dry_run:
         with output.warnings():
             shown = asyncio.run(preview.preview(read, out, gpu_gb))

@@ -117,6 +117,7 @@ class Traits(Record):
     max_steps: int | None = None  # a run's default, where the world has a limit of its own that must come first
     lacks_tools: bool = rare(False)  # so only an application can act in it
     free_form: bool = rare(False)  # its calls are commands or clicks, which cannot be paired with a solution's
+    keys: dict[str, tuple[str, ...]] = rare({})  # the columns that name a row of each table
     spreads: bool = Field(default=False, exclude=True)  # more processes may cheaply open it, and play some of a run
 
 

@@ -80,6 +80,7 @@ def prepare(plan: Plan, world: World) -> Prepared:
         tasks=tuple(map(TaskEntry.of, tasks)),
         world=dict(world.hashes),
         notes=world.traits.notes,
+        keys=world.traits.keys,
         prompts={name: prompts.fingerprint(name) for name in used},
         revisions={plan.agent: revision} if revision else {},
     )

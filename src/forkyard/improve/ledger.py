@@ -21,7 +21,7 @@ class Spending(Record):
         return Spending(**{name: value + times * getattr(other, name) for name, value in self})
 
 
-class _Entries(Versioned):
+class LedgerEntries(Versioned):
     spent: dict[str, Spending] = {}
     under_way: tuple[str, Spending] | None = None  # with the total at its start, in case the command is killed
 
@@ -39,7 +39,7 @@ class Ledger:
             with read_run(file, unstarted=True) as store:
                 rollouts += sum(number for *_, number in store.counts()) if store.started else 0
         self._stored = Spending(rollouts=rollouts, probes=len(probes))
-        self._entries = read_record(self._file, _Entries, "ledger") if self._file.exists() else _Entries()
+        self._entries = read_record(self._file, LedgerEntries, "ledger") if self._file.exists() else LedgerEntries()
         self._close()
 
     def of(self, name: str) -> Spending:
@@ -63,5 +63,5 @@ class Ledger:
             self._save(self._entries.spent | {name: self.of(name).plus(self._total().plus(start, -1))}, None)
 
     def _save(self, spent: dict[str, Spending], under_way: tuple[str, Spending] | None) -> None:
-        self._entries = _Entries(spent=spent, under_way=under_way)
+        self._entries = LedgerEntries(spent=spent, under_way=under_way)
         write_record(self._file, self._entries)

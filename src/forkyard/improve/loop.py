@@ -16,12 +16,13 @@ from forkyard.improve.evidence import Evidence, copy_training_episodes, gather_e
 from forkyard.improve.files import replace_layers
 from forkyard.improve.improver import Improver, load_improvers
 from forkyard.improve.ledger import Ledger
-from forkyard.improve.records import RESULT, Improvement, MethodResult
+from forkyard.improve.records import REQUEST, RESULT, Improvement, ImproveRequest, MethodResult
 from forkyard.improve.requirements import detectable_gain, require_enough
 from forkyard.improve.selection import Selection
 from forkyard.models.settings import ModelSettings
 from forkyard.rollout.causes import failure
 from forkyard.rollout.manifest import Plan
+from forkyard.rollout.store import FILE
 from forkyard.scores.causes import Cause
 from forkyard.scores.reliability import Report
 
@@ -48,9 +49,19 @@ async def improve(
         given = copy_training_episodes(experiment, Path(start)) if start else None
         if designer:
             await experiment.add_designer(designer)
+        request = ImproveRequest(
+            plan=experiment.prepared.manifest.plan,
+            designer=designer and designer.stored(),
+            methods=tuple(methods),
+            start=str(Path(start).resolve()) if start else None,
+            train=train,
+        )
+        if not any(experiment.folder.glob(f"test/*/{FILE}")):
+            write_record(experiment.folder / REQUEST, request)
         ladder, tested = _Ladder(experiment, Ledger(experiment), given), None
         with experiment.within_budget():
             tested = experiment.reports[await experiment.run_split("test", experiment.baseline, experiment.splits.test)]
+            write_record(experiment.folder / REQUEST, request)  # that run has not refused it, so it replaces the last
             with _reserving(experiment, _RESERVE * (tested.cost or 0)):
                 await ladder.climb(improvers, may_train=train or bool(methods))
         result = ladder.shipped().model_copy(update=await _test(experiment, ladder.kept, tested))

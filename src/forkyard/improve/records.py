@@ -1,10 +1,22 @@
 """What `improve` reports."""
 
 from forkyard.core.records import Record, Versioned, rare
+from forkyard.models.settings import ModelSettings
+from forkyard.rollout.manifest import Plan
 from forkyard.scores.causes import Cause
 from forkyard.scores.statistics import Interval
 
-RESULT = "improvement.json"
+RESULT, REQUEST = "improvement.json", "request.json"
+
+
+class ImproveRequest(Versioned):
+    """What the latest command on a folder asked for, without secrets, so that it can be given again."""
+
+    plan: Plan
+    designer: ModelSettings | None = None
+    methods: tuple[str, ...] = ()
+    start: str | None = None
+    train: bool = False
 
 
 class MethodResult(Record):

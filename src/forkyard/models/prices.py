@@ -28,6 +28,11 @@ class Price(Record):
             form = "INPUT,OUTPUT[,CACHED[,CACHE_WRITE]]"
             raise BadInput(f"{text!r} is not a price: give {form} in dollars a million tokens") from None
 
+    def as_option(self) -> str:
+        """The text that `parse` reads as the same prices."""
+        cached = self.input if self.cached is None and self.cache_written is not None else self.cached
+        return ",".join(str(part) for part in (self.input, self.output, cached, self.cache_written) if part is not None)
+
     def of(self, usage: Usage) -> float:
         cached = self.input if self.cached is None else self.cached
         written = self.input * _WRITE_MARKUP if self.cache_written is None else self.cache_written

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Self
 
 from forkyard.core.explanations import Mistake
-from forkyard.reporting.blocks import Block, RunLink, section, share
+from forkyard.reporting.blocks import Block, RunLink, counted, section, share
 from forkyard.scores.causes import Cause, SuspectTask
-from forkyard.scores.comparison import CauseShift
+from forkyard.scores.comparison import CauseShift, Pairing
 
 _GAIN = "Gain is the points of pass@1 from the attempts that have no other cause."
 
@@ -51,15 +51,22 @@ def suspects(found: Sequence[SuspectTask], run: str) -> list[Block]:
     return section("Tasks that may be at fault", ["Task", "Why"], rows)
 
 
-def cause_shifts(shifts: Sequence[CauseShift], baseline: str, run: str) -> list[Block]:
+def cause_shifts(pairing: Pairing, baseline: str) -> list[Block]:
     rows = [
         [
-            AttemptsLink(one.title, run if one.after else baseline, cause=one.key),
-            share(one.before),
-            share(one.after),
-            "grew" if one.after > one.before else "shrank",
+            AttemptsLink(one.title, pairing.run if one.after else baseline, cause=one.key),
+            *_shares(one, pairing),
+            "grew" if one.after > one.before else "shrank" if one.after < one.before else "the same",
         ]
-        for one in shifts
-        if one.after != one.before
+        for one in pairing.causes
     ]
-    return section("Causes, as a share of all attempts", ["Cause", "Before", "After", "Change"], rows)
+    blocks = section("Causes, as a share of the attempts at paired tasks", ["Cause", "Before", "After", "Change"], rows)
+    is_sampled = any(one.episodes is None for one in pairing.causes)
+    return blocks + ["These are estimates, as not every failure is explained. `explain` does the rest."] * is_sampled
+
+
+def _shares(shift: CauseShift, pairing: Pairing) -> list[str]:
+    rates = shift.before, shift.after
+    if shift.episodes and pairing.graded:
+        return list(map(counted, rates, shift.episodes, pairing.graded))
+    return [f"about {share(rate)}" for rate in rates]

@@ -138,4 +138,4 @@ def task_changes(pairing: Pairing, baseline: Report, run: Report) -> list[Block]
             for c in changes
         ]
         blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)
-    return blocks + cause_shifts(pairing.causes, baseline.run, pairing.run)
+    return blocks + cause_shifts(pairing, baseline.run)

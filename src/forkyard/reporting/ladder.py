@@ -3,6 +3,7 @@
 import shlex
 
 from forkyard.core.text import shorten
+from forkyard.improve.ledger import LedgerEntries
 from forkyard.improve.records import Improvement, MethodResult
 from forkyard.reporting.blocks import Block, Heading, cost, count, dollars, points, section, share, unfinished
 
@@ -21,6 +22,13 @@ def first_causes(result: Improvement) -> list[Block]:
 def methods(result: Improvement) -> list[Block]:
     header = ["Method", "Gain on the set-aside tasks", "Cost", "Episodes", "Probes", "Tokens added", "Result"]
     return section("Methods, in the order tried", header, [_rung(step) for step in result.steps])
+
+
+def spending(ledger: LedgerEntries) -> list[Block]:
+    """For work that has no result yet."""
+    rows = [[name, f"{spent.rollouts:,}", f"{spent.probes:,}"] for name, spent in ledger.spent.items()]
+    blocks = section("Methods tried so far", ["Method", "Episodes", "Probes"], rows)
+    return [*blocks, *([f"It has got as far as {ledger.under_way[0]}."] if ledger.under_way else [])]
 
 
 def ending(result: Improvement) -> list[Block]:

@@ -120,6 +120,7 @@ class Manifest(Record):
     prompts: dict[str, str]
     revisions: dict[str, str] = {}  # of local weights and of the user's own agent
     notes: dict[str, str] = {}
+    keys: dict[str, tuple[str, ...]] = rare({})  # of the world's tables
     imported: bool = rare(False)  # it has recorded conversations, and `k` is the most that any task has
 
     @property

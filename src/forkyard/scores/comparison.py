@@ -1,5 +1,6 @@
 """Runs side by side, each paired with the first by task."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -30,12 +31,13 @@ class TaskChange(Record):
 
 
 class CauseShift(Record):
-    """A cause's share of the graded attempts, in each of two runs."""
+    """A cause's share of the graded attempts at the paired tasks, in each of two runs."""
 
     key: str
     title: str
     before: float
     after: float
+    episodes: tuple[int, int] | None = None  # before and after, if every failure is explained
 
 
 class PairedDifference(Record):
@@ -174,25 +176,41 @@ def _pair(baseline: tuple[Report, Manifest], other: tuple[Report, Manifest]) -> 
         better=tuple(change for change in changes if bounds[change.id][0] > 0),
         worse=tuple(change for change in changes if bounds[change.id][1] < 0),
         same=tuple(id for id, (low, high) in bounds.items() if low == high == 0),
-        causes=_cause_shifts(baseline[0], other[0]),
+        causes=_cause_shifts(baseline[0], other[0], set(bounds)),
         undecided=tuple(id for id, (low, high) in bounds.items() if low <= 0 <= high and low < high),
         left_out=tuple(dict.fromkeys(t.id for run, _ in (baseline, other) for t in run.tasks if t.id not in bounds)),
         setup=setup_changes(baseline[1], other[1]),
     )
 
 
-def _cause_shifts(before: Report, after: Report) -> tuple[CauseShift, ...]:
+def _cause_shifts(before: Report, after: Report, paired: set[str]) -> tuple[CauseShift, ...]:
     if any(run.failed and not run.explained for run in (before, after)):
         return ()
-    old, new = _cause_shares(before), _cause_shares(after)
+    old, new = _cause_counts(before, paired), _cause_counts(after, paired)
+    old_share, new_share = _share_of_one(before, paired), _share_of_one(after, paired)
+    is_exact = all(run.explained == run.failed for run in (before, after))
     titles = {cause.key: cause.title for cause in (*before.causes, *after.causes)}
-    shifts = [CauseShift(key=k, title=title, before=old.get(k, 0), after=new.get(k, 0)) for k, title in titles.items()]
+    shifts = [
+        CauseShift(
+            key=key,
+            title=title,
+            before=min(old[key] * old_share, 1),
+            after=min(new[key] * new_share, 1),
+            episodes=(old[key], new[key]) if is_exact else None,
+        )
+        for key, title in titles.items()
+        if old[key] or new[key]
+    ]
     return tuple(sorted(shifts, key=lambda shift: -abs(shift.after - shift.before)))
 
 
-def _cause_shares(run: Report) -> dict[str, float]:
-    """Where only a sample of the failures is explained, it stands for them all."""
-    return {cause.key: cause.episodes * run.failed / run.explained / (run.passed + run.failed) for cause in run.causes}
+def _cause_counts(run: Report, tasks: set[str]) -> Counter[str]:
+    return Counter({one.key: sum(n for id, n in one.by_task.items() if id in tasks) for one in run.causes})
+
+
+def _share_of_one(run: Report, tasks: set[str]) -> float:
+    """Of an explained failure. Where only a sample is explained, it stands for them all."""
+    return run.failed / max(run.explained, 1) / sum(task.graded for task in run.tasks if task.id in tasks)
 
 
 def _graded(before: Mapping[str, TaskResult], tasks: Sequence[TaskResult]) -> list[TaskResult]:

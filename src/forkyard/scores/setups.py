@@ -1,9 +1,13 @@
 """What differs in the way that two runs were set up."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
-from forkyard.core.records import Record
+from forkyard.core.records import Record, digest
+from forkyard.core.text import shorten
 from forkyard.rollout.manifest import Manifest
+
+_READABLE = 150  # characters
 
 
 class SetupChange(Record):
@@ -29,11 +33,20 @@ def setup_changes(before: Manifest, after: Manifest) -> tuple[SetupChange, ...]:
 
 def _settings(manifest: Manifest) -> dict[str, object]:
     options = {f"option {key}": value for key, value in manifest.plan.options.items()}
-    return manifest.settings | options | {"attempts at each task": manifest.plan.k}
+    layers = {"layers": _layers(manifest.plan.layers)} if manifest.plan.layers else {}
+    return manifest.settings | layers | options | {"attempts at each task": manifest.plan.k}
+
+
+def _layers(specs: Sequence[Mapping[str, object]]) -> str:
+    """With their settings. Where those are too long to read, a hash tells two versions apart."""
+    parts = [(name, json.dumps(settings, ensure_ascii=False)) for spec in specs for name, settings in spec.items()]
+    whole = ", ".join(f"{name} {settings}".removesuffix(" {}") for name, settings in parts)
+    names = shorten(", ".join(name for name, _ in parts))
+    return whole if len(whole) <= _READABLE else f"{names} ({digest(specs)})"
 
 
 def _edits(label: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[SetupChange]:
     """Both hold hashes, which would tell the reader nothing. What only one run has follows from a setting."""
     for key in old:
         if new.get(key, old[key]) != old[key]:
-            yield SetupChange(what=label.format(key), before="one version", after="another version")
+            yield SetupChange(what=label.format(key), before="as it was", after="edited")

@@ -28,18 +28,24 @@ def refuse_another(out: Path, recipe: Recipe, content: Mapping[str, str] | None)
         if out.exists() and not (out.is_dir() and all(file.name.startswith(".") for file in out.iterdir())):
             raise BadInput(f"{out} is in use, and not by `forkyard train`; choose another --out")
         return
+    old_recipe, old_content = read_claim(out)
+    old_settings = dict(_settings(old_recipe.model_dump()))
+    refuse_changes(out, "recipe", changed_settings(old_settings, dict(_settings(recipe.model_dump()))))
+    if content is not None:
+        refuse_changes(out, "recipe", list(changed_content(old_content, content)))
+
+
+def read_claim(out: Path) -> tuple[Recipe, dict[str, str]]:
+    """The folder's recipe, and the hashes of what that reads."""
+    path = out / FILE
     try:
         stored = json.loads(read_text(path))
         require_format(path, "training", stored["format"], FORMAT)
-        old_settings = dict(_settings(Recipe.model_validate(stored["recipe"]).model_dump()))
-        old_content = dict(stored["content"])
+        return Recipe.model_validate(stored["recipe"]), dict(stored["content"])
     except BadInput:
         raise
     except (ValueError, LookupError, TypeError):
         raise BadInput(f"{path}: damaged, so the folder cannot be resumed; choose another --out") from None
-    refuse_changes(out, "recipe", changed_settings(old_settings, dict(_settings(recipe.model_dump()))))
-    if content is not None:
-        refuse_changes(out, "recipe", list(changed_content(old_content, content)))
 
 
 def claim(out: Path, recipe: Recipe, content: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from forkyard.experiment.splits import FEWEST
 from forkyard.rollout.manifest import UNNAMED_AGENT, Manifest, Plan
 from forkyard.rollout.store import Store
 from forkyard.train.journal import is_of_changing_model
-from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing
+from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing, resuming
 from forkyard.viewer.story import Story
 
 _SCRIPTED = ("solution", "idle", "erratic")
@@ -19,7 +19,7 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
     if is_of_changing_model(store.folder):
         yield "The training's own page has its held-out figures.", command("view", Path(run).absolute().parents[1])
         return
-    plan, again = manifest.plan, ["eval", *players(manifest.plan), *chosen_tasks(manifest)]
+    plan, again = manifest.plan, ["eval", *players(manifest.plan, run), *chosen_tasks(manifest)]
     outcomes = Counter[str]()
     for _, _, outcome, number in store.counts():
         outcomes[outcome] += number
@@ -27,13 +27,13 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
     ungraded = outcomes["error"] if manifest.imported else len(manifest.tasks) * plan.k - graded
     if ungraded and not manifest.imported:
         why = "Unless the run is still going, play the attempts that have no score."
-        yield playing(plan, why, *again, "-k", plan.k, "--out", run)
+        yield resuming(plan, why, *again, "-k", plan.k, "--out", run)
     if unexplained:
         why = "Find the cause of each failure, and the edits that repair it. This calls no model."
         yield why, command("explain", run)
     if plan.agent in _SCRIPTED:
         why = f"The {plan.agent} agent is a script, which only tests the world. Play a model on it."
-        yield playing(_with_unknown_model(plan), why, "eval", *players(_with_unknown_model(plan)))
+        yield playing(_with_unknown_model(plan), why, "eval", *players(_with_unknown_model(plan), run))
     elif failed:
         yield from _mending(run, manifest)
     elif not ungraded and plan.k < _REPEATS and not manifest.imported:
@@ -41,7 +41,7 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
         yield playing(plan, why, *again, "-k", _REPEATS, "--out", run)
     elif not ungraded:
         why = "Nothing failed. See whether that holds when the world is disturbed."
-        yield playing(plan, why, "stress", *players(plan), *chosen_tasks(manifest))
+        yield playing(plan, why, "stress", *players(plan, run), *chosen_tasks(manifest))
     elif manifest.imported:
         yield "Grade the attempts that have no score again.", command("regrade", run)
 
@@ -68,11 +68,11 @@ def _mending(run: str, manifest: Manifest) -> Iterator[Advice]:
     if (enough or others) and (plan.model or plan.agent == UNNAMED_AGENT):
         why = "Try fixes, the cheapest first, and keep those that help on other tasks."
         needs = "" if enough else f" The world needs {FEWEST + 2} training tasks and {FEWEST} test tasks."
-        yield playing(plan, why + needs, "improve", *players(plan), *["--from", run] * enough)
+        yield playing(plan, why + needs, "improve", *players(plan, run), *["--from", run] * enough)
     why = "Once you have changed the agent yourself, play the same tasks and compare."
     if plan.split == "train":
         why += " A gain on tasks that you studied proves little, so also compare `--split test` before and after."
-    why, play = playing(plan, why, "eval", *players(plan), *chosen_tasks(manifest), "-k", plan.k, "--out", after)
+    why, play = playing(plan, why, "eval", *players(plan, run), *chosen_tasks(manifest), "-k", plan.k, "--out", after)
     yield why, f"{play}\n{command('compare', run, after)}"
 
 

@@ -1,10 +1,12 @@
 """The page that compares runs. Each run is drawn against the baseline, on the tasks that those two share."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from forkyard.reporting import comparing
 from forkyard.reporting.blocks import Block, RunLink, count
+from forkyard.rollout.briefing_diffs import briefing_diffs
 from forkyard.scores.comparison import Comparison, Pairing, Unlike, compare
 from forkyard.scores.reliability import Report, curves
 from forkyard.viewer.charts import Bar, Chart, bars, by_k, change_of, chart
@@ -17,6 +19,7 @@ _TAGS = 12
 
 class PairingView(NamedTuple):
     verdict: list[Block]
+    diffs: dict[str, str]
     details: list[Block]
     bars: list[Bar]
     charts: list[Chart]
@@ -43,7 +46,8 @@ def _view(pairing: Pairing, baseline: Report, run: Report) -> PairingView:
     changes = [change_of(RunLink(f"{label} ({shift.tasks:,})", run.run), shift) for label, shift in shifts]
     charts = list(_curves(pairing, baseline, run)) if pairing.k > 1 and not pairing.bounds else []
     verdict = comparing.paired_verdict(pairing, baseline)
-    return PairingView(verdict, comparing.task_changes(pairing, baseline, run), bars(changes), charts)
+    diffs = briefing_diffs(Path(baseline.run), Path(run.run))
+    return PairingView(verdict, diffs, comparing.task_changes(pairing, baseline, run), bars(changes), charts)
 
 
 def _curves(pairing: Pairing, *runs: Report) -> Iterator[Chart]:

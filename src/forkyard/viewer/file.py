@@ -27,5 +27,5 @@ def to_html(report: Report) -> Iterator[str]:
             raw=False,
             with_cause=lambda key: with_cause(store, whole.findings, key),
             advice=list(after_run(report.run, whole.manifest, store, report.explained < report.failed)),
-            story=lambda task, attempt: story(store, store.get(task, attempt)),
+            story=lambda task, attempt: story(store, store.get(task, attempt), whole.manifest.keys),
         )

@@ -24,6 +24,7 @@ _MARKS: dict[str, Kind] = {
     identity.FILE: "training",
     stress.FILE: "stress",
     improvement.RESULT: "improve",
+    improvement.REQUEST: "improve",
     ledger.LEDGER: "improve",
     alignment.FILE: "interface",
     alignment.RESULT: "interface",

@@ -39,6 +39,11 @@ class Filters(BaseModel):
         return urlencode(self.model_dump(include=set(Filters.model_fields), exclude_defaults=True), errors="replace")
 
 
+class Place(NamedTuple):
+    task: str
+    attempt: int
+
+
 class GridRow(NamedTuple):
     task: TaskResult
     cells: list[Brief | None]  # None is not played yet
@@ -96,8 +101,7 @@ def grid(
     tasks = _chosen(tasks, filters)
     found = found or chosen_findings(store, filters)
     only = _failing_so(store, found, filters)
-    shown = [task for task in tasks if _has(task, filters.outcome) and (only is None or only.get(task.id))]
-    shown.sort(key=_interest if only is None else lambda task: (0, -len(only[task.id])))
+    shown = _in_order(tasks, filters, only)
     size = max(len(shown), 1) if whole else PAGE
     pages = max(math.ceil(len(shown) / size), 1)
     page = min(filters.page, pages)
@@ -126,6 +130,25 @@ def grid(
     )
 
 
+def neighbours(store: Store, filters: Filters, found: RunFindings, at: Place) -> tuple[Place | None, Place | None]:
+    """The attempts before and after `at` among all that the filters keep, in the grid's order."""
+    only = _failing_so(store, found, filters)
+    tasks = _chosen(results(store, store.manifest, filters.harness)[0], filters)
+    ids = [task.id for task in _in_order(tasks, filters, only)]
+    if at.task not in ids:
+        return None, None
+    row = ids.index(at.task)
+    near = [
+        Place(id, brief.attempt)
+        for id in ids[max(row - 1, 0) : row + 2]
+        for brief in _with_outcome(_matching(store.briefs(id), id, filters, only), filters)
+    ]
+    earlier = ids[max(row - 1, 0) : row]
+    before = [one for one in near if one.task in earlier or (one.task == at.task and one.attempt < at.attempt)]
+    after = [one for one in near[len(before) :] if one != at]
+    return before[-1] if before else None, after[0] if after else None
+
+
 def chosen_findings(store: Store, filters: Filters) -> RunFindings:
     return findings(store, _chosen(results(store, store.manifest)[0], filters))
 
@@ -133,6 +156,21 @@ def chosen_findings(store: Store, filters: Filters) -> RunFindings:
 def _chosen(tasks: Sequence[TaskResult], filters: Filters) -> list[TaskResult]:
     named = (task for task in tasks if filters.task in ("", task.id) and filters.find.casefold() in task.id.casefold())
     return [task for task in named if filters.tag in ("", *task.tags)]
+
+
+def _in_order(tasks: Sequence[TaskResult], filters: Filters, only: Attempts | None) -> list[TaskResult]:
+    shown = [task for task in tasks if _has(task, filters.outcome) and (only is None or only.get(task.id))]
+    return sorted(shown, key=_interest if only is None else lambda task: (0, -len(only[task.id])))
+
+
+def _matching(briefs: Sequence[Brief], task: str, filters: Filters, only: Attempts | None) -> list[Brief]:
+    """By all but their outcome."""
+    wanted = None if only is None else set(only.get(task, ()))
+    return [one for one in briefs if filters.harness in ("", one.agent) and (wanted is None or one.attempt in wanted)]
+
+
+def _with_outcome(briefs: Sequence[Brief], filters: Filters) -> list[Brief]:
+    return [brief for brief in briefs if filters.outcome in ("", "flaky", brief.outcome)]
 
 
 def _failing_so(store: Store, found: RunFindings, filters: Filters) -> Attempts | None:
@@ -169,14 +207,13 @@ def _row(
     store: Store, task: TaskResult, filters: Filters, across: int | None, only: Attempts | None, found: RunFindings
 ) -> GridRow:
     briefs = [brief for brief in store.briefs(task.id) if filters.harness in ("", brief.agent)]
-    wanted = None if only is None else set(only.get(task.id, ()))
-    matching = [brief for brief in briefs if wanted is None or brief.attempt in wanted]
+    matching = _matching(briefs, task.id, filters, only)
     first = {brief.outcome: brief for brief in reversed(matching)}
     worst = first.get("error") if filters.outcome == "error" else first.get("fail") or first.get("error")
     passing = next((brief for brief in briefs if brief.outcome == "pass"), None)
     pair = (passing.attempt, first["fail"].attempt) if passing and "fail" in first else None
-    cells: list[Brief | None] = [brief for brief in matching if filters.outcome in ("", "flaky", brief.outcome)]
+    cells: list[Brief | None] = [*_with_outcome(matching, filters)]
     shown = cells[:across]
-    waiting = 0 if filters.outcome or wanted is not None else min(task.pending, ACROSS - len(shown))
+    waiting = 0 if filters.outcome or only is not None else min(task.pending, ACROSS - len(shown))
     cause = found.why(store, task.id, worst.attempt) or worst.cause if worst else ""
     return GridRow(task, shown + [None] * waiting, len(cells) - len(shown), cause, pair)

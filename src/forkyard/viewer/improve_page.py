@@ -7,14 +7,14 @@ from typing import NamedTuple
 from forkyard.files.reading import read_text
 from forkyard.files.records import read_record
 from forkyard.improve import shipping
-from forkyard.improve.ledger import LEDGER
-from forkyard.improve.records import RESULT, Improvement
+from forkyard.improve.ledger import LEDGER, LedgerEntries
+from forkyard.improve.records import REQUEST, RESULT, Improvement, ImproveRequest
 from forkyard.layers.files import checked, read_layers
 from forkyard.reporting import ladder
 from forkyard.reporting.blocks import points
 from forkyard.rollout.manifest import Plan
 from forkyard.viewer.charts import Figure, bars
-from forkyard.viewer.commands import Advice, command, players, playing
+from forkyard.viewer.commands import Advice, command, model_options, planned_tasks, players, playing, resuming
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.overview import Page
 
@@ -25,11 +25,13 @@ class ChangeView(NamedTuple):
 
 
 def improve(folders: Folders, folder: Path) -> Page:
-    stored = folders.file(folder, RESULT)
-    if not (stored or folders.file(folder, LEDGER)):
+    stored, ledger, request = (folders.file(folder, name) for name in (RESULT, LEDGER, REQUEST))
+    if not (stored or ledger or request):
         raise Missing(f"{folders.name(folder)}: `improve` has written nothing here")
+    again = [_going_on(read_record(request, ImproveRequest, "request"), folders.name(folder))] if request else []
     if not stored:
-        return {"result": None}
+        so_far = ladder.spending(read_record(ledger, LedgerEntries, "ledger")) if ledger else []
+        return {"result": None, "methods": so_far, "advice": again}
     result, file = read_record(stored, Improvement, "improvement"), folders.file(folder, shipping.LAYERS)
     plans = {run: manifest.plan for run, manifest in folders.manifests(folder / "test").items()}
     before = next((run for run in plans if Path(run).name == "bare"), None)
@@ -39,7 +41,9 @@ def improve(folders: Folders, folder: Path) -> Page:
         for step in result.steps
         if step.gain is not None and step.interval
     ]
-    layers = folders.name(folder / shipping.LAYERS)
+    advice = [] if result.complete else again
+    if before:
+        advice += _advice(result, plans[before], folders.name(folder / shipping.LAYERS), before, after)
     return {
         "result": result,
         "outcome": [*ladder.outcome(result), *ladder.ending(result)],
@@ -49,7 +53,7 @@ def improve(folders: Folders, folder: Path) -> Page:
         "bars": bars(gains),
         "changes": _changes(folders, folder, result),
         "causes": ladder.first_causes(result),
-        "advice": list(_advice(result, plans[before], layers, after if result.kept else before)) if before else [],
+        "advice": advice,
     }
 
 
@@ -71,15 +75,25 @@ def _changes(folders: Folders, folder: Path, result: Improvement) -> list[Change
     return changes
 
 
-def _advice(result: Improvement, plan: Plan, layers: str, tested: str | None) -> Iterator[Advice]:
+def _going_on(request: ImproveRequest, out: str) -> Advice:
+    plan = request.plan
+    words = [*players(plan, Path(out, "test", "bare")), *planned_tasks(plan), "-k", plan.k]
+    words += model_options("designer", request.designer) if request.designer else ()
+    words += (word for method in request.methods for word in ("--method", method))
+    words += ("--from", request.start) if request.start else ()
+    words += ["--train"] * request.train
+    return resuming(plan, "Unless it is still going, go on from where it stopped.", "improve", *words, "--out", out)
+
+
+def _advice(result: Improvement, plan: Plan, layers: str, before: str, after: str | None) -> Iterator[Advice]:
+    tested = after if result.kept else before
     if result.kept:
         model = plan.model and plan.model.model_copy(update={"name": result.model or plan.model.name})
         changed = plan.model_copy(update={"layers": (), "model": model})  # the file has the given layers too
         why = "Play the agent with the change, on every task."
-        yield playing(changed, why, "eval", *players(changed), "--layer", layers, "-k", plan.k)
+        yield playing(changed, why, "eval", *players(changed, before), "--layer", layers, "-k", plan.k)
     if tested and (result.after or 0) < 1:
         yield "Find why it still fails on the test tasks. This calls no model.", command("explain", tested)
     elif not result.kept:
-        yield playing(
-            plan, "Nothing fails. See whether that holds when the world is disturbed.", "stress", *players(plan)
-        )
+        why = "Nothing fails. See whether that holds when the world is disturbed."
+        yield playing(plan, why, "stress", *players(plan, before))

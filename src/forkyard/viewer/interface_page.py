@@ -78,4 +78,5 @@ def _advice(bare: str, plan: Plan, file: str | None, is_approved: bool) -> Itera
     if not is_approved:
         why = "Once you have read the rules, run their experiments again and approve them. This calls no model."
         yield why, command("align", *world_of(plan), "--verify", file, "--approve")
-    yield playing(plan, "Play the agent with this interface.", "eval", "--layer", file, *players(plan), "-k", plan.k)
+    words = "eval", "--layer", file, *players(plan, bare), "-k", plan.k
+    yield playing(plan, "Play the agent with this interface.", *words)

@@ -7,6 +7,8 @@ from forkyard.core.episodes import Difference, Episode, describe_change
 from forkyard.core.rows import Row, RowChange
 from forkyard.core.text import shorten
 
+Keys = dict[str, tuple[str, ...]]  # by table
+
 
 def spelt(value: object) -> str:
     """A cell that holds JSON, as a world's state does, is not quoted a second time."""
@@ -30,12 +32,17 @@ def mistake(difference: Difference) -> str:
     return shorten(difference.model_copy(update={"paths": ()}).summary.replace("(key)=", ""), 160)
 
 
-def key_of(change: RowChange, episode: Episode) -> Row:
-    """An episode keeps a table's key only in its verdict. Elsewhere `id` or the first column stands for it."""
+def keys_in(episode: Episode) -> Keys:
+    """Those that its verdict shows, for a run that does not have its tables' keys."""
+    differences = episode.verdict.differences if episode.verdict else ()
+    return {one.table: tuple(one.key) for one in differences if one.key}
+
+
+def key_of(change: RowChange, keys: Keys) -> Row:
+    """Where the table has none that is known, `id` or the first column stands for it."""
     row = change.before or change.after or {}
-    differences = episode.verdict.differences[:50] if episode.verdict else ()
-    known = next((list(one.key) for one in differences if one.table == change.table and one.key), None)
-    return {column: row.get(column) for column in known or (["id"] if "id" in row else list(row)[:1])}
+    key = [column for column in keys.get(change.table, ()) if column in row]
+    return {column: row[column] for column in key or (["id"] if "id" in row else list(row)[:1])}
 
 
 def differing(before: Row, after: Row) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from forkyard.train.journal import is_of_changing_model
 from forkyard.viewer.advice import after_episode, after_run
 from forkyard.viewer.findings import RunFindings
 from forkyard.viewer.folders import Folders, Missing
-from forkyard.viewer.grid import Filters, chosen_findings, grid
+from forkyard.viewer.grid import Filters, Place, chosen_findings, grid, neighbours
 from forkyard.viewer.overview import Page
 from forkyard.viewer.responding import live
 from forkyard.viewer.side_by_side import side_by_side
@@ -43,16 +43,25 @@ def _filters(query: str) -> Filters:
         raise RequestValidationError(error.errors()) from None
 
 
-def _episode(store: Store, query: _EpisodeQuery) -> Page:
+def _episode(store: Store, query: _EpisodeQuery, filters: Filters, found: RunFindings | None) -> Page:
+    """With `found`, the reader walks through the attempts that the filters keep, and otherwise through the task's."""
     briefs, manifest = store.briefs(query.task), store.manifest
     wanted = list(dict.fromkeys(number for number in (query.attempt, query.beside) if number is not None))
     lacking = set(wanted) - {brief.attempt for brief in briefs}
     if lacking:
         raise Missing(f"{query.run}: there is no attempt {min(lacking)} at the task {query.task}")
-    stories = [story(store, store.get(query.task, number)) for number in wanted]
+    stories = [story(store, store.get(query.task, number), manifest.keys) for number in wanted]
     stories.sort(key=lambda one: one.episode.outcome != "pass")
+    if found:
+        earlier, later = neighbours(store, filters, found, Place(query.task, query.attempt))
+    else:
+        places = [Place(query.task, brief.attempt) for brief in briefs]
+        earlier = max((one for one in places if one.attempt < query.attempt), default=None)
+        later = min((one for one in places if one.attempt > query.attempt), default=None)
     return dict(query) | {
-        "filters": _filters(query.grid),
+        "filters": filters,
+        "earlier": earlier,
+        "later": later,
         "briefs": briefs,
         "stories": stories,
         "plan": manifest.plan,
@@ -69,11 +78,13 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
         with folders.read(run) as store:
             return chosen_findings(store, Filters(task=task, find=find, tag=tag))
 
+    def findings_of(run: str, filters: Filters) -> RunFindings:
+        return findings_at(folders.stamp([folders.run(run)]), run, filters.task, filters.find, filters.tag)
+
     @app.get("/run")
     def run(request: Request, filters: Annotated[_RunFilters, Query()]) -> Response:
         def build() -> Page:
-            stamp = folders.stamp([folders.run(filters.run)])
-            found = findings_at(stamp, filters.run, filters.task, filters.find, filters.tag)
+            found = findings_of(filters.run, filters)
             with folders.read(filters.run) as store:
                 shown = grid(store, filters, held=request.headers.get("x-rows", "").split(), found=found)
                 drawn = is_of_changing_model(store.folder)
@@ -97,7 +108,9 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
     @app.get("/episode")
     def episode(request: Request, query: Annotated[_EpisodeQuery, Query()]) -> Response:
         def build() -> Page:
+            filters = _filters(query.grid)
+            found = findings_of(query.run, filters) if filters.but() else None
             with folders.read(query.run) as store:
-                return _episode(store, query)
+                return _episode(store, query, filters, found)
 
         return live(folders, request, "episode", [query.run], build)

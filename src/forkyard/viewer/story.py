@@ -12,6 +12,7 @@ from forkyard.rollout.export import agents_own, branches_of
 from forkyard.rollout.store import Store
 from forkyard.scores.statistics import wilson
 from forkyard.viewer.charts import Chart, Point, chart
+from forkyard.viewer.row_tables import Keys, keys_in
 
 
 class Call(NamedTuple):
@@ -60,6 +61,7 @@ class Story(NamedTuple):
     blamed: Blamed | None
     values: Chart | None
     explained: Explained | None
+    keys: Keys
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -71,7 +73,7 @@ class Story(NamedTuple):
         return {turn for beat in self.beats if (turn := beat.turn) is not None}
 
 
-def story(store: Store, episode: Episode) -> Story:
+def story(store: Store, episode: Episode, keys: Keys) -> Story:
     steps = list(episode.steps)
     own = [True] * len(episode.messages) if episode.turns else agents_own(episode)
     beats = list(_beats(episode.messages, own, steps))
@@ -80,7 +82,8 @@ def story(store: Store, episode: Episode) -> Story:
     blamed = Blamed.model_validate(json.loads(stored)) if stored else None
     apart = [step for step in steps if isinstance(step.action, ToolCall)]
     explained = next(store.explained(episode.task, episode.attempt), None)
-    return Story(episode, beats, apart, branches, blamed, _values(store, episode, blamed), explained)
+    values = _values(store, episode, blamed)
+    return Story(episode, beats, apart, branches, blamed, values, explained, keys_in(episode) | keys)
 
 
 def _beats(messages: Sequence[Message], own: Sequence[bool], steps: list[Step]) -> Iterator[Beat]:

@@ -8,7 +8,7 @@ from forkyard.files.records import read_record
 from forkyard.reporting import probing
 from forkyard.rollout.manifest import Manifest
 from forkyard.viewer.charts import bars, change_of
-from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing
+from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing, resuming
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.overview import Page
 
@@ -26,11 +26,11 @@ def stress(folders: Folders, folder: Path) -> Page:
 
 def _advice(result: Stress, out: Path, bare: Manifest) -> Iterator[Advice]:
     plan = bare.plan
-    again = "stress", *players(plan), *chosen_tasks(bare), "--out", out
+    again = "stress", *players(plan, out / BARE), *chosen_tasks(bare), "--out", out
     fragile = [probing.named(row, out) for row in result.rows if row.fragile]
     if not result.complete:
         only = (word for name in result.unfinished for word in ("--only", name))
-        yield playing(plan, "Play the attempts that have no verdict.", *again, "-k", plan.k, *only)
+        yield resuming(plan, "Play the attempts that have no verdict.", *again, "-k", plan.k, *only)
     if fragile:
         yield f"Find why it fails under {fragile[0]}. This calls no model.", command("explain", fragile[0].run)
     elif result.pass_at_1 == 0:

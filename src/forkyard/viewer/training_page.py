@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from forkyard.core.errors import BadInput
 from forkyard.files.reading import read_text
-from forkyard.files.records import read_json
 from forkyard.reporting import training as reporting
 from forkyard.reporting.blocks import Block, Heading, RunLink, share, span
 from forkyard.scores.comparison import pairing_of
@@ -41,8 +40,7 @@ class StageView(NamedTuple):
 
 
 def training(folders: Folders, folder: Path) -> Page:
-    file = folders.file(folder, identity.FILE)
-    if not file:
+    if not folders.file(folder, identity.FILE):
         raise Missing(f"{folders.name(folder)}: there is no training here")
     numbered = [child for child in folders.children(folder) if child.name.partition("-")[0].isdecimal()]
     numbered.sort(key=lambda child: int(child.name.partition("-")[0]))
@@ -53,9 +51,14 @@ def training(folders: Folders, folder: Path) -> Page:
     }
     begun = [child for child in numbered if folders.file(child, journal.FILE)]
     model = folder / "model" if folder / "model" in folders.children(folder) else None
+    recipe = identity.read_claim(folder)[0]
     advice = list(_explaining([*evaluated.values()]))
+    stages_ended = all(folders.file(folder / name, assessment.FILE) for name in recipe.stage_names)
+    if not (stages_ended and all(entry.figures and entry.figures.complete for entry in evaluated.values())):
+        why = "Unless it is still going, go on from where it stopped."
+        advice.insert(0, (why, command("train", folders.name(folder))))
     if model:
-        advice.append(_playing(Recipe.model_validate(read_json(file).get("recipe")), folders.name(model)))
+        advice.append(_playing(recipe, folders.name(model)))
     return {
         "whole": _whole_gain(evaluated),
         "stages": [_stage(folders, child, alone=len(evaluated) <= 2) for child in begun],
@@ -116,4 +119,4 @@ def _playing(recipe: Recipe, model: str) -> Advice:
         return "Pick the best attempts of a run. Put its folder for RUN.", command(
             "rerank", "RUN", "--model", f"hf/{model}"
         )
-    return "Play the trained model on every task.", command("eval", *players(recipe.plan(f"hf/{model}")))
+    return "Play the trained model on every task.", command("eval", *players(recipe.plan(f"hf/{model}"), model))

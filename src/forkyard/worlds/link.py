@@ -84,6 +84,7 @@ class Links:
         self.traits = Traits(
             quick_idle=all(world.traits.quick_idle for world in worlds),
             free_form=any(world.traits.free_form for world in worlds),
+            keys=worlds[1].traits.keys | worlds[0].traits.keys,
         )
         self.problems = [
             Problem(task=task.id, message=problem.message)

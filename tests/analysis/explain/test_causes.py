@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -126,7 +127,15 @@ async def test_compare_says_which_causes_grew_and_shrank(tmp_path):
     await explained(tmp_path / "2", TASKS[:2], {"a": [[PACK]], "b": [[ORDERS]]})
     [pairing] = compare(tmp_path / "1/run", tmp_path / "2/run").comparisons
     assert [(c.title, c.before, c.after) for c in pairing.causes] == [(KEPT, 1, 0), ("Stopped before `pack`", 0, 0.5)]
-    assert "shrank" in forkyard("compare", tmp_path / "1/run", tmp_path / "2/run").stdout
+    shown = forkyard("compare", tmp_path / "1/run", tmp_path / "2/run").stdout
+    assert re.search(r"100.0% \(2 of 2\) +0.0% \(0 of 2\) +shrank", shown)
+
+
+async def test_a_cause_does_not_shrink_because_its_task_was_left_out(tmp_path):
+    await explained(tmp_path / "1", TASKS[:2], {"a": [[PACK, OTHER]], "b": [[ORDERS]]})
+    await explained(tmp_path / "2", TASKS[:1], {"a": [[PACK, OTHER]]})
+    [pairing] = compare(tmp_path / "1/run", tmp_path / "2/run").comparisons
+    assert [(c.title, c.before, c.after, c.episodes) for c in pairing.causes] == [(KEPT, 1, 1, (1, 1))]
 
 
 async def test_a_regrade_forgets_what_rested_on_the_old_solution(tmp_path):

@@ -50,6 +50,7 @@ class _Application(DatabaseWorld):
             notes={k: v for k, v in options.notes.items() if k not in ("judged", "split")},
             quick_idle=False,
             free_form=True,
+            keys=self.traits.keys,
         )
 
     @asynccontextmanager

@@ -69,7 +69,9 @@ class DatabaseWorld:
         """`about_tools` is a server's own instructions, which follow the policy."""
         self.host = host
         self.traits = Traits(
-            lacks_tools=not tools, spreads=host.backend.immutable and host.backend.base.size < _SPREAD_BYTES
+            lacks_tools=not tools,
+            keys={name: table.key for name, table in host.backend.tables.items()},
+            spreads=host.backend.immutable and host.backend.base.size < _SPREAD_BYTES,
         )
         settings = host.settings
         base = host.backend
