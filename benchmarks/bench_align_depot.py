@@ -1,6 +1,9 @@
 """SmolLM2-360M on the `depot` test split: bare, with the interface that `align` generates, and with a written one.
 
 It plays a real model hundreds of times, so it runs only when FORKYARD_ALIGN_OUT names a folder, where it resumes.
+
+Each of the 30 test tasks is played twice under each interface, at temperature 0.7 with 6 steps. The written interface
+is one untuned attempt by a model that knew the tools.
 """
 
 import asyncio

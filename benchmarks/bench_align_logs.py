@@ -1,6 +1,9 @@
 """Rules learnt with no model from half of ALIGN's logged ALFWorld baselines, tried on rejections from the other half.
 
 FORKYARD_ALIGN names a checkout of THUNLP-MT/ALIGN, and FORKYARD_ALFWORLD_DATA the games. It needs the `alfworld` extra.
+
+An explanation is a repair or a finding of a malformed command. As a check on the replay, the five agents'
+invalid-action rates equal those in the logs.
 """
 
 import asyncio

@@ -6,6 +6,9 @@ at a random step, and is not mended. In a second run the planted mistake is a wr
 leads to a break 1 to 8 replies later.
 
 Then the search alone is run on known chances, for weak agents, false namings and the interval's coverage.
+
+That is 1,000 searches on each, over 16 steps. Planted episodes are also searched from no step and from a wrong one, in
+place of the step that `explain` names.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Starting a MiniWoB++ episode in a running Chromium, against launching one to the same first screenshot."""
+"""Starting a MiniWoB++ episode in a running Chromium, against launching one to the same first screenshot.
+
+It takes the median of 10 rounds. The manual's ratio is to the launch alone. The faster start relies on a context that
+was made while the episode before was playing; back to back, there is no time for that.
+"""
 
 import asyncio
 import time

@@ -1,6 +1,9 @@
 """Building 30 seeded TermiGen tasks in turn into an empty cache, then opening them again. The idle agent is graded.
 
 FORKYARD_TERMIGEN names the folder of its Harbor tasks, and FORKYARD_DEBIAN a root folder that stands in for FROM.
+
+The manual's figures are from bubblewrap. The set's 3,566 tasks open in about 1.5 s of one core, and the 30 builds leave
+8.8 GB of cache.
 """
 
 import asyncio

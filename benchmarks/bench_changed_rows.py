@@ -1,6 +1,10 @@
 """A whole `eval` of one attempt that changes many rows, against one that changes a single row.
 
 The first argument is the number of rows, 100,000 by default. Memory is that of the command and its processes together.
+
+Where the attempt is wrong, the solution changes one row, and the time includes explaining the failure. An inserted row
+costs twice an updated one, for the evidence on its key, and that solution is played twice more to learn whether its
+keys vary. The tools take `db`, on SQLite; other backends hold each changed row as an object before it is packed.
 """
 
 import json

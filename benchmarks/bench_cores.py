@@ -1,6 +1,9 @@
 """Episodes a second on two cores against one: a whole `eval` of the `solution` agent on `orders`, start-up included.
 
 Beside it is what the machine gives two separate runs.
+
+It plays 36,000 episodes. Two separate runs, one on each core, are the most to be had: 1.69 times on the manual's
+machine.
 """
 
 import os

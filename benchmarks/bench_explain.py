@@ -9,6 +9,8 @@ An explanation is right if it has one edit, of the planted kind and tool, at a r
 - say: the last reply's step. ThinkingBox has no facts that can be checked without a judge.
 
 FORKYARD_THINKINGBOX_DATA names a checkout of thinkingbox-data. The one argument is the seed.
+
+The search was developed on seeds 0 and 1, so the manual quotes seed 2.
 """
 
 import asyncio

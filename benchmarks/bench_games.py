@@ -2,6 +2,8 @@
 
 Needs the `alfworld` extra with its games in FORKYARD_ALFWORLD_DATA, or the `scienceworld` extra, or both. The
 arguments, if any, choose among `alfworld`, `scienceworld`, `forks` and `experts`.
+
+Three games are forked half-way along the expert's path, ScienceWorld's by replay. The experts play 30 random tasks.
 """
 
 import asyncio

@@ -1,6 +1,10 @@
 """How often `compare --fail-on-regression` fails an unchanged agent, and how often it catches a worse one.
 
 python benchmarks/bench_gate.py [PAIRS OF RUNS FOR EACH SHAPE]
+
+For a worse agent, four tasks always passed before, and the others' rates are drawn from Beta(0.5, 0.15). False alarms
+are counted over 672 combinations of task count, k, pass rates and unsafe rates. Each gets 400 pairs, and the worst get
+4,000 fresh ones, so the highest is good to about 0.6 points.
 """
 
 import sys

@@ -3,6 +3,9 @@
 It needs `pip install gepa==0.1.4`, and a designer in FORKYARD_DESIGNER, with FORKYARD_DESIGNER_URL for a compatible
 server. FORKYARD_GEPA_DESIGNER gives gepa's side another name for it. Its arguments are a world, and a folder
 that keeps the work.
+
+Both loops get 20 tasks to learn from and 20 set aside, and gepa gets 300 metric calls. Tokens are the agent's, without
+the test split or gepa's repeated episodes.
 """
 
 import asyncio

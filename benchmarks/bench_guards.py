@@ -2,6 +2,8 @@
 
 FORKYARD_TAU names the checkout. With no argument it counts the guards in airline_guards.py. With a model's name and
 its address, that model first writes new ones, through the improver's own prompts and checks.
+
+The right writes that the guards stop are in tasks 19 and 23.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""`forkyard --help` against that of a Typer application with one empty command."""
+"""`forkyard --help` against that of a Typer application with one empty command.
+
+The figure is the median of 21.
+"""
 
 import sys
 from statistics import median

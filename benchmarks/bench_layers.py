@@ -1,4 +1,7 @@
-"""What layers add to an episode of the `solution` agent on `orders`, which has no model to hide their cost behind."""
+"""What layers add to an episode of the `solution` agent on `orders`, which has no model to hide their cost behind.
+
+It takes the median of five rounds of 1,800 episodes. The sandboxed rule runs on every call.
+"""
 
 import asyncio
 import tempfile

@@ -4,6 +4,13 @@ It needs the `orchard_env` package and these variables, and skips without them. 
 
     BENCH_FORKYARD_URL, BENCH_ORCHARD_URL   the two services
     BENCH_IMAGE                             with bash, already on the nodes, and in Forkyard's pool
+
+It takes medians of 11 creations and of 500 `echo` commands, with and without a pause of 30 ms. For the manual's
+figures, each service has one replica, no CPU limit and the same Debian image already on the node. Orchard Env (commit
+3d7d7e9) is set up for speed, with no tools image or Redis, probes every second, only warnings logged, and its injector
+pulled from loopback. Forkyard's pods request 10m of CPU, and Orchard's their whole limit.
+
+The manual quotes commands with no pause, on two cores of a 2.6 GHz Xeon.
 """
 
 import os

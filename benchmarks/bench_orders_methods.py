@@ -1,6 +1,13 @@
 """Reranking, on-policy distillation and balanced rollouts, with SmolLM2's real rollouts on `orders`.
 
 It runs the `forkyard` command, and takes about half an hour on two cores. A folder as its argument keeps the work.
+
+The value model is the same 135M with LoRA, and learns from 480 episodes on the 120 training tasks.
+
+Distillation takes twelve steps of 32 rollouts with the teacher as the only signal, and is measured on 60 tasks with 4
+attempts each. Each sampler draws from the same 16 stored attempts at each training task. Balancing costs more than
+refilling for a group with any contrast, since it spends its whole budget on the 40 tasks that have none, and less for
+an even group if it may stop early.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""A whole `forkyard eval` against a script that only makes the same SDK calls, on an instant endpoint."""
+"""A whole `forkyard eval` against a script that only makes the same SDK calls, on an instant endpoint.
+
+Each of 1,000 attempts makes 3 model calls, 16 at a time, and the figure is the median of 3 runs. About 3.5 s of
+Forkyard's time is starting, much of that to import the libraries.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""An attempt with SQLAlchemy tools, forked from a warm process, against starting Python and importing them."""
+"""An attempt with SQLAlchemy tools, forked from a warm process, against starting Python and importing them.
+
+It takes the median of 100 attempts in turn, each forked, played, graded and stored.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,14 @@
-"""An attempt's cost on PostgreSQL as the rows grow, and against `create database`. It needs PostgreSQL installed."""
+"""An attempt's cost on PostgreSQL as the rows grow, and against `create database`. It needs PostgreSQL installed.
+
+Each of 200 attempts back to back is a clone on recycled files (3 ms at 1,000 rows), a connection (8), a call that
+writes six rows (4), reading the changes (4), and a drop with the restoring of the files (5).
+
+The floor is a new database and a new connection, whose caches are cold: the first, second and last parts alone are 0.54
+of `create database`. To go lower, both would have to outlive the attempt. Undoing its writes in SQL would then leave
+rows in another order, and the connection would keep state that `discard all` does not clear.
+
+tests/worlds/database/postgres/test_recycling.py compares recycled files with `create database`.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,8 @@
-"""The recording proxy: a call through it against a direct one, 64 attempts at once; and how a stored episode grows."""
+"""The recording proxy: a call through it against a direct one, 64 attempts at once; and how a stored episode grows.
+
+Each attempt has 10 turns, the endpoint answers at once, and a call's time includes queueing. Growth is measured at 10,
+40 and 160 turns, and is linear.
+"""
 
 import asyncio
 import multiprocessing

@@ -1,4 +1,9 @@
-"""`report`, `compare` and the viewer's Report tab, on runs of the same tasks with 40 times the attempts."""
+"""`report`, `compare` and the viewer's Report tab, on runs of the same tasks with 40 times the attempts.
+
+It takes medians of 5, on two finished runs of the 180 `orders` tasks, which keep a summary of each task. A run that is
+still playing, or that an earlier release wrote, has its episodes read instead, at about 0.3 ms each, until a command
+such as `explain` next writes to it.
+"""
 
 import statistics
 import subprocess

@@ -1,6 +1,9 @@
 """`reshape` with no designer on six too-hard and six too-easy `orders` tasks, checked on fresh rollouts.
 
 It plays a real model thousands of times, so it runs only when FORKYARD_RESHAPE_OUT names a folder, where it resumes.
+
+The model is SmolLM2-135M-Instruct at temperature 0.7 with 6 steps, and the twelve are chosen from 60 training tasks.
+Each is then played 32 times under a new seed, which gives a standard error of up to 0.09.
 """
 
 import asyncio

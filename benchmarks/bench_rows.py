@@ -1,4 +1,8 @@
-"""An episode's cost against the size of the database: the `solution` agent at 1,000 and 2,000,000 rows."""
+"""An episode's cost against the size of the database: the `solution` agent at 1,000 and 2,000,000 rows.
+
+Each of 2,000 episodes is a read and a write of two rows, graded and stored. The figure is the median of 3 runs, and
+leaves out building the tables, which is done once (0.4 and 1.9 s).
+"""
 
 import asyncio
 import json

@@ -1,6 +1,9 @@
 """A whole run of a local model, against the same command of another checkout, and the run's ratio check.
 
 FORKYARD_BASELINE names the other checkout's `forkyard` program. Arguments replace the run's options.
+
+The run is `eval orders --split test` of granite-4.0-350m. On an AMD processor, about half of it is float32 matrix
+products, and the trainer's `ratio_error` is 3e-6.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""bubblewrap sandboxes: creation against a bare launch, a fork against `cp -a`, and a thousand alive at once."""
+"""bubblewrap sandboxes: creation against a bare launch, a fork against `cp -a`, and a thousand alive at once.
+
+Creation is the median of 41. A fork is the median of 7, with 50 MB of changes in 2,048 files. Each of the thousand
+answers a command, and its memory includes the kernel's share.
+"""
 
 import asyncio
 import shutil

@@ -1,4 +1,14 @@
-"""The share of an episode's CPU time that only the run's own process can spend, which limits what more cores give."""
+"""The share of an episode's CPU time that only the run's own process can spend, which limits what more cores give.
+
+One process receives, stores and summarises every episode, which is 12% of an episode's CPU time. In this model, which
+no machine with more than two cores has tested, the rate is the least of three limits:
+
+- The processes: their number, over an episode's CPU time. There is one for each core and for each four of
+  `--concurrency`, so the default of 16 allows four.
+- The process that stores: about 8 times one core's rate, which is the limit on 64 cores. A model call costs a few
+  milliseconds in the playing process, so with a model more cores help.
+- The model: `--concurrency`, over an episode's duration. With a real model this comes long before the others.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,12 @@
-"""An attempt's cost against the size of the database, for a server on SQLite: 1,000 and 2,000,000 rows."""
+"""An attempt's cost against the size of the database, for a server on SQLite: 1,000 and 2,000,000 rows.
+
+Each of 20 attempts in turn has a call that reads and a call that writes. The larger file is 104 MB. Copying, restoring
+and a call that only reads take about 1 ms each at either size. Nothing says which pages another program has written, so
+a write outside a log costs one reading of the file: 15 ms, of which a bare `memcmp` takes 6. The first attempt on each
+new file pays 0.2 s more.
+
+tests/worlds/database/sqlite/test_reused_files.py compares reused files with fresh copies.
+"""
 
 import asyncio
 import json

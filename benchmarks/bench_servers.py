@@ -1,6 +1,12 @@
 """A whole attempt on a Python server or application, forked from a warm one, against one cold start of it.
 
 FORKYARD_FASTMCP may name the `fastmcp` program of another environment, to measure that too.
+
+It takes the median of 60 attempts in turn. Under `fastmcp run`, most of an attempt is modules that each fork loads,
+since one of them keeps a thread or a file. In the application it is its own work: `OpenAI()` loads certificates, and it
+makes two model calls. In FastAPI it is its own start after the imports, and two waits for writes that follow an answer.
+
+tests/processes/test_as_good_as_new.py compares forks with fresh starts on observations, changed rows and verdicts.
 """
 
 import asyncio

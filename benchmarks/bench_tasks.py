@@ -1,4 +1,7 @@
-"""Opening 10,000 tasks and playing each once, against 10,000 attempts at one task. Both are a whole `eval`."""
+"""Opening 10,000 tasks and playing each once, against 10,000 attempts at one task. Both are a whole `eval`.
+
+With many tasks, each one's solution is played too, which alone is about 40% of the work.
+"""
 
 import json
 import shutil

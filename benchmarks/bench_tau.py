@@ -1,6 +1,8 @@
 """An airline episode against tau-bench's own, one at a time, with a model that answers at once.
 
 Both replay the first trial of GPT-4o that tau-bench publishes. FORKYARD_TAU names its checkout.
+
+That is 50 episodes, and the lower of two runs counts. Ours includes starting the worker and playing each solution.
 """
 
 import asyncio

@@ -3,6 +3,18 @@
 FORKYARD_THINKINGBOX names a virtual environment that holds ThinkingBox and the dataset's servers, and
 FORKYARD_THINKINGBOX_DATA a checkout of thinkingbox-data. ThinkingBox needs something at Typesense's address, so this
 serves a stand-in there that stores nothing, which costs it less than the real one would.
+
+ThinkingBox's proxy is up beforehand, which also favours it. The endpoint makes each task's golden calls, and every
+episode must pass. The rate leaves out the first and last fifth. Memory is the proportional share of all processes.
+
+An episode takes 69 ms of CPU time: 44 in the dataset's servers, 13 in the runner, 7 in the dataset's tests and 5 in the
+endpoint. A ratio of 100 would allow 36 ms, which is less than the servers alone take. About half of theirs is the
+dataset's own code, and the rest is a fork, its page faults and MCP. Only sharing a server between attempts would save
+that. Start-up is mostly imports.
+
+tests/worlds/thinkingbox/test_bench.py compares the verdicts. It reads ThinkingBox's own from the JSON Lines file in
+FORKYARD_THINKINGBOX_VERDICTS, with `uid`, `variant`, `calls`, `final_reply`, `verdict`, `judge_questions` and
+`result_db_hash`.
 """
 
 import json

@@ -2,6 +2,11 @@
 
 Both train a LoRA adapter on the same model, from the first prompts of the same `orders` tasks. An attempt is one reply,
 since TRL's tool loop needs a template with tools, and the reward is the parity of its length.
+
+A step is two groups of 8, on prompts of about 195 tokens, and the time of sampling includes the prompts. Three quarters
+of a decoding pass is matrix multiplication, whose cost grows slowly with the batch, so throughput comes from playing
+many attempts at once: with a shared prompt of 190 tokens, batches of 1, 8, 16, 32 and 64 give 17, 103, 165, 252 and 320
+tokens a second.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""The dry run's estimate of peak memory, as a ratio of the peak that `forkyard train` then reaches."""
+"""The dry run's estimate of peak memory, as a ratio of the peak that `forkyard train` then reaches.
+
+The manual's figures are from two supervised and two GRPO steps on `orders`, of SmolLM2-135M and 360M, with LoRA and
+with all parameters.
+"""
 
 import json
 import subprocess

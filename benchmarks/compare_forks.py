@@ -3,6 +3,10 @@
     python benchmarks/compare_forks.py OUT SEED
 
 The tasks are the two kinds of `orders` that SmolLM2-135M-Instruct rarely passes. The same command resumes.
+
+They are `ship` and `refuse`, and each test task is played 4 times. The manual's figures are at 20,000 to 26,000 sampled
+tokens, and with repairs at 10,000 to 13,000. All of the last arm's gain comes from the repairs, of one attempt at each
+task, since no group was forked after them. Without repairs the model never refuses.
 """
 
 import asyncio

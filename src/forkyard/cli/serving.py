@@ -25,7 +25,11 @@ def serve(
     ] = None,
     layer: options.Layers = None,
     image: Annotated[
-        list[str] | None, Option(metavar="NAME=IMAGE", help="What a caller's image name stands for; repeatable.")
+        list[str] | None,
+        Option(
+            metavar="NAME=IMAGE",
+            help="What a caller's image name stands for, and the only way to offer a root folder; repeatable.",
+        ),
     ] = None,
     max_sandboxes: Annotated[int, Option(help="For each key, snapshots included.")] = 1024,
     max_episodes: Annotated[int, Option(help="Open at once, for each key.")] = 1024,

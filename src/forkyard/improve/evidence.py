@@ -23,7 +23,10 @@ _NO_REPLAYS = 3600  # seconds: with any bound, none is made that needs a sandbox
 
 @dataclass
 class Evidence:
-    """Of the agent as it is now, with all that was kept so far."""
+    """Of the agent as it is now, with all that was kept so far.
+
+    `await evidence.screen(change)` gives a change's `gain` on single replies.
+    """
 
     run: Path
     causes: Sequence[Cause]  # the commonest first

@@ -1,4 +1,8 @@
-"""`improve`: trying the improvers, the cheapest first, and keeping each change that passes the gate."""
+"""`improve`: trying the improvers, the cheapest first, and keeping each change that passes the gate.
+
+To save rollouts, most candidates are first tried on single replies at the steps that decided stored episodes, and then
+on a third of the set-aside tasks. Only the best go on to the gate.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,8 @@
-"""Sampling for many concurrent requests from one local model, on a thread of its own."""
+"""Sampling for many concurrent requests from one local model, on a thread of its own.
+
+A shared prefix is computed once, except in models with sliding-window or recurrent layers. Batching changes a sample
+only through rounding.
+"""
 
 import asyncio
 import queue

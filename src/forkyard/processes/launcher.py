@@ -1,4 +1,8 @@
-"""Starting an attempt's server or application: by forking a warm one if that is as good as new, or else afresh."""
+"""Starting an attempt's server or application: by forking a warm one if that is as good as new, or else afresh.
+
+It notes which libraries a Python program's fresh starts import, loads those once in a template, and forks that for each
+attempt. The `forkyard` logger says at debug level why a module was not loaded ahead.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,8 @@
-"""The `weights` improver: supervised training on passing and repaired episodes, and then GRPO."""
+"""The `weights` improver: supervised training on passing and repaired episodes, and then GRPO.
+
+`sft` takes batches of 4 at a rate of 2e-4, for one epoch, or up to four with fewer than 96 attempts. `grpo` takes a
+step of 4 groups of 8 for every four tasks (4 to 200 steps), until 90% pass.
+"""
 
 import gc
 import logging

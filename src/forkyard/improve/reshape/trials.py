@@ -1,4 +1,7 @@
-"""Judging one candidate: first whether it is fair, which costs no model call, then whether it lands in the band."""
+"""Judging one candidate: first whether it is fair, which costs no model call, then whether it lands in the band.
+
+A candidate is played until its rate is 80% likely to be in the band, or 85% likely to be on one side of it.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack

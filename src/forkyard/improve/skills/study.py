@@ -1,4 +1,7 @@
-"""`skills`: induce, merge, validate and write a bank from each origin, then measure it on the test split."""
+"""`skills`: induce, merge, validate and write a bank from each origin, then measure it on the test split.
+
+With reshaped trials, both banks get equally many rollouts, not counting those of `reshape`'s other candidates.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""What is derived for each pod from the one Secret that replicas share. A pod's name is never used twice."""
+"""What is derived for each pod from the one Secret that replicas share. A pod's name is never used twice.
+
+The pod holds only its token's hash, and its variables encrypted.
+"""
 
 import base64
 import hashlib

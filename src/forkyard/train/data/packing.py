@@ -2,6 +2,8 @@
 
 On a CPU a pack holds the prompt and as much again, and at least 1,024 tokens more. A larger group takes several
 packs.
+
+A pack has up to 16,384 tokens. Vision models and those with sliding-window or recurrent layers share no prefix.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,13 @@
-"""The arithmetic of GRPO and of on-policy distillation."""
+"""The arithmetic of GRPO and of on-policy distillation.
+
+In a teacher's loss, d is the student's log-probability less the teacher's (at temperature 1), w is the importance
+ratio, and sg stops the gradient. Both w and exp(-d) are capped at 100. For each token:
+
+- k1: w sg(d)
+- k2: (sg(w) d)^2 / 2
+- k3: w (exp(-d) - 1 + d)
+- js: -sg(w log(mix exp(-d) + 1 - mix)) log p
+"""
 
 import math
 from collections.abc import Sequence
