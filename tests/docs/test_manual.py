@@ -22,7 +22,7 @@ def anchors(page):
 
 
 def flags(command):
-    return {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
+    return {"--help"} | {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,7 +42,7 @@ def test_the_readme_leads_to_every_page():
 
 def test_the_references_list_every_command_and_public_name():
     commands = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
-    assert re.findall(r"^\| `([a-z]+)", commands, re.MULTILINE) == list(COMMANDS)
+    assert sorted(re.findall(r"\[`([a-z]+)`\]", commands)) == sorted(COMMANDS)
     assert all(("--json" in flags(one)) == ("--markdown" in flags(one)) for one in COMMANDS.values())
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
     assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(forkyard.__all__)
