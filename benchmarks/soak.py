@@ -5,7 +5,7 @@
 The command's first life is long, so that a slow leak shows. The others are ended by SIGKILL or SIGINT at random
 points, some while they start. It needs Linux, and exits with 1 if a check fails.
 
-In the manual's run, the `erratic` script played 99% of the attempts. The rest went through an endpoint that gave seven
+In the manual's run, the `erratic` script played most attempts. The rest went through an endpoint that gave seven
 kinds of fault, in 5,007 of its 24,725 answers. The command was killed 18 times and interrupted 16 times, and nothing
 was left running. Memory is that of all the processes together.
 """

@@ -51,7 +51,9 @@ def stress(
     world: options.World,
     out: options.Folder = None,
     k: Annotated[int, Option("-k", "--attempts", min=1, help="Attempts at each task, in each run.")] = 4,
-    only: Annotated[list[str] | None, Option(metavar="NAME", help="Only this disturbance; repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this disturbance, added to the table in --out; repeatable.")
+    ] = None,
     json: options.Json = False,
     markdown: options.Markdown = None,
 ) -> None:
