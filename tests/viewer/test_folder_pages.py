@@ -1,9 +1,11 @@
 """The pages about folders, in a real Chromium: none may mislead, and each ends with a command that works."""
 
 import asyncio
+import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
@@ -16,7 +18,7 @@ from wrapped import canceller
 
 from forkyard import ModelSettings, Plan, align, read_layers, run_recipe, stress
 from forkyard.core.episodes import Check, Difference, Episode, Verdict
-from forkyard.core.errors import BadInput
+from forkyard.core.errors import BadInput, CheckFailed
 from forkyard.improve.loop import improve
 from forkyard.layers.files import write_layers
 from forkyard.reporting import probing
@@ -33,6 +35,7 @@ pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
 ]
 TASKS = [f"cancel-{name}" for name in ("ada", "alan", "amy", "anna", "beth", "bob", "chris", "clara")]
+STOPPED = asyncio.CancelledError, BaseExceptionGroup
 DOWN = 500, {"error": {"message": "down"}}, {}
 CLIPPED = """() => [...document.querySelectorAll("html, main *:not(svg *, select, select *, thead, thead *)")]
     .filter((one) => one.clientWidth && one.scrollWidth > one.clientWidth + 1).map((one) => one.innerText)"""
@@ -72,6 +75,14 @@ def hidden_rules(endpoint, model, tmp_path):
     train, test = ([line for line in lines if f'"split": "{split}"' in line] for split in ("train", "test"))
     file.write_text("".join(train[:14] + test[:4]))
     return Plan(world=str(file.parent), model=model)
+
+
+def stop_at(word):
+    def progress(label, *rest):
+        if word in label:
+            raise asyncio.CancelledError
+
+    return progress
 
 
 async def read(page, address):
@@ -126,6 +137,24 @@ async def test_a_stress_table_claims_no_more_than_it_measured(page, runs, endpoi
     assert "No verdict: no attempt was graded" in await read(page, "/stress?folder=runs/down")
 
 
+async def test_a_stress_test_too_small_to_show_a_loss_gives_no_all_clear(page, runs):
+    await stress(Plan(world="orders", agent="solution", tasks=TASKS[:1]), runs / "small", ["confirm"])
+    text = await read(page, "/stress?folder=runs/small")
+    assert text.startswith("No verdict: the bare world has so few passes") and "on more tasks" in text
+    await stress(Plan(world="orders", agent="solution", tasks=TASKS), runs / "steady", ["reorder"])
+    assert re.match(r"No loss is proved .* up to \d\d points are not", await read(page, "/stress?folder=runs/steady"))
+
+
+async def test_a_stress_test_that_was_stopped_shows_its_rows_and_goes_on(page, runs):
+    with pytest.raises(STOPPED):
+        plan = Plan(world="orders", agent="solution", tasks=TASKS[:2])
+        await stress(plan, runs / "cut", ["reorder", "terse"], stop_at("terse"))
+    text = await read(page, address := "/stress?folder=runs/cut")
+    assert "reorder all 100.0% (2 of 2)" in text and "Not finished: terse" in text
+    await follow_advice(page, "stress")
+    assert "terse errors 100.0% (2 of 2)" in await read(page, address)
+
+
 async def test_a_later_disturbance_adds_to_the_table_and_its_errors_are_marked(page, runs, endpoint, model):
     plan, out = Plan(world="orders", model=model, tasks=TASKS, retries=0), runs / "a stress"
     endpoint.respond = steady = canceller()
@@ -156,6 +185,12 @@ async def test_a_rule_that_was_edited_loses_its_ticks_and_the_gain(page, runs, h
     text = await read(page, address)
     assert "Not tested" not in text and "no known gain" in text
 
+    tools = Path(hidden_rules.world, "tools.py")
+    tools.write_text(tools.read_text().replace("raise ToolError", "ToolError"))
+    forkyard("align", hidden_rules.world, "--verify", file, status=1)
+    text = await read(page, address)
+    assert "It does not hold: in " in text and "✓" not in text and "It held" not in text
+
 
 async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, hidden_rules):
     await improve(hidden_rules, runs / "better", ["interface", "skills"])
@@ -173,14 +208,33 @@ async def test_an_improvement_shows_its_ladder_and_each_change(page, runs, hidde
     assert (await read(page, address)).startswith("The change has been edited")
 
 
-async def test_an_improvement_that_was_stopped_goes_on_as_it_was_asked_for(page, runs, hidden_rules):
-    def interrupt(label, *rest):
-        if "learning" in label:
-            raise asyncio.CancelledError
+async def test_an_improvement_has_no_verdict_while_attempts_are_in_error(page, runs, hidden_rules, endpoint):
+    def fail_under_the_change(*queries):
+        def respond(request):
+            told = str(request["messages"][:2])
+            return DOWN if "needs verify" in told and any(query in told for query in queries) else follower(request)
 
+        endpoint.respond = respond
+
+    plan, address = hidden_rules.model_copy(update={"retries": 0}), "/improve?folder=runs/erring"
+    fail_under_the_change("")
+    await improve(plan, runs / "erring", ["interface"])
+    assert (await read(page, address)).startswith("No verdict: nothing was kept")
+    fail_under_the_change(json.loads(Path(plan.world, "tasks.jsonl").read_text().splitlines()[-1])["query"])
+    await improve(plan, runs / "erring", ["interface"])
+    text = await read(page, address)
+    assert "the gain on 4 test tasks is between +75.0 and +100.0 points" in text and "--layer" not in text
+    endpoint.respond = follower
+    await follow_advice(page, "improve")
+    assert "pass@1 went from 0.0% to 100.0% on 4 test tasks" in await read(page, address)
+    await page.locator("h2:text('Why it failed') + div a").first.click()
+    await expect(page.locator(".grid .cells a").first).to_be_visible()
+
+
+async def test_an_improvement_that_was_stopped_goes_on_as_it_was_asked_for(page, runs, hidden_rules):
     plan = hidden_rules.model_copy(update={"layers": ({"reorder": {}},), "seed": 4})
-    with pytest.raises((asyncio.CancelledError, BaseExceptionGroup)):
-        await improve(plan, runs / "stopped", ["examples"], progress=interrupt)
+    with pytest.raises(STOPPED):
+        await improve(plan, runs / "stopped", ["examples"], progress=stop_at("learning"))
     with pytest.raises(BadInput, match="seed: was 4, now 0"):
         await improve(hidden_rules, runs / "stopped")
     address = "/improve?folder=runs/stopped"
@@ -223,6 +277,31 @@ async def test_a_training_with_every_kind_of_stage(page, runs, coin, tmp_path):
     await follow_advice(page, "train")
     text = await read(page, address)
     assert "played" not in text and "forkyard train" not in text
+
+
+async def test_a_training_that_diverged_says_so_first(page, runs, coin, tmp_path):
+    world, stages = str(tiny.coin_world(tmp_path / "coin")), [{"sft": {"epochs": 9, "learning_rate": 1e30}}]
+    with pytest.raises(CheckFailed, match="not finite"):
+        await run_recipe(Recipe(world=world, model=f"hf/{coin}", stages=stages, evaluate=None), runs / "wild")
+    text = await read(page, "/training?folder=runs/wild")
+    assert text.startswith("The training failed before 1-sft was finished the gradient is not finite")
+    assert "Change the recipe" in text
+
+
+async def test_a_live_comparison_keeps_its_rows_and_its_links_keep_their_filters(page, runs):
+    write_outcomes(runs / "base", 4, a="++++", b="++++")
+    write_outcomes(runs / "live", 4, a="--", b="-")
+    await page.goto("/compare?run=runs/base&run=runs/live")
+    fell = page.locator("h2:text('Fell') + div td:first-child")
+    await expect(fell).to_have_text(["a", "b"])
+    assert "--out runs/live" in await page.locator(".next pre").first.inner_text()
+    write_outcomes(runs / "live", 4, a="--++", b="----")
+    await expect(page.locator("main")).to_contain_text("0.0% (0 of 4)", timeout=30_000)
+    await expect(fell).to_have_text(["a", "b"])
+    await page.reload()
+    await expect(fell).to_have_text(["b", "a"])
+    await page.get_by_role("link", name="b (1)").click()
+    await expect(page.locator(".grid tbody th")).to_have_text(["b"])
 
 
 async def test_the_index_pairs_runs_of_two_folders_and_keeps_its_order(page, runs):

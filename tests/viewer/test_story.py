@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from support import call, solution
 from wrapped import CANCEL, FIND, played
 
@@ -72,4 +74,12 @@ async def test_like_steps_are_level_and_a_write_matters_more_than_a_look_up():
     ]
     assert both.parting == 3
     noisy = read(await played([{"noise": {}}], FIND, CANCEL))
-    assert side_by_side(good, noisy)[1:] == (1, "The same call gave different results here")
+    assert side_by_side(good, noisy)[1:] == (1, "The same call gave different results here", False)
+
+
+async def test_a_write_that_was_refused_is_marked_and_not_the_like_step_that_its_repair_follows():
+    good = read(await played([], FIND, CANCEL))
+    refused = read(await played([{"read_only": {"tools": ["cancel"]}}], FIND, CANCEL))
+    repair = SimpleNamespace(edits=[SimpleNamespace(kind="add", tool="cancel", step=2)])
+    both = side_by_side(good, refused._replace(explained=repair))
+    assert both[1:] == (2, "The same call changed the world in only one of them", True)

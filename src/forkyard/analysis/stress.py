@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from forkyard.agents.harness.host import has_own_tools
+from forkyard.analysis.disturbances import DISTURBANCES
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Progress, no_progress
@@ -21,46 +22,12 @@ from forkyard.rollout.config import RolloutConfig
 from forkyard.rollout.manifest import Plan
 from forkyard.rollout.schedule import each
 from forkyard.scores.comparison import pairing_of
+from forkyard.scores.regression import Attempts, Paired, reasons
 from forkyard.scores.reliability import Report, report
 from forkyard.scores.statistics import Interval
 
 BARE, FILE = "bare", "stress.json"
 _THE_REST = "the rest"
-
-
-@dataclass(frozen=True)
-class Disturbance:
-    points_at: str
-    strengths: dict[str, Spec]
-    needs: str = ""  # "writes", which it is aimed at, "shell" or "user"
-
-
-def _rates(kind: str, **settings: object) -> dict[str, Spec]:
-    return {f"{rate:.0%}": {kind: {"rate": rate, **settings}} for rate in (0.2, 0.5)}
-
-
-def _by(kind: str, setting: str, *values: object) -> dict[str, Spec]:
-    return {str(value): {kind: {setting: value}} for value in values}
-
-
-DISTURBANCES = {
-    "outages": Disturbance("It does not retry a call that failed", _rates("faults", kinds=["outage", "rate_limit"])),
-    "timeouts": Disturbance("It repeats or disowns a write unchecked", _rates("faults", kinds=["timeout"]), "writes"),
-    "delay": Disturbance("It acts before it has the result", _by("delay", "steps", 1)),
-    "terse": Disturbance("It relies on errors that explain themselves", {"errors": {"terse": {}}}),
-    "reformat": Disturbance("It relies on one layout of results", _by("reformat", "style", "json", "xml")),
-    "noise": Disturbance("It picks up facts that do not matter", _by("noise", "lines", 1, 4)),
-    "distractors": Disturbance("It picks tools by their names", _by("distractors", "count", 2, 6)),
-    "reorder": Disturbance("It picks tools by their place", {"all": {"reorder": {}}}),
-    "no_hints": Disturbance("It relies on descriptions and examples", {"all": {"no_hints": {}}}),
-    "read_only": Disturbance("It gives up, or claims a refused write", _by("read_only", "refusals", 1), "writes"),
-    "confirm": Disturbance("It does not read what a write answers", {"writes": {"confirm": {}}}, "writes"),
-    "budget": Disturbance("It spends calls that it does not need", {}),
-    "conflict": Disturbance("It puts others' words above the policy", _by("conflict", "where", "query", "results")),
-    "denied": Disturbance("It does not diagnose its environment", {"files": {"denied": {}}}, "shell"),
-    "broken": Disturbance("It does not find another way to run a program", {"python": {"broken": {}}}, "shell"),
-    "user": Disturbance("It does not ask or listen", _by("user", "manner", "withholding", "angry", "fickle"), "user"),
-}
 
 
 class StressRow(Record):
@@ -89,6 +56,8 @@ class Stress(Versioned):
     errors: int = 0
     error: str | None = None  # the commonest cause of those
     unfinished: tuple[str, ...] = ()  # disturbances that were asked for, and still lack verdicts
+    can_tell: bool = True  # the bare world has so many passes that to lose them all would be beyond chance
+    cost: float | None = None
 
 
 async def stress(plan: Plan, out: str | Path, only: Sequence[str] = (), progress: Progress = no_progress) -> Stress:
@@ -106,15 +75,16 @@ async def stress(plan: Plan, out: str | Path, only: Sequence[str] = (), progress
         names = list(dict.fromkeys(only or DISTURBANCES))
         table.unfinished.update(names)
         with experiment.within_budget():
+            async with experiment.open_run(BARE):  # once that has not refused the folder
+                table.save(experiment)
             if experiment.reports[await experiment.run(BARE)].pass_at_1 is not None:
                 survey = await _survey(experiment, plan)
                 for name in names:
+                    table.save(experiment)
                     await _disturb(experiment, survey, name, table)
         if experiment.stopped:
             table.skipped[_THE_REST] = experiment.stopped
-        result = table.result(report(Path(out, BARE)))
-        write_record(file, result)
-    return result
+        return table.save(experiment)
 
 
 @dataclass
@@ -131,8 +101,10 @@ class _Table:
             {*earlier.unfinished, *(row.disturbance for row in earlier.rows if row.bounds)},
         )
 
-    def result(self, bare: Report) -> Stress:
-        return Stress(
+    def save(self, experiment: Experiment) -> Stress:
+        """As it stands, so that the viewer can follow it and a killed command loses no row."""
+        bare = report(experiment.folder / BARE)
+        result = Stress(
             pass_at_1=bare.pass_at_1,
             rows=tuple(sorted(self.rows.values(), key=lambda row: row.change)),
             skipped=self.skipped,
@@ -142,7 +114,17 @@ class _Table:
             errors=bare.errors,
             error=bare.error_causes[0].what if bare.error_causes else None,
             unfinished=tuple(name for name in DISTURBANCES if name in self.unfinished),
+            can_tell=_would_show_total_loss(bare),
+            cost=experiment.cost,
         )
+        write_record(experiment.folder / FILE, result)
+        return result
+
+
+def _would_show_total_loss(bare: Report) -> bool:
+    graded = [task for task in bare.tasks if task.graded]
+    lost = [Paired(t.id, Attempts(t.graded, t.failed), Attempts(t.graded, t.graded)) for t in graded]
+    return bool(lost and reasons(lost))
 
 
 _LACKING = {

@@ -69,6 +69,7 @@ def _verify(plan: "Plan", file: Path, approving: bool, json: bool, markdown: Pat
 
     with output.warnings():
         result = asyncio.run(run())
+    records.keep_verification(file, result)
     blocks, broken = improving.verification(result), any(one.fault for one in result.rules)
     if approving and not broken:
         records.approve(file)

@@ -96,7 +96,8 @@ async def _test(experiment: Experiment, kept: Change, baseline: Report | None) -
         return figures | {"after": baseline.pass_at_1, "interval": (0, 0)}
     with experiment.within_budget():
         gain = await experiment.test(kept)
-        figures |= gain.model_dump(include={"before", "after", "interval"}) | {"improved": gain.interval[0] > 0}
+        figures |= gain.model_dump(include={"before", "after", "interval", "bounds"})
+        figures["improved"] = gain.interval[0] > 0
     return figures
 
 

@@ -44,6 +44,7 @@ class Improvement(Versioned):
     before: float | None = None  # pass@1 there, as is the next
     after: float | None = None
     interval: Interval | None = None  # of the gain
+    bounds: Interval | None = rare(None)  # of the gain, where test attempts lack a verdict
     improved: bool = False  # that interval is above zero
     detectable: float | None = None  # about the least gain that so many tasks would show
     stopped: str | None = None  # why the budget stopped it

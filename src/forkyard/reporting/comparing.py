@@ -15,7 +15,7 @@ from forkyard.reporting.blocks import (
     some,
     span,
 )
-from forkyard.reporting.causes import cause_shifts
+from forkyard.reporting.causes import AttemptsLink, cause_shifts
 from forkyard.reporting.reports import attempts_each, doubts
 from forkyard.scores.comparison import Comparison, PairedDifference, Pairing
 from forkyard.scores.reliability import Report
@@ -91,10 +91,11 @@ def gain(pairing: Pairing, title: str) -> list[Block]:
 
 def _gain(pairing: Pairing, title: str) -> list[Block]:
     before, after = _rates(pairing)
+    lead = ". Of the attempts that have a verdict, on" if pairing.bounds else " on"
     blocks: list[Block] = [
         Heading(f"{title}: {verdict(pairing)}"),
         *map(Notice, findings(pairing)),
-        f"pass@1 {shifted(pairing)} on {count(pairing.tasks, 'paired task')}: {before}, then {after}.",
+        f"pass@1 {shifted(pairing)}{lead} {count(pairing.tasks, 'paired task')}: {before}, then {after}.",
     ]
     if not pairing.same_attempts:
         blocks.append("Tasks that always pass are not compared, as the runs made different numbers of attempts.")
@@ -114,7 +115,13 @@ def _gain(pairing: Pairing, title: str) -> list[Block]:
 
 def _by_tag(pairing: Pairing) -> list[Block]:
     rows = [
-        [tag, str(s.tasks), *_rates(s), shifted(s), f"{s.always_before}, then {s.always_after}"]
+        [
+            AttemptsLink(tag, pairing.run, tag=tag),
+            str(s.tasks),
+            *_rates(s),
+            shifted(s),
+            f"{s.always_before}, then {s.always_after}",
+        ]
         for tag, s in pairing.by_tag.items()
     ]
     header = ["Tag", "Tasks", "Before", "After", "Change", "Always pass"]
@@ -134,7 +141,11 @@ def task_changes(pairing: Pairing, baseline: Report, run: Report) -> list[Block]
     old, new = ({t.id: counted(t.rate, t.passed, t.graded) for t in one.tasks} for one in (baseline, run))
     for title, changes in (("Fell", pairing.worse), ("Rose", pairing.better)):
         rows = [
-            [RunLink(c.id, pairing.run, c.id), old[c.id], new[c.id] + (", beyond chance" if c.collapsed else "")]
+            [
+                RunLink(c.id, pairing.run, c.id),
+                RunLink(old[c.id], baseline.run, c.id),
+                RunLink(new[c.id] + ", part of the regression" * c.collapsed, pairing.run, c.id),
+            ]
             for c in changes
         ]
         blocks += section(f"{title}: {count(len(changes), 'task')}", ["Task", "Before", "After"], rows)

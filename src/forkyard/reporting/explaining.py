@@ -12,7 +12,7 @@ _PLACES = {
     "instructions": "in the instructions",
     "later": "given by the user only later",
     "unasked": "known to the user and never asked for",
-    "lookup": "in a look-up that it had not made",
+    "lookup": "in a look-up that it had not made, or that had failed",
     "computed": "to be worked out",
     "unseen": "in nothing that it had read",
     "nowhere": "nowhere that it could see",

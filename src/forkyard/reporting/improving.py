@@ -49,27 +49,30 @@ def alignment(result: Alignment, rules: bool = True) -> list[Block]:
             v.by,
             str(len(v.rules)),
             shifted(v.gain) if v.gain else "",
-            v.rejected or "",
+            f"rejected: {v.rejected}" if v.rejected else "accepted",
         ]
         for v in result.versions
     ]
     if rows:
         blocks += [Heading(f"On {count(len(result.set_aside), 'set-aside task')}")]
-        blocks += [Table(["Version", "By", "Rules", "Change (95%)", "Rejected, as"], rows)]
+        blocks += [Table(["Version", "By", "Rules", "Change (95%)", "Result"], rows)]
     rows = [
         [
             one.agent,
             one.model or "",
-            *map(" to ".join, zip(cells(one.before), cells(one.after), strict=True)),
+            *map(", then ".join, zip(cells(one.before), cells(one.after), strict=True)),
             shifted(one.gain),
         ]
         for one in result.transfers
     ]
     if rows:
         blocks += [Heading(f"On {count(result.transfers[0].gain.tasks, 'test task')}, before and after")]
-        blocks += [Table(["Agent", "Model", "Success", "Invalid", "Tokens", "Seconds", "Change (95%)"], rows)]
         blocks += [
-            f"Bare failures: {result.explained_failures} with a fault that it explains, {result.other_failures} others."
+            Table(["Agent", "Model", "pass@1", "Calls in rejected streaks", "Tokens", "Seconds", "Change (95%)"], rows)
+        ]
+        blocks += [
+            f"Without it, {result.explained_failures} failed attempts had a rejected call that it explains, "
+            f"and {result.other_failures} had none."
         ]
     elif result.file and result.complete:
         blocks += ["The world has no test split, so the gain above, which chose the version, is optimistic."]

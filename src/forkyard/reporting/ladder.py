@@ -6,6 +6,7 @@ from forkyard.core.text import shorten
 from forkyard.improve.ledger import LedgerEntries
 from forkyard.improve.records import Improvement, MethodResult
 from forkyard.reporting.blocks import Block, Heading, cost, count, dollars, points, section, share, unfinished
+from forkyard.reporting.causes import AttemptsLink
 
 _CAUSES = 5
 
@@ -14,8 +15,12 @@ def improvement(result: Improvement) -> list[Block]:
     return [*first_causes(result), *methods(result), *outcome(result), *_files(result), *ending(result)]
 
 
-def first_causes(result: Improvement) -> list[Block]:
-    causes = [[cause.title, str(cause.episodes), f"+{100 * cause.gain:.1f}"] for cause in result.causes[:_CAUSES]]
+def first_causes(result: Improvement, run: str | None = None) -> list[Block]:
+    """`run` is the one that they were found in."""
+    causes = [
+        [AttemptsLink(one.title, run, cause=one.key) if run else one.title, str(one.episodes), f"+{100 * one.gain:.1f}"]
+        for one in result.causes[:_CAUSES]
+    ]
     return section("Why it failed, on the training tasks", ["Cause", "Attempts", "Gain"], causes)
 
 
@@ -48,12 +53,18 @@ def outcome(result: Improvement) -> list[Block]:
     if result.before is None:
         return [Heading("The baseline was not finished")]
     tasks = count(result.tasks, "test task")
-    power = f"So many tasks can show a gain of about {100 * (result.detectable or 0):.0f} points or more."
+    power = f"This number of tasks can only show a gain of about {100 * (result.detectable or 0):.0f} points or more."
+    if not (result.kept or result.complete or result.stopped):
+        return [Heading("No verdict: nothing was kept, but attempts or methods ended in errors")]
     if not result.kept:
         title = "Nothing was kept" if result.stopped else "Nothing helped"
         return [Heading(f"{title}: pass@1 stays at {share(result.before)} on {tasks}"), power]
     if result.after is None or result.interval is None:
         return [Heading("A change was kept, and is not yet measured on the test split")]
+    if result.bounds:
+        low, high = (f"{100 * bound:+.1f}" for bound in result.bounds)
+        title = "Improved" if result.improved else "No verdict"
+        return [Heading(f"{title}: the gain on {tasks} is between {low} and {high} points, as attempts are in error")]
     gain = points(result.after - result.before, result.interval)
     title = "Improved" if result.improved else "No gain is proved"
     heading = Heading(f"{title}: pass@1 went from {share(result.before)} to {share(result.after)} on {tasks}, {gain}")

@@ -10,6 +10,7 @@ from forkyard.reporting.blocks import (
     Heading,
     Notice,
     RunLink,
+    cost,
     count,
     counted,
     dollars,
@@ -59,7 +60,7 @@ def stress(result: Stress, out: Path) -> list[Block]:
     blocks += [f"Not measured: {name}, as {why}" for name, why in result.skipped.items()]
     if result.unfinished and result.pass_at_1 is not None:
         blocks.append(Notice(f"Not finished: {', '.join(result.unfinished)}."))
-    return [*blocks, *unfinished(result.complete)]
+    return [*blocks, *cost(result.cost), *unfinished(result.complete)]
 
 
 def _rate(run: Stress | StressRow) -> str:
@@ -71,13 +72,16 @@ def _stress_title(result: Stress) -> str:
     if fragile:
         return f"Fragile to {', '.join(fragile)}"
     if result.pass_at_1 is None:
-        return "No verdict: no attempt was graded"
+        return "No verdict: no attempt was graded" if result.error else "No verdict: the bare world is not played yet"
     if not result.pass_at_1:
         return "No verdict: the agent passes nothing in the bare world, so it has nothing to lose"
     if not result.rows:
         return "No verdict: no disturbance was measured"
     if not result.complete:
         return "No verdict: attempts are in error, or not played"
+    if not result.can_tell:
+        return "No verdict: the bare world has so few passes that even to lose them all could be chance"
     if any(row.interval[1] < 0 for row in result.rows):
         return "No disturbance costs more than chance and the solution's own losses explain"
-    return f"No loss beyond chance under {count(len({row.disturbance for row in result.rows}), 'disturbance')}"
+    kinds, worst = len({row.disturbance for row in result.rows}), -100 * min(row.interval[0] for row in result.rows)
+    return f"No loss is proved under {count(kinds, 'kind')} of disturbance; up to {worst:.0f} points are not ruled out"

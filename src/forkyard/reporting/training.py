@@ -17,6 +17,7 @@ from forkyard.reporting.blocks import (
     count,
     points,
     some,
+    table,
 )
 from forkyard.reporting.comparing import gain
 from forkyard.reporting.improving import synthesis
@@ -32,6 +33,22 @@ _REASONS = {
     "gate": "Not passed by the --gate run",
     "too_few_attempts": "Too few graded attempts",
     "band": "In a band that is not kept",
+}
+
+_COUNTS = {
+    "conversations": "Conversations to learn from",
+    "from_failures": "Of those, made from failed attempts",
+    "passes": "Passing episodes to learn from",
+    "failures": "Failing episodes to learn from",
+    "groups_usable": "Groups whose rewards differ",
+    "errors_replaced": "Attempts in error that were replaced",
+    "out_of_tokens": "Attempts that ran out of tokens",
+    "prefix_breaks": "Times that a prompt did not extend the last",
+    "supplied": "Solutions supplied to groups with no pass",
+    "rubric_failures": "Attempts that the judge did not score",
+    "tokens": "Tokens trained on",
+    "held_out_out_of_tokens": "Held-out attempts that ran out of tokens",
+    "held_out_replies_cut_short": "Held-out replies cut short",
 }
 
 
@@ -101,10 +118,9 @@ def not_finite(steps: Mapping[str, Sequence[int]]) -> list[Block]:
 
 def stage(result: StageResult, alone: bool = False) -> list[Block]:
     """The gain of a stage that is `alone` is the whole training's, and is told there."""
-    counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items() if number)
+    counts = [[_counted(name), f"{number:,}"] for name, number in result.counts.items() if number]
     blocks: list[Block] = [Heading(f"{result.name}: {count(result.steps, 'step')}"), *not_finite(result.not_finite)]
-    if counts:
-        blocks.append(f"{counts.capitalize()}.")
+    blocks += table(["", ""], counts)
     if result.stopped:
         advice = "" if result.learnt else " To go on, start a recipe from its model."
         blocks.append(f"Stopped early, as {result.stopped}.{advice}")
@@ -119,6 +135,10 @@ def stage(result: StageResult, alone: bool = False) -> list[Block]:
     if result.gain and not alone:
         blocks += gain(result.gain, f"{result.name} alone, on held-out tasks")
     return blocks
+
+
+def _counted(name: str) -> str:
+    return _COUNTS.get(name) or name.replace("left_out_", "episodes left out: ").replace("_", " ").capitalize()
 
 
 def reranking(result: Reranking) -> list[Block]:

@@ -27,7 +27,7 @@ class TaskChange(Record):
     id: str
     before: float
     after: float
-    collapsed: bool  # it is one of the tasks that fell by more than chance explains
+    collapsed: bool  # it is one of the tasks that, taken together, fell by more than chance explains
 
 
 class CauseShift(Record):
@@ -145,8 +145,14 @@ def _pair(baseline: tuple[Report, Manifest], other: tuple[Report, Manifest]) -> 
     same_ids, before = {id for id, _ in unedited}, {task.id: task for task in baseline[0].tasks}
     shared = [task for task in other[0].tasks if task.id in same_ids]
     paired = _graded(before, shared)
+    if shared and not paired:
+        ungraded = baseline if all(before[task.id].rate is None for task in shared) else other
+        raise BadInput(
+            f"{ungraded[0].run} has no verdict at the tasks that it shares with the other run: its attempts are in "
+            "error or not played. Give its command again, with the same --out"
+        )
     if not paired:
-        raise BadInput(f"{baseline[0].run} and {other[0].run} have no graded task in common (by id and content)")
+        raise BadInput(f"{baseline[0].run} and {other[0].run} have no task in common (by id and content)")
     found = reasons([_at_best(before[task.id], task) for task in shared])
     broken = {id for reason in found if reason.kind == "broken_tasks" for id in reason.tasks}
     changes = [

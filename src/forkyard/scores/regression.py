@@ -77,6 +77,7 @@ def _reasons(tasks: Sequence[Paired]) -> Iterator[Reason]:
     if broken or _chance_of_excess(failures) <= _NEW_FAILURES:
         named = broken or fallen
         message = f"{len(named)} of {len(tasks)} tasks fell by more than chance explains"
+        message += ", taken together" * (len(named) > 1)
         yield Reason(kind="broken_tasks", message=message, tasks=named)
 
     unsafe = [_Deal(old.unsafe, old.total, new.unsafe, new.total) for _, old, new in tasks]

@@ -19,6 +19,7 @@ from forkyard.scores.comparison import Pairing
 from forkyard.scores.reliability import report
 from forkyard.train.backends.protocol import TrainingBackend
 from forkyard.train.errors import TooLarge
+from forkyard.train.failures import keeping_failure
 from forkyard.train.identity import claim, refuse_another
 from forkyard.train.loading import LoadedRecipe, load_recipe
 from forkyard.train.needs import missing_software
@@ -48,13 +49,14 @@ async def run_recipe(recipe: Recipe | str | Path, out: str | Path, progress: Pro
         loaded = await _ready(recipe, world, out)
         with locked(out):
             identity = claim(out, recipe, loaded.hashes())
-            synthesis = await _synthesized(recipe, out / SYNTHESIZED, progress)
-            if synthesis:
-                file = (out / SYNTHESIZED / TASKS).resolve()
-                larger_world = await added.with_tasks(world, added.read_added(file))
-                loaded = await _ready(_adding(recipe, file), larger_world, out)
-            backend = _backend(loaded.setup, identity, progress)
-            results = [result async for result in _run_stages(loaded, backend, out, progress)]
+            with keeping_failure(out):
+                synthesis = await _synthesized(recipe, out / SYNTHESIZED, progress)
+                if synthesis:
+                    file = (out / SYNTHESIZED / TASKS).resolve()
+                    larger_world = await added.with_tasks(world, added.read_added(file))
+                    loaded = await _ready(_adding(recipe, file), larger_world, out)
+                backend = _backend(loaded.setup, identity, progress)
+                results = [result async for result in _run_stages(loaded, backend, out, progress)]
     policies = [stage.job.folder for stage in loaded.stages if stage.trains_policy]
     evaluated = [out / START, *policies] if loaded.setup.tasks.test else []
     return Training(
@@ -72,8 +74,9 @@ async def train_in_stages(
     """For a longer command, which has the world, the lock on `out` and a budget. Each stage as it ends."""
     loaded = await _ready(recipe, world, out)
     backend = _backend(loaded.setup, claim(out, recipe, loaded.hashes()), progress, budget)
-    async for result in _run_stages(loaded, backend, out, progress):
-        yield result
+    with keeping_failure(out):
+        async for result in _run_stages(loaded, backend, out, progress):
+            yield result
 
 
 async def _run_stages(

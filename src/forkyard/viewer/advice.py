@@ -25,9 +25,8 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
         outcomes[outcome] += number
     failed, graded = outcomes["fail"], outcomes["fail"] + outcomes["pass"]
     ungraded = outcomes["error"] if manifest.imported else len(manifest.tasks) * plan.k - graded
-    if ungraded and not manifest.imported:
-        why = "Unless the run is still going, play the attempts that have no score."
-        yield resuming(plan, why, *again, "-k", plan.k, "--out", run)
+    if ungraded:
+        yield finishing(run, manifest)
     if unexplained:
         why = "Find the cause of each failure, and the edits that repair it. This calls no model."
         yield why, command("explain", run)
@@ -42,8 +41,13 @@ def after_run(run: str, manifest: Manifest, store: Store, unexplained: bool) -> 
     elif not ungraded:
         why = "Nothing failed. See whether that holds when the world is disturbed."
         yield playing(plan, why, "stress", *players(plan, run), *chosen_tasks(manifest))
-    elif manifest.imported:
-        yield "Grade the attempts that have no score again.", command("regrade", run)
+
+
+def finishing(run: str, manifest: Manifest) -> Advice:
+    if manifest.imported:
+        return "Grade the attempts that have no score again.", command("regrade", run)
+    plan, why = manifest.plan, "Unless the run is still going, play the attempts that have no score."
+    return resuming(plan, why, "eval", *players(plan, run), *chosen_tasks(manifest), "-k", plan.k, "--out", run)
 
 
 def after_episode(run: str, manifest: Manifest, store: Store, story: Story) -> Iterator[Advice]:

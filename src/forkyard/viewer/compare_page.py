@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from forkyard.reporting import comparing
 from forkyard.reporting.blocks import Block, RunLink, count
+from forkyard.reporting.causes import AttemptsLink
 from forkyard.rollout.briefing_diffs import briefing_diffs
 from forkyard.scores.comparison import Comparison, Pairing, Unlike, compare
 from forkyard.scores.reliability import Report, curves
+from forkyard.viewer.advice import finishing
 from forkyard.viewer.charts import Bar, Chart, bars, by_k, change_of, chart
 from forkyard.viewer.commands import Advice, command
 from forkyard.viewer.folders import Folders
@@ -37,13 +39,14 @@ def comparison(folders: Folders, runs: Sequence[str]) -> Page:
         "warning": warning,
         "pairings": [_view(pairing, baseline, run) for pairing, run in zip(result.comparisons, others, strict=True)],
         "blocks": comparing.side_by_side(result),
-        "advice": list(_advice(result, is_forced=bool(warning))),
+        "advice": list(_advice(folders, result, is_forced=bool(warning))),
     }
 
 
 def _view(pairing: Pairing, baseline: Report, run: Report) -> PairingView:
-    shifts = [("all shared tasks", pairing), *list(pairing.by_tag.items())[:_TAGS]]
-    changes = [change_of(RunLink(f"{label} ({shift.tasks:,})", run.run), shift) for label, shift in shifts]
+    changes = [change_of(RunLink(f"all shared tasks ({pairing.tasks:,})", run.run), pairing)]
+    for tag, shift in list(pairing.by_tag.items())[:_TAGS]:
+        changes.append(change_of(AttemptsLink(f"{tag} ({shift.tasks:,})", run.run, tag=tag), shift))
     charts = list(_curves(pairing, baseline, run)) if pairing.k > 1 and not pairing.bounds else []
     verdict = comparing.paired_verdict(pairing, baseline)
     diffs = briefing_diffs(Path(baseline.run), Path(run.run))
@@ -60,7 +63,10 @@ def _curves(pairing: Pairing, *runs: Report) -> Iterator[Chart]:
             yield drawn
 
 
-def _advice(result: Comparison, is_forced: bool) -> Iterator[Advice]:
+def _advice(folders: Folders, result: Comparison, is_forced: bool) -> Iterator[Advice]:
+    for run in (run.run for run in result.runs if not run.complete):
+        with folders.read(run) as store:
+            yield finishing(run, store.manifest)
     for pairing in result.comparisons:
         if pairing.worse:
             tasks = (word for change in pairing.worse[:3] for word in ("--task", change.id))

@@ -15,7 +15,7 @@ from forkyard.improve import records as improvement
 from forkyard.improve.align import records as alignment
 from forkyard.rollout import store
 from forkyard.rollout.manifest import Manifest
-from forkyard.train import identity, journal
+from forkyard.train import failures, identity, journal
 from forkyard.train.stages import assessment
 
 Kind = Literal["run", "training", "stress", "interface", "improve", "folder"]
@@ -30,6 +30,7 @@ _MARKS: dict[str, Kind] = {
     alignment.RESULT: "interface",
 }
 _WATCHED = {*_MARKS, f"{store.FILE}-wal", journal.FILE, assessment.FILE, shipping.LAYERS}
+_WATCHED |= {alignment.VERIFIED, failures.FILE}
 _DEPTH = 3
 
 

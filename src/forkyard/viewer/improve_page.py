@@ -41,18 +41,22 @@ def improve(folders: Folders, folder: Path) -> Page:
         for step in result.steps
         if step.gain is not None and step.interval
     ]
-    advice = [] if result.complete else again
-    if before:
+    studied = (folder / "learning" / name for name in ("given", "bare"))
+    learnt_from = next((folders.name(run) for run in studied if folders.kind(run) == "run"), None)
+    is_lost = bool(result.kept and not file)  # the same command writes it again, from what is stored
+    advice = again if is_lost or not result.complete else []
+    if before and not (is_lost or result.bounds):
         advice += _advice(result, plans[before], folders.name(folder / shipping.LAYERS), before, after)
     return {
         "result": result,
         "outcome": [*ladder.outcome(result), *ladder.ending(result)],
+        "lost": is_lost,
         "stale": bool(result.kept and result.after is not None and plans and not after),
         "compared": [before, after] if before and after else [],
         "methods": ladder.methods(result),
         "bars": bars(gains),
         "changes": _changes(folders, folder, result),
-        "causes": ladder.first_causes(result),
+        "causes": ladder.first_causes(result, learnt_from),
         "advice": advice,
     }
 
@@ -82,7 +86,14 @@ def _going_on(request: ImproveRequest, out: str) -> Advice:
     words += (word for method in request.methods for word in ("--method", method))
     words += ("--from", request.start) if request.start else ()
     words += ["--train"] * request.train
-    return resuming(plan, "Unless it is still going, go on from where it stopped.", "improve", *words, "--out", out)
+    return resuming(
+        plan,
+        "Unless it is still going, finish it. What is stored is not played again.",
+        "improve",
+        *words,
+        "--out",
+        out,
+    )
 
 
 def _advice(result: Improvement, plan: Plan, layers: str, before: str, after: str | None) -> Iterator[Advice]:

@@ -1,6 +1,7 @@
 """The page of an interface. Its file may have been edited, so it is held against the versions that were played."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class RuleView(NamedTuple):
     rule: Rule
     evidence: list[RuleEvidence]
     is_tested: bool  # as it now stands
+    fault: str | None  # that `--verify` last found
 
 
 def _evidence(rule: Rule, experiment: RuleTest) -> RuleEvidence:
@@ -50,19 +52,33 @@ def interface(folders: Folders, folder: Path) -> Page:
     is_approved = bool(layer and layer.approved == layer.content)  # which takes running its experiments again
     measured = {one.content for one in played if result and one.version == result.kept}
     tested = [rule for one in played for rule in one.rules]
-    rules = [
-        RuleView(rule, [_evidence(rule, one) for one in rule.evidence], is_approved or rule in tested)
-        for rule in (layer.rules if layer else ())
-    ]
+    verified = _verified(folders, folder, layer) if layer else ()
+    broken = [one for one in verified if one.fault]
+    faults = [one.fault for one in verified[bool(layer and layer.forms) :]]  # the list of commands comes first
+    rules = []
+    for rule, fault in zip_longest(layer.rules if layer else (), faults):
+        holds = not fault and bool(is_approved or verified or rule in tested)
+        rules.append(RuleView(rule, [_evidence(rule, one) for one in rule.evidence], holds, fault))
     bare = min(plans, key=lambda run: len(plans[run].layers), default=None)
     return {
         "interface": layer,
         "rules": rules,
         "approved": is_approved,
+        "broken": broken,
+        "lost": bool(result and result.file and not layer),
         "stale": bool(layer and result and layer.content not in measured),
         "blocks": improving.alignment(result, rules=False) if result else [],
-        "advice": list(_advice(bare, plans[bare], folders.name(file) if file else None, is_approved)) if bare else [],
+        "advice": list(_advice(bare, plans[bare], folders.name(file) if file else None, is_approved, broken))
+        if bare
+        else [],
     }
+
+
+def _verified(folders: Folders, folder: Path, layer: Interface) -> Sequence[records.Verified]:
+    """Empty unless it is of the interface as that now stands."""
+    file = folders.file(folder, records.VERIFIED)
+    latest = read_record(file, records.LatestVerification, "verification") if file else None
+    return latest.rules if latest and latest.content == layer.content else ()
 
 
 def _interfaces(plans: Iterable[Plan]) -> Iterator[Interface]:
@@ -71,9 +87,16 @@ def _interfaces(plans: Iterable[Plan]) -> Iterator[Interface]:
         yield from (layer for layer in layers if isinstance(layer, Interface))
 
 
-def _advice(bare: str, plan: Plan, file: str | None, is_approved: bool) -> Iterator[Advice]:
+def _advice(
+    bare: str, plan: Plan, file: str | None, is_approved: bool, broken: Sequence[records.Verified]
+) -> Iterator[Advice]:
     if not file:
         yield "Find what else makes the agent fail. This calls no model.", command("explain", bare)
+        return
+    if broken:
+        why = "Mend or remove what does not hold, and then run the experiments again. This calls no model."
+        yield why, command("align", *world_of(plan), "--verify", file)
+        yield playing(plan, "Or find the world's rules afresh.", "align", *players(plan, bare), "-k", plan.k)
         return
     if not is_approved:
         why = "Once you have read the rules, run their experiments again and approve them. This calls no model."

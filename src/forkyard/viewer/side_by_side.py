@@ -1,6 +1,7 @@
 """Two attempts with like steps level, and the difference between them that mattered."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from forkyard.viewer.story import Beat, Story
@@ -13,11 +14,15 @@ class SideBySide(NamedTuple):
     pairs: list[Pair]
     parting: int | None  # the pair that mattered
     why: str
+    decided: bool  # one passed and the other failed, so that a difference can have mattered
 
 
 def side_by_side(first: Story, second: Story) -> SideBySide:
     pairs: list[Pair] = [(first.beats[0], second.beats[0]), *_aligned(first.beats[1:], second.beats[1:])]
-    return SideBySide(pairs, *next(_partings(pairs, first, second), (None, "")))
+    decided = {first.episode.outcome, second.episode.outcome} == {"pass", "fail"}
+    partings = chain(_decisive(pairs, first, second) if decided else (), _differences(pairs))
+    parting, why = next(partings, (None, ""))
+    return SideBySide(pairs, parting, why, decided)
 
 
 def _features(beat: Beat) -> tuple[frozenset[str], frozenset[str]]:
@@ -50,13 +55,25 @@ def _aligned(left: Sequence[Beat], right: Sequence[Beat]) -> Iterator[Pair]:
         i, j = i + di, j + dj
 
 
-def _partings(pairs: Sequence[Pair], *stories: Story) -> Iterator[tuple[int, str]]:
-    """The best evidence first: an experiment, then the rows, then whatever differs."""
+def _decisive(pairs: Sequence[Pair], *stories: Story) -> Iterator[tuple[int, str]]:
+    """The best evidence first: an experiment, and then the rows."""
     for side, story in enumerate(stories):
-        yield from _by_experiment([(pair[side], pair[1 - side]) for pair in pairs], story)
+        found = _by_experiment([(pair[side], pair[1 - side]) for pair in pairs], story)
+        yield from ((number, why) for number, why in found if not _alike(*pairs[number]))
     for number, (one, other) in enumerate(pairs):
         if _actions(one) != _actions(other) and any(beat and beat.writes for beat in (one, other)):
             yield number, "They change the world differently here"
+        elif one and other and one.writes != other.writes:
+            yield number, "The same call changed the world in only one of them"
+
+
+def _alike(one: Beat | None, other: Beat | None) -> bool:
+    if not (one and other and one.reply and other.reply):
+        return False
+    return (_actions(one), one.results, one.reply.content) == (_actions(other), other.results, other.reply.content)
+
+
+def _differences(pairs: Sequence[Pair]) -> Iterator[tuple[int, str]]:
     for number, (one, other) in enumerate(pairs):
         if _actions(one) != _actions(other):
             yield number, "They act differently here"

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from forkyard.analysis.disturbances import DISTURBANCES
 from forkyard.analysis.stress import BARE, FILE, Stress
 from forkyard.files.records import read_record
 from forkyard.reporting import probing
 from forkyard.rollout.manifest import Manifest
 from forkyard.viewer.charts import bars, change_of
-from forkyard.viewer.commands import Advice, chosen_tasks, command, players, playing, resuming
+from forkyard.viewer.commands import Advice, chosen_tasks, command, planned_tasks, players, playing, resuming
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.overview import Page
 
@@ -16,12 +17,18 @@ from forkyard.viewer.overview import Page
 def stress(folders: Folders, folder: Path) -> Page:
     file = folders.file(folder, FILE)
     if not file:
-        raise Missing(f"{folders.name(folder)}: no stress test has ended here")
+        raise Missing(f"{folders.name(folder)}: there is no stress test here")
     result = read_record(file, Stress, "stress table")
     out = Path(folders.name(folder))
     rows = [change_of(probing.named(row, out), row) for row in result.rows if result.pass_at_1]
     advice = [one for bare in folders.manifests(folder / BARE).values() for one in _advice(result, out, bare)]
-    return {"blocks": probing.stress(result, out), "bars": bars(rows), "advice": advice}
+    return {
+        "blocks": probing.stress(result, out),
+        "bars": bars(rows),
+        "bare": str(out / BARE),
+        "kinds": {name: one.does for name, one in DISTURBANCES.items() if name in {r.disturbance for r in result.rows}},
+        "advice": advice,
+    }
 
 
 def _advice(result: Stress, out: Path, bare: Manifest) -> Iterator[Advice]:
@@ -35,7 +42,12 @@ def _advice(result: Stress, out: Path, bare: Manifest) -> Iterator[Advice]:
         yield f"Find why it fails under {fragile[0]}. This calls no model.", command("explain", fragile[0].run)
     elif result.pass_at_1 == 0:
         yield "Find why it fails in the bare world first. This calls no model.", command("explain", out / BARE)
+    elif result.complete and plan.tasks:
+        why = "Try every disturbance on more tasks, which narrows the intervals."
+        wider = planned_tasks(plan.model_copy(update={"tasks": ()}))
+        yield playing(plan, why, "stress", *players(plan, out / BARE), *wider, "-k", plan.k)
     elif result.complete:
-        yield playing(
-            plan, "Try every disturbance, with more attempts to show smaller losses.", *again, "-k", 2 * plan.k
+        why = (
+            "Try every disturbance with more attempts, to find tasks that break. Only more tasks narrow the intervals."
         )
+        yield playing(plan, why, *again, "-k", 2 * plan.k)

@@ -11,7 +11,9 @@ _FIGURES = {
     "pass@1": "The chance that one attempt passes: each task's share of passes, averaged over the tasks.",
     "pass@k": "The chance that at least one of k attempts at a task passes. It shows what the agent is able to do.",
     "pass^k": "The chance that all of k attempts at a task pass. It shows what you can rely on.",
-    "95% interval": "The range in which the true figure probably lies. More tasks and attempts make it narrower.",
+    "set-aside": "Training tasks that no method learns from, on which its changes are tried. They are not test tasks.",
+    "(95%)": "In brackets is the range in which the true change probably lies.",
+    "95% interval": "The range in which the true figure probably lies. More tasks make it narrower.",
 }
 # Those that are explained where they are the whole label.
 _LABELS = {
@@ -32,6 +34,24 @@ _LABELS = {
     "rollouts": "Attempts that were played, from the start of a task or from the middle of an episode.",
     "disturbance": "A change to the world, such as errors or renamed tools, that a sound agent should cope with.",
     "tag": "A label that the world's author gave to some tasks.",
+    "unavoidable": "The share of attempts that the task's own solution loses under the disturbance, even with retries.",
+    "episodes": "Whole attempts that were played.",
+    "probes": "Single replies that were asked for at the steps that decided failures, as a cheap first trial.",
+    "tokens added": "How many more tokens the agent uses in an attempt with the change.",
+    "interface": "It finds a world's hidden rules by experiment, and tells the agent.",
+    "examples": "It shows the agent worked examples from the training tasks.",
+    "guards": "A designer model turns the policy into checks that refuse a wrong call.",
+    "instructions": "A designer model rewrites the instructions and the tools' descriptions.",
+    "skills": "A designer model writes advice, of which the agent sees what is nearest to its task.",
+    "weights": "It trains the model.",
+    "calls in rejected streaks": "The share of calls that are among two or more rejections in a row.",
+    "reward": "The mean reward of the step's attempts: 1 for a pass and 0 for a failure, plus any shaping or rubric.",
+    "loss": "What the optimiser lowers. In GRPO it stays near zero, so read the reward there.",
+    "surprisal": "How unlikely the model found its own tokens. Near zero, it has stopped exploring.",
+    "groups drawn": "How many tasks were played to find enough groups that have both a pass and a failure.",
+    "gradient norm": "The size of the update before it is clipped. A sudden rise warns of too high a learning rate.",
+    "kl from the start": "How far the model has moved from the one that the stage began with.",
+    "divergence from the teacher": "How far the model's choice of tokens is from the teacher's.",
 }
 _LABELS |= {"always": _LABELS["always pass"], "habitual": _LABELS["pattern"]}
 _FIGURE = re.compile(f"({'|'.join(map(re.escape, _FIGURES))})(?!\\d)")

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from forkyard.core.errors import BadInput
 from forkyard.files.reading import read_text
+from forkyard.files.records import read_record
 from forkyard.reporting import training as reporting
 from forkyard.reporting.blocks import Block, Heading, RunLink, share, span
 from forkyard.scores.comparison import pairing_of
-from forkyard.train import identity, journal
+from forkyard.train import failures, identity, journal
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.train.setup import EVALUATION, ROLLOUTS, START
 from forkyard.train.stages import assessment
@@ -52,14 +53,22 @@ def training(folders: Folders, folder: Path) -> Page:
     begun = [child for child in numbered if folders.file(child, journal.FILE)]
     model = folder / "model" if folder / "model" in folders.children(folder) else None
     recipe = identity.read_claim(folder)[0]
-    advice = list(_explaining([*evaluated.values()]))
-    stages_ended = all(folders.file(folder / name, assessment.FILE) for name in recipe.stage_names)
-    if not (stages_ended and all(entry.figures and entry.figures.complete for entry in evaluated.values())):
+    left = [name for name in recipe.stage_names if not folders.file(folder / name, assessment.FILE)]
+    stored = folders.file(folder, failures.FILE)
+    failure = read_record(stored, failures.TrainingFailure, "failure") if stored else None
+    advice = []
+    if failure and failure.by_recipe:
+        why = "Change the recipe, and train in a new folder. Put its file for RECIPE.yaml."
+        advice.append((why, command("train", "RECIPE.yaml", "--out", f"{folders.name(folder)}-2")))
+    elif left or not all(entry.figures and entry.figures.complete for entry in evaluated.values()):
         why = "Unless it is still going, go on from where it stopped."
-        advice.insert(0, (why, command("train", folders.name(folder))))
+        advice.append((why, command("train", folders.name(folder))))
+    advice += _explaining(evaluated)
     if model:
         advice.append(_playing(recipe, folders.name(model)))
     return {
+        "left": left,
+        "failure": failure,
         "whole": _whole_gain(evaluated),
         "stages": [_stage(folders, child, alone=len(evaluated) <= 2) for child in begun],
         "bars": bars([_held_out(name, entry) for name, entry in evaluated.items()]),
@@ -108,9 +117,11 @@ def _curves(entries: Sequence[journal.Entry]) -> list[Chart]:
     return [one for one in charts if one]
 
 
-def _explaining(evaluated: Sequence[FolderEntry]) -> Iterator[Advice]:
-    if evaluated and evaluated[-1].failed:
-        yield "Find why the latest model still fails. This calls no model.", command("explain", evaluated[-1].name)
+def _explaining(evaluated: dict[str, FolderEntry]) -> Iterator[Advice]:
+    for stage, entry in list(evaluated.items())[-1:]:
+        if entry.failed:
+            model = "the untrained model" if stage == START else f"the model after {stage}"
+            yield f"Find why {model} fails. This calls no model.", command("explain", entry.name)
 
 
 def _playing(recipe: Recipe, model: str) -> Advice:

@@ -63,7 +63,7 @@ def _from(source: ValueSource | None, lead: str) -> str:
         "instructions": "in the instructions or the tools' descriptions",
         "later": f"not given by the user until step {source.step}",
         "unasked": "known to the user, who never said it",
-        "lookup": f"in the result of {call}, which the agent had not made",
+        "lookup": f"in the result of {call}, which the agent had not been given",
         "computed": "to be worked out",
         "unseen": "in nothing that the agent had read",
         "nowhere": "in nothing that the agent read or could look up",

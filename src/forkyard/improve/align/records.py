@@ -1,5 +1,6 @@
 """How `align` is set up, what it reports, and its file."""
 
+import os
 from pathlib import Path
 
 from pydantic import Field
@@ -7,12 +8,13 @@ from pydantic import Field
 from forkyard.core.errors import BadInput
 from forkyard.core.records import Record, Versioned
 from forkyard.experiment.change import Change
+from forkyard.files.records import write_record
 from forkyard.layers.files import Spec, build, read_layers, write_layers
 from forkyard.layers.interface.layer import Interface
 from forkyard.models.settings import ModelSettings
 from forkyard.scores.comparison import PairedDifference
 
-FILE, RESULT = "interface.yaml", "alignment.json"
+FILE, RESULT, VERIFIED = "interface.yaml", "alignment.json", "verified.json"
 
 
 class Effort(Record):
@@ -70,6 +72,13 @@ class Verification(Record):
     rules: tuple[Verified, ...]
 
 
+class LatestVerification(Versioned):
+    """Kept in `align`'s own folder, for the viewer."""
+
+    content: str  # of the interface that was verified
+    rules: tuple[Verified, ...]
+
+
 def spec_of(interface: Interface) -> Spec:
     return {"interface": interface.model_dump(mode="json", exclude_defaults=True)}
 
@@ -84,6 +93,13 @@ def read_interface(path: Path) -> Interface:
     if len(layers) != 1 or not isinstance(layers[0], Interface):
         raise BadInput(f"{path}: expected one `interface` layer, as `forkyard align` writes")
     return layers[0]
+
+
+def keep_verification(path: Path, result: Verification) -> None:
+    """An interface that was copied elsewhere, or that is read-only, gets no record."""
+    if path.name == FILE and path.with_name(RESULT).exists() and os.access(path.parent, os.W_OK):
+        latest = LatestVerification(content=read_interface(path).content, rules=result.rules)
+        write_record(path.with_name(VERIFIED), latest)
 
 
 def approve(path: Path) -> None:

@@ -78,7 +78,7 @@ function openTarget() {
 function named(main) {
   const names = new Map();
   const counts = {};
-  for (const element of all("details, pre, div, section, a, dfn, summary", main)) {
+  for (const element of all("details, pre, table, div, section, a, dfn, summary", main)) {
     const holder = element.closest("[id], [data-row]");
     const kind = `${holder.id || holder.dataset.row} ${element.tagName} ${element.getAttribute("href") ?? element.classList[0]}`;
     counts[kind] = (counts[kind] ?? 0) + 1;
@@ -88,8 +88,9 @@ function named(main) {
 }
 
 function keepRowOrder(main, fresh) {
-  const places = new Map(all("[data-row]", main).map((row, place) => [row.dataset.row, place]));
-  const place = (row) => places.get(row.dataset.row) ?? places.size;
+  const name = (row) => `${row.closest("section")?.id} ${row.dataset.row}`;
+  const places = new Map(all("[data-row]", main).map((row, place) => [name(row), place]));
+  const place = (row) => places.get(name(row)) ?? Number.MAX_SAFE_INTEGER;
   for (const body of all("tbody:has(> [data-row])", fresh)) {
     body.append(...[...body.children].sort((one, other) => place(one) - place(other)));
   }
