@@ -195,6 +195,15 @@ def test_every_face_shows_retries_cheats_and_divergence(stored, tmp_path):
     assert "time 1" in faces[0] and "t0/0" in faces[0]
 
 
+def test_runs_that_cannot_be_paired_are_told_why(stored):
+    graded, down = stored("graded", "PF"), stored("down", "E-")
+    for pair in [(graded, down), (down, graded)]:
+        with pytest.raises(BadInput, match="down has no verdict at the tasks that it shares"):
+            compare(*pair)
+    with pytest.raises(BadInput, match="no task in common"):
+        compare(graded, stored("edited", "PF", query="another"))
+
+
 def test_a_comparison_that_leaves_out_most_tasks_is_incomplete(stored):
     assert not compare(stored("a", "P", "P", "P"), stored("b", "P")).complete
 

@@ -54,8 +54,11 @@ def stress(result: Stress, out: Path) -> list[Block]:
         blocks.append(Notice(f"The bare world has {count(result.errors, 'attempt')} in error: {result.error}"))
     if result.pass_at_1 is not None:
         blocks.append(f"pass@1 is {_rate(result)} in the bare world. The runs are in {out}.")
-    blocks += table(["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Usual cause (a guess)"], rows)
-    if any(row.fragile for row in result.rows):
+    header = ["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Usual cause (a guess)"]
+    is_fragile = any(row.fragile for row in result.rows)
+    shown = None if is_fragile else -1
+    blocks += table(header[:shown], [row[:shown] for row in rows])
+    if is_fragile:
         blocks.append("The usual cause is guessed from the disturbance alone. Read the failed attempts to check it.")
     blocks += [f"Not measured: {name}, as {why}" for name, why in result.skipped.items()]
     if result.unfinished and result.pass_at_1 is not None:
