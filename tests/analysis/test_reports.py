@@ -116,7 +116,7 @@ def test_every_face_says_why_the_gate_fails(stored, tmp_path):
     printed = forkyard("compare", *runs, "--fail-on-regression", "--json", *files, status=1)
     reasons = json.loads(printed.stdout)["comparisons"][0]["reasons"]
     assert [(reason["message"], reason["tasks"]) for reason in reasons] == [
-        ("4 of 20 tasks fell by more than chance explains", ["t0", "t1", "t2", "t3"]),
+        ("4 of 20 tasks fell by more than chance explains, taken together", ["t0", "t1", "t2", "t3"]),
         ("unsafe attempts rose from 0 of 16 to 16 of 16 in 4 of 20 tasks", ["t0", "t1", "t2", "t3"]),
     ]
     viewed = page(tmp_path, "/compare?run={}&run={}".format(*runs))
