@@ -6,6 +6,7 @@ from forkyard.core.records import Record
 
 EditKind = Literal["drop", "change", "add", "move", "say"]
 Place = Literal["user", "result", "instructions", "later", "unasked", "lookup", "computed", "unseen", "nowhere"]
+NOT_TRIED = "its replays take too long for `eval`; `forkyard explain` tries them"
 
 
 class RepairedCall(Record):

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, Field
 
-from forkyard.core.explanations import Explained, Mistake, ModelWording, Place
+from forkyard.core.explanations import NOT_TRIED, Explained, Mistake, ModelWording, Place
 from forkyard.core.records import Record, digest
 from forkyard.core.text import shorten
 from forkyard.rollout.store import Store
@@ -17,7 +17,8 @@ from forkyard.scores.totals import AttemptId
 
 _EXAMPLES = 3
 _HABITUAL = 2 / 3  # of the attempts at the tasks in which it occurs
-_CUT_OFF = re.compile(r"(max_steps|max_turns|context|time|refusal|crash)($| with `)")  # the keys of such causes
+# The keys of causes that are the same in every attempt whatever the task: a limit, a crash or a layer.
+_HINDERED = re.compile(r"(max_steps|max_turns|context|time|refusal|crash)($| with `)|stopped \S+$")
 
 
 class CauseExample(AttemptId):
@@ -49,6 +50,7 @@ class Causes(Record):
     failed: int = 0
     explained: int = 0
     repaired: int = 0
+    untried: int = 0  # explained from the verdict alone, for want of time
     causes: tuple[Cause, ...] = ()
     suspects: tuple[SuspectTask, ...] = ()
 
@@ -84,6 +86,7 @@ class TaskCauses(TaskSummary):
 
     explained: int = 0
     repaired: int = 0
+    untried: int = 0
     causes: dict[str, _CauseInTask] = Field(default_factory=dict)
     doubts: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # if the run has no pass, and if it has
 
@@ -95,6 +98,7 @@ class TaskCauses(TaskSummary):
             for mistake in found.mistakes:
                 summary.causes.setdefault(mistake.cause, _CauseInTask(title=mistake.title)).add(found, mistake)
         summary.explained, summary.repaired = len(failures), sum(bool(found.edits) for found in failures)
+        summary.untried = sum(found.reason == NOT_TRIED for found in failures)
         outcomes = Counter(store.outcomes(task).values() if failures else ())
         if failures and not outcomes["pass"]:
             summary.doubts = (
@@ -166,6 +170,7 @@ def read_causes(store: Store, outcomes: Mapping[str, Counter[str]] | None = None
         failed=sum(own["fail"] for own in outcomes.values()),
         explained=sum(task.explained for task in tasks.values()),
         repaired=sum(task.repaired for task in tasks.values()),
+        untried=sum(task.untried for task in tasks.values()),
         causes=tuple(sorted(causes, key=lambda cause: (-cause.episodes, -cause.gain, cause.key))),
         suspects=tuple(SuspectTask(task=id, reason=why) for id, task in tasks.items() for why in task.doubts[passes]),
     )
@@ -177,11 +182,13 @@ def _doubts(failures: Sequence[Explained], attempts: int, passes_others: bool) -
     places = [(value, value.right_from.place) for value in values if value.right_from]
     in_reach = [value.right for value, place in places if place not in ("nowhere", "unseen")]
     hidden = next((value for value, place in places if place == "nowhere" and value.right not in in_reach), None)
-    cut_off = any(_CUT_OFF.match(mistake.cause) for found in failures for mistake in found.mistakes)
+    hindered = any(_HINDERED.match(mistake.cause) for found in failures for mistake in found.mistakes)
     if hidden:
         needed = f"`{hidden.name}` must be {shorten(repr(hidden.right), 80)}"
         yield f"{needed}, which appears nowhere that the agent could see"
-    elif len(failures) == attempts > 1 and len({*map(_signature, failures)}) == 1 and failures[0].edits and not cut_off:
+    elif (
+        len(failures) == attempts > 1 and len({*map(_signature, failures)}) == 1 and failures[0].edits and not hindered
+    ):
         edits = failures[0].edits
         if passes_others or any(edit.kind in ("drop", "change") for edit in edits):
             every = "both" if attempts == 2 else f"all {attempts}"

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from forkyard.core.version import __version__
 from forkyard.rollout.store import Store
 
-_VERSION = f"{__version__} 3"  # raise the number when a summary comes to mean something else
+_VERSION = f"{__version__} 4"  # raise the number when a summary comes to mean something else
 
 
 class TaskSummary(BaseModel):

@@ -115,6 +115,13 @@ async def test_a_pattern_needs_all_of_its_tasks_failures(tmp_path):
     assert [(cause.episodes, cause.habitual) for cause in report(tmp_path / "run").causes] == [(1, None)]
 
 
+async def test_a_task_whose_call_a_layer_always_stops_is_no_suspect(tmp_path):
+    plan = shop(tmp_path, TASKS[::2], {"a": [[PACK]] * 2, "c": [[CANCEL]] * 2})
+    await evaluate(plan.model_copy(update={"layers": ({"confirm": {"tools": ["pack"]}},)}), tmp_path / "run")
+    result = await explain(tmp_path / "run")
+    assert [cause.key for cause in result.causes] == ["stopped pack"] and result.suspects == ()
+
+
 async def test_a_task_on_which_the_agent_always_crashes_is_no_suspect(tmp_path):
     result = await explained(tmp_path, TASKS[:2], {"a": [["raise"], ["raise"]], "b": [[PACK], [PACK]]})
     assert ([cause.title for cause in result.causes], result.suspects) == (["Crashed with `KeyError`"], ())

@@ -146,6 +146,19 @@ async def test_a_missing_row_is_written_as_another_task_wrote_its_own(tmp_path):
     assert (edits(found), found.calls[-1].arguments) == ([("add", 1, "pack")], {"order_id": 71})
 
 
+@pytest.mark.parametrize(
+    ("script", "title"),
+    [([ORDERS], "Stopped before `cancel_order`"), ([PAY], "Called `pay` in place of `cancel_order`")],
+)
+async def test_a_cause_is_the_same_whether_or_not_an_attempt_made_the_right_call(tmp_path, script, title):
+    wanted = {"id": "a", "query": "Cancel it.", "result": "update orders set status = 'cancelled' where id = 71"}
+    wanted["never"] = ["set_status"]  # which would also write the row
+    for name, attempts in {"alone": [script], "beside": [script, [CANCEL]]}.items():
+        (tmp_path / name).mkdir()
+        result = await explained(tmp_path / name, [wanted], {"a": attempts})
+        assert [(cause.title, cause.repaired) for cause in result.causes] == [(title, 1)]
+
+
 async def test_with_no_repair_the_step_that_wrote_the_wrong_row_is_the_cause(tmp_path):
     wanted = {"id": "a", "query": "Note it.", "result": "update orders set note = 'seen' where id = 71"}
     result = await explained(tmp_path, [wanted], {"a": [[ORDERS, CANCEL, CARDS]]})

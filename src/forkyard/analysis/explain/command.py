@@ -76,7 +76,7 @@ async def explain(
         run=str(folder),
         episodes=tuple(sorted(episodes, key=lambda one: (order[one.task], one.attempt))),
         free_form=opened.traits.free_form,
-        **dict(found),
+        **{name: value for name, value in found if name != "untried"},
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from forkyard.agents.builtin import IdleAgent
 from forkyard.agents.registry import load_agent
-from forkyard.analysis.explain import rows, twins
+from forkyard.analysis.explain import guesses, rows, twins
 from forkyard.analysis.explain.alignment import CallAlignment, calls_in, conduct_edits
 from forkyard.analysis.explain.edits import AtomicEdit, CandidateRepair, closing_index
 from forkyard.analysis.explain.lookups import Lookups
@@ -18,7 +18,7 @@ from forkyard.analysis.explain.sentences import sentence
 from forkyard.analysis.explain.sources import AgentView
 from forkyard.analysis.explain.tracing import whole_edits, with_values
 from forkyard.core.episodes import Episode, Exchange
-from forkyard.core.explanations import Explained, RepairedCall
+from forkyard.core.explanations import NOT_TRIED, Explained, RepairedCall
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import World
 from forkyard.core.tasks import Task
@@ -32,7 +32,6 @@ from forkyard.rollout.store import Store
 from forkyard.worlds.replay import difference, renamed_in_text
 
 MOST_REPLAYS, MOST_SLOW_REPLAYS = 200, 24  # of one episode; the second where each starts a program or a sandbox
-NOT_TRIED = "its replays take too long for `eval`; `forkyard explain` tries them"
 LESS = "only dropping steps can be tried in this kind of world, and that did not help"
 
 
@@ -97,7 +96,7 @@ class _EpisodeStudy:
         if not (repair or free_form):
             repair = await search.smallest([self._from_rows()])
         if not (repair or references):
-            repair = await search.smallest([self._drops()])
+            repair = await search.smallest([self._guessed()]) or await search.smallest([self._drops()])
         if repair:
             return await self._described(repair, references)
         if free_form:
@@ -168,6 +167,13 @@ class _EpisodeStudy:
     def _from_rows(self) -> Iterator[CandidateRepair]:
         assert self.episode.verdict
         return rows.candidates(self.moves, self.episode.verdict.differences, self.references.examples, self._conduct())
+
+    def _guessed(self) -> Iterator[CandidateRepair]:
+        assert self.episode.verdict
+        differences = self.episode.verdict.differences
+        if differences and not self.runner.world.traits.free_form:
+            tools = [tool for tool in self.episode.tools if tool.name not in self.task.never]
+            yield from guesses.candidates(self.moves, differences, tools, next(self._from_rows()).edits)
 
     def _drops(self) -> Iterator[CandidateRepair]:
         """All that came after some point, and then each call alone, from the last back."""

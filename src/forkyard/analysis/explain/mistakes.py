@@ -263,7 +263,9 @@ def from_verdict(episode: Episode, moves: Sequence[Move]) -> tuple[int | None, l
     written, undone = dict[int, Difference](), list[Difference]()  # the first wrong row of each move that wrote one
     for difference in verdict.differences:
         if found := author(moves, difference):
-            written.setdefault(found[0], difference)
+            index, (before, after) = found[0], (found[1].before or {}, found[1].after or {})
+            columns = tuple(column for column in difference.columns if before.get(column) != after.get(column))
+            written.setdefault(index, difference.model_copy(update={"columns": columns}))
         else:
             undone.append(difference)
     mistakes = [_row_mistake(written[index], _name(moves[index].action)) for index in sorted(written)]
