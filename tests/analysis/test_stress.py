@@ -9,6 +9,8 @@ from forkyard.agents.builtin import IdleAgent
 from forkyard.analysis.stress import stress
 from forkyard.experiment.fairness import find_answer, solve
 from forkyard.layers.files import open_layers
+from forkyard.reporting import probing
+from forkyard.reporting.markdown import to_markdown
 from forkyard.rollout.config import RolloutConfig
 
 TASKS = [f"cancel-{name}" for name in ("ada", "alan", "amy", "anna", "beth", "bob", "chris", "clara")]
@@ -45,6 +47,14 @@ async def test_loss_that_the_solution_suffers_too_is_no_fragility(endpoint, tmp_
     plan = Plan(world="orders", model=ModelSettings(name="openai/m", base_url=endpoint.url), tasks=TASKS, max_steps=2)
     [row] = (await stress(plan, tmp_path, ["confirm"])).rows
     assert (row.change, row.unavoidable, row.fragile) == (-1, 1, False)
+
+
+async def test_fragility_that_the_interval_does_not_show_has_its_reason(endpoint, tmp_path):
+    endpoint.respond = canceller()
+    plan = Plan(world="orders", model=ModelSettings(name="openai/m", base_url=endpoint.url), tasks=TASKS[:1], k=8)
+    result = await stress(plan, tmp_path, ["confirm"])
+    assert result.rows[0].fragile and result.rows[0].interval[1] > 0
+    assert "On these tasks, under confirm writes, " in to_markdown(probing.stress(result, tmp_path))
 
 
 async def test_one_cost_limit_holds_for_all_runs(endpoint, tmp_path):

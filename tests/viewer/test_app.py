@@ -216,6 +216,11 @@ def test_a_run_without_summaries_is_read_only_so_far_and_says_so(client, monkeyp
     assert [len(row.cells) for row in shown(check="says: hello").rows] == [4, 2, 1]
 
 
+def test_a_folders_page_advises_only_on_its_own_runs(client, tmp_path):
+    write_outcomes(tmp_path / "runs" / "nested" / "deep" / "only", 1, always="+")
+    assert "forkyard report runs/nested/deep/only" in client.get("/?folder=runs/nested").text
+
+
 def test_the_index_offers_a_baseline_that_shares_tasks_with_the_newest_run(client, tmp_path):
     write_outcomes(tmp_path / "runs" / "other", 1, elsewhere="+")
     write_outcomes(tmp_path / "runs" / "two", 1, always="+")

@@ -324,4 +324,4 @@ async def test_a_report_says_in_words_what_the_agent_did(page, runs):
         verdict = Verdict(differences=[row], checks=[Check(kind="says", subject="hello", passed=False)])
         store.put(Episode(task="t", attempt=1, ended_by="agent", verdict=verdict))
     text = await read(page, "/report?run=runs/worded")
-    assert "1 did not update status in orders" in text and re.search(r"Failed checks .* 2 did not say .?hello", text)
+    assert "1 did not update status of orders" in text and re.search(r"Failed checks .* 2 did not say .?hello", text)

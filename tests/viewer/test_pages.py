@@ -136,7 +136,7 @@ async def test_the_theme_follows_the_system_until_it_is_chosen(page):
 async def test_an_episode_shows_rows_blame_layers_and_screenshots(page):
     await page.goto(LOST)
     assert await rows(page, ".verdict .change > :not(details)") == [
-        "Did not update status in orders (id = 445)",
+        "Did not update status of orders (id = 445)",
         'Expected Actual status "cancelled" "open"',
     ]
     await expect(page.locator("#step-1.blamed")).to_contain_text("Done.")

@@ -91,8 +91,8 @@ async def test_each_cause_difference_check_and_tag_leads_to_its_attempts(page):
     for start in ("/run?run=runs/shop", "/report?run=runs/shop"):
         for words, expected in {
             "card_id in pay": ["a0", "b1"],
-            "wrote a wrong value to card in orders": ["a0", "b1"],
-            "did not update status, card in orders": ["a2"],
+            "left a wrong value in card of orders": ["a0", "b1"],
+            "did not update status, card of orders": ["a2"],
             'did not say "42.50"': ["b0"],
             "money": ["a0", "a1", "a2"],
         }.items():

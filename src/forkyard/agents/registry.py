@@ -37,6 +37,11 @@ def name_of(agent: object) -> str:
     return name
 
 
+def is_users_own(name: str) -> bool:
+    """Whether it, or a part of a mixture, is found by a module's name or a path."""
+    return any(mark in name for mark in ("app:", "python:", ".yaml", ".yml"))
+
+
 def load_agent(name: str, tasks: Sequence[Task]) -> tuple[Agent, str | None]:
     """The agent and, for the user's own, a hash of the project's files that it uses; for a strategy, of its prompt."""
     if name in _given:

@@ -10,7 +10,7 @@ from forkyard.analysis.disturbances import DISTURBANCES
 from forkyard.core.errors import BadInput
 from forkyard.core.messages import ToolCall
 from forkyard.core.protocols import Progress, no_progress
-from forkyard.core.records import Record, Versioned, suggest
+from forkyard.core.records import Record, Versioned, rare, suggest
 from forkyard.experiment.change import Change
 from forkyard.experiment.experiment import Experiment
 from forkyard.experiment.fairness import Answer, find_answer, solve
@@ -44,6 +44,7 @@ class StressRow(Record):
     passed: int = 0  # attempts, as are the next two; older tables have no counts
     graded: int = 0
     errors: int = 0
+    reason: str = rare("")  # why it is fragile, where the interval does not show that
 
 
 class Stress(Versioned):
@@ -213,6 +214,7 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
             lost = await _unavoidable(run, run.config, survey.answers)
     paired = pairing_of(experiment.folder / BARE, folder)
     (_, passed), (_, graded) = paired.passed or (0, 0), paired.graded or (0, 0)
+    fragile = paired.interval[1] < -lost * paired.before if lost else paired.regression
     return StressRow(
         disturbance=name,
         strength=strength,
@@ -222,11 +224,12 @@ async def _row(experiment: Experiment, survey: _Survey, name: str, strength: str
         interval=paired.interval,
         bounds=paired.bounds,
         unavoidable=lost,
-        fragile=paired.interval[1] < -lost * paired.before if lost else paired.regression,
+        fragile=fragile,
         points_at=disturbance.points_at,
         passed=passed,
         graded=graded,
         errors=experiment.reports[folder].errors,
+        reason=paired.reasons[0].message if fragile and paired.interval[1] >= 0 else "",
     )
 
 

@@ -137,7 +137,7 @@ _ROW_MISTAKES = {
     ("extra", True, False): "should not have deleted {}",
     ("extra", False, True): "should not have inserted {}",
     ("extra", False, False): "should not have changed {}",
-    ("wrong", True, True): "wrote a wrong value to {}",
+    ("wrong", True, True): "left a wrong value in {}",
     ("wrong", True, False): "deleted {}, which should have been updated",
     ("wrong", False, True): "updated {}, which should have been deleted",
     ("wrong", False, False): "changed {} wrongly",
@@ -159,7 +159,7 @@ _CHECK_FAILURES = {
 def describe_change(kind: str, table: str, columns: Sequence[str]) -> str:
     """What the agent did, in all the differences that have this kind, table and columns."""
     if columns:
-        return _ROW_MISTAKES[kind, True, True].format(f"{', '.join(columns)} in {table}")
+        return _ROW_MISTAKES[kind, True, True].format(f"{', '.join(columns)} of {table}")
     whole = {"missing": "did not insert or delete", "extra": "should not have inserted or deleted"}
     return f"{whole.get(kind, 'mixed up deleting and updating')} a row of {table}"
 

@@ -78,5 +78,6 @@ def require_as_stored(experiment: Experiment, stored: Manifest) -> dict[Role, Mo
         stored = stored.model_copy(update={"plan": now.plan, "prompts": now.prompts, "revisions": now.revisions})
     changes = changed_run(stored, now)
     if changes:
+        changes += [f"the agent was played from {stored.agent_folder}; give the command there"] * stored.is_elsewhere
         raise BadInput(listed("this needs the world and the agent as they were in the run:", changes))
     return models

@@ -29,9 +29,9 @@ async def require_enough(experiment: Experiment, plays_training: bool) -> None:
     if limit is not None:
         guess = await estimate(experiment.plan, experiment.world, tasks, experiment.prepared.agent, experiment.folder)
         if guess.dollars and limit < guess.dollars[0]:
-            low, high = guess.dollars
+            low, high = (f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}" for amount in guess.dollars)
             raise BadInput(
-                f"--max-cost {limit:g} is below the cost of the baseline alone: ${low:.2g} to ${high:.2g} for "
+                f"--max-cost {limit:g} is below the cost of the baseline alone: {low} to {high} for "
                 f"{guess.attempts:,} attempts. Give about three times that, a smaller -k or a cheaper model"
             )
 

@@ -52,6 +52,10 @@ def stress(result: Stress, out: Path) -> list[Block]:
     blocks: list[Block] = [Heading(_stress_title(result))]
     if result.error:
         blocks.append(Notice(f"The bare world has {count(result.errors, 'attempt')} in error: {result.error}"))
+    reasons = [f"under {row.disturbance} {row.strength}, {row.reason}" for row in result.rows if row.reason]
+    if reasons:
+        wide = "The interval is for other tasks like these, so it reaches above zero. On these tasks"
+        blocks.append(Notice(f"{wide}, {'; '.join(reasons)}."))
     if result.pass_at_1 is not None:
         blocks.append(f"pass@1 is {_rate(result)} in the bare world. The runs are in {out}.")
     header = ["Disturbance", "pass@1", "Change (95%)", "Unavoidable", "Usual cause (a guess)"]

@@ -122,6 +122,12 @@ class Manifest(Record):
     notes: dict[str, str] = {}
     keys: dict[str, tuple[str, ...]] = rare({})  # of the world's tables
     imported: bool = rare(False)  # it has recorded conversations, and `k` is the most that any task has
+    agent_folder: str = rare("")  # the working folder, if the agent is the user's own and so is found from there
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the agent is to be found from another folder than the working one."""
+        return bool(self.agent_folder) and Path(self.agent_folder).is_dir() and not Path().samefile(self.agent_folder)
 
     @property
     def settings(self) -> dict[str, Any]:

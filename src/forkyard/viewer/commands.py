@@ -10,6 +10,8 @@ from forkyard.rollout.manifest import UNNAMED_AGENT, Manifest, Plan
 
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "thinking", "call_format", "extra_body", "vision")
 _LIMITS = ("seed", "max_steps", "max_seconds", "max_cost", "concurrency")
+_MOST_NAMED = 20
+STUDIES_TEST = "A fix that is chosen from test tasks cannot be proved on them."
 Advice = tuple[str, str]  # why, and the command
 
 
@@ -59,6 +61,8 @@ def model_options(role: str, model: ModelSettings) -> Iterator[object]:
 def chosen_tasks(manifest: Manifest) -> Iterator[str]:
     if not manifest.imported:
         yield from planned_tasks(manifest.plan)
+    elif len(manifest.tasks) <= _MOST_NAMED:
+        yield from (word for task in manifest.tasks for word in ("--task", task.id))
     elif len(splits := {task.split for task in manifest.tasks}) == 1 and all(splits):
         yield from ("--split", *splits)
 

@@ -11,6 +11,7 @@ from forkyard.rollout.briefing_diffs import briefing_diffs
 from forkyard.scores.comparison import Comparison, Pairing, Unlike, compare
 from forkyard.scores.reliability import Report, curves
 from forkyard.viewer.advice import finishing
+from forkyard.viewer.agent_folder import explaining, given_there, path_for
 from forkyard.viewer.charts import Bar, Chart, bars, by_k, change_of, chart
 from forkyard.viewer.commands import Advice, command
 from forkyard.viewer.folders import Folders
@@ -66,10 +67,11 @@ def _curves(pairing: Pairing, *runs: Report) -> Iterator[Chart]:
 def _advice(folders: Folders, result: Comparison, is_forced: bool) -> Iterator[Advice]:
     for run in (run.run for run in result.runs if not run.complete):
         with folders.read(run) as store:
-            yield finishing(run, store.manifest)
+            yield from given_there(store.manifest, [finishing(path_for(store.manifest, run), store.manifest)])
     for pairing in result.comparisons:
         if pairing.worse:
             tasks = (word for change in pairing.worse[:3] for word in ("--task", change.id))
-            yield "Find why the tasks that fell most now fail.", command("explain", pairing.run, *tasks)
+            with folders.read(pairing.run) as store:
+                yield explaining(store.manifest, "Find why the tasks that fell most now fail.", pairing.run, *tasks)
     gate = command("compare", *(run.run for run in result.runs), "--fail-on-regression", *["--force"] * is_forced)
     yield "Make this comparison a gate in CI. It exits with 1 on a regression.", gate

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from forkyard.reporting import reports
 from forkyard.rollout.store import read_run
+from forkyard.scores.causes import read_causes
 from forkyard.scores.reliability import Report
 from forkyard.viewer.advice import after_run
 from forkyard.viewer.findings import with_cause
@@ -26,6 +27,6 @@ def to_html(report: Report) -> Iterator[str]:
             filters=Filters(),
             raw=False,
             with_cause=lambda key: with_cause(store, whole.findings, key),
-            advice=list(after_run(report.run, whole.manifest, store, report.explained < report.failed)),
+            advice=after_run(report.run, store, read_causes(store)),
             story=lambda task, attempt: story(store, store.get(task, attempt), whole.manifest.keys),
         )

@@ -1,6 +1,7 @@
 """The page of `improve`: the gain on the test split, the methods that were tried, and each kept change as a diff."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,18 @@ from forkyard.layers.files import checked, read_layers
 from forkyard.reporting import ladder
 from forkyard.reporting.blocks import points
 from forkyard.rollout.manifest import Plan
+from forkyard.viewer.agent_folder import given_there, path_for
 from forkyard.viewer.charts import Figure, bars
-from forkyard.viewer.commands import Advice, command, model_options, planned_tasks, players, playing, resuming
+from forkyard.viewer.commands import (
+    STUDIES_TEST,
+    Advice,
+    command,
+    model_options,
+    planned_tasks,
+    players,
+    playing,
+    resuming,
+)
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.overview import Page
 
@@ -28,10 +39,12 @@ def improve(folders: Folders, folder: Path) -> Page:
     stored, ledger, request = (folders.file(folder, name) for name in (RESULT, LEDGER, REQUEST))
     if not (stored or ledger or request):
         raise Missing(f"{folders.name(folder)}: `improve` has written nothing here")
-    again = [_going_on(read_record(request, ImproveRequest, "request"), folders.name(folder))] if request else []
+    played = next(iter(folders.manifests(folder).values()), None)  # all its runs are of one agent
+    there = partial(path_for, played)
+    again = [_going_on(read_record(request, ImproveRequest, "request"), there(folders.name(folder)))] if request else []
     if not stored:
         so_far = ladder.spending(read_record(ledger, LedgerEntries, "ledger")) if ledger else []
-        return {"result": None, "methods": so_far, "advice": again}
+        return {"result": None, "methods": so_far, "advice": given_there(played, again)}
     result, file = read_record(stored, Improvement, "improvement"), folders.file(folder, shipping.LAYERS)
     plans = {run: manifest.plan for run, manifest in folders.manifests(folder / "test").items()}
     before = next((run for run in plans if Path(run).name == "bare"), None)
@@ -46,7 +59,9 @@ def improve(folders: Folders, folder: Path) -> Page:
     is_lost = bool(result.kept and not file)  # the same command writes it again, from what is stored
     advice = again if is_lost or not result.complete else []
     if before and not (is_lost or result.bounds):
-        advice += _advice(result, plans[before], folders.name(folder / shipping.LAYERS), before, after)
+        studied_run = after if result.kept else learnt_from or before
+        layers = there(folders.name(folder / shipping.LAYERS))
+        advice += _advice(result, plans[before], layers, there(before), studied_run and there(studied_run))
     return {
         "result": result,
         "outcome": [*ladder.outcome(result), *ladder.ending(result)],
@@ -57,7 +72,7 @@ def improve(folders: Folders, folder: Path) -> Page:
         "bars": bars(gains),
         "changes": _changes(folders, folder, result),
         "causes": ladder.first_causes(result, learnt_from),
-        "advice": advice,
+        "advice": given_there(played, advice),
     }
 
 
@@ -96,15 +111,15 @@ def _going_on(request: ImproveRequest, out: str) -> Advice:
     )
 
 
-def _advice(result: Improvement, plan: Plan, layers: str, before: str, after: str | None) -> Iterator[Advice]:
-    tested = after if result.kept else before
+def _advice(result: Improvement, plan: Plan, layers: str, before: str, studied: str | None) -> Iterator[Advice]:
     if result.kept:
         model = plan.model and plan.model.model_copy(update={"name": result.model or plan.model.name})
         changed = plan.model_copy(update={"layers": (), "model": model})  # the file has the given layers too
         why = "Play the agent with the change, on every task."
         yield playing(changed, why, "eval", *players(changed, before), "--layer", layers, "-k", plan.k)
-    if tested and (result.after or 0) < 1:
-        yield "Find why it still fails on the test tasks. This calls no model.", command("explain", tested)
+    if studied and (result.after or 0) < 1:
+        warning = f" {STUDIES_TEST}" * (Path(studied).parent.name == "test")
+        yield f"Find why it still fails. This calls no model.{warning}", command("explain", studied)
     elif not result.kept:
         why = "Nothing fails. See whether that holds when the world is disturbed."
         yield playing(plan, why, "stress", *players(plan, before))

@@ -13,6 +13,7 @@ from forkyard.layers.interface.layer import Interface
 from forkyard.layers.interface.rules import Rule, RuleTest
 from forkyard.reporting import improving
 from forkyard.rollout.manifest import Plan
+from forkyard.viewer.agent_folder import given_there, path_for
 from forkyard.viewer.commands import Advice, command, players, playing, world_of
 from forkyard.viewer.folders import Folders, Missing
 from forkyard.viewer.overview import Page
@@ -47,7 +48,8 @@ def interface(folders: Folders, folder: Path) -> Page:
         raise Missing(f"{folders.name(folder)}: there is no interface here")
     layer = records.read_interface(file) if file else None
     result = read_record(stored, records.Alignment, "alignment") if stored else None
-    plans = {run: manifest.plan for run, manifest in folders.manifests(folder).items()}
+    manifests = folders.manifests(folder)
+    plans = {run: manifest.plan for run, manifest in manifests.items()}
     played = list(_interfaces(plans.values()))
     is_approved = bool(layer and layer.approved == layer.content)  # which takes running its experiments again
     measured = {one.content for one in played if result and one.version == result.kept}
@@ -60,6 +62,11 @@ def interface(folders: Folders, folder: Path) -> Page:
         holds = not fault and bool(is_approved or verified or rule in tested)
         rules.append(RuleView(rule, [_evidence(rule, one) for one in rule.evidence], holds, fault))
     bare = min(plans, key=lambda run: len(plans[run].layers), default=None)
+    advice = []
+    if bare:
+        run = manifests[bare]
+        named = path_for(run, folders.name(file)) if file else None
+        advice = given_there(run, _advice(path_for(run, bare), run.plan, named, is_approved, broken))
     return {
         "interface": layer,
         "rules": rules,
@@ -68,9 +75,7 @@ def interface(folders: Folders, folder: Path) -> Page:
         "lost": bool(result and result.file and not layer),
         "stale": bool(layer and result and layer.content not in measured),
         "blocks": improving.alignment(result, rules=False) if result else [],
-        "advice": list(_advice(bare, plans[bare], folders.name(file) if file else None, is_approved, broken))
-        if bare
-        else [],
+        "advice": advice,
     }
 
 

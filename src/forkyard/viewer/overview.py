@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from forkyard.core.errors import ForkyardError
 from forkyard.scores.reliability import Group, group
 from forkyard.train.journal import is_of_changing_model
+from forkyard.viewer.agent_folder import explaining
 from forkyard.viewer.commands import Advice, command
 from forkyard.viewer.folders import Folders, Kind
 from forkyard.viewer.grid import results
@@ -81,7 +82,8 @@ def index(folders: Folders, folder: Path | None) -> Page:
     runs = [entry for entry in entries if entry.figures]
     alike = [entry for entry in runs if not entry.tasks.isdisjoint(runs[0].tasks)]  # with the newest
     latest = list(dict.fromkeys([*(entry.name for entry in (*alike, *runs)), *every]))[:2]
-    return {"entries": entries, "choices": choices, "chosen": latest[::-1], "advice": _advice(entries, latest)}
+    inside = [name for name in (*latest, *every) if not folder or folders.inside(name).is_relative_to(folder)]
+    return {"entries": entries, "choices": choices, "chosen": latest[::-1], "advice": _advice(folders, entries, inside)}
 
 
 def _comparable(folders: Folders) -> dict[str, list[str]]:
@@ -93,12 +95,14 @@ def _comparable(folders: Folders) -> dict[str, list[str]]:
     return dict(sorted(choices.items()))
 
 
-def _advice(entries: list[FolderEntry], runs: list[str]) -> list[Advice]:
+def _advice(folders: Folders, entries: list[FolderEntry], runs: list[str]) -> list[Advice]:
     if not runs:
         trial = command("eval", "orders", "--agent", "erratic", "-k", 4)
         return [("Play a scripted agent on a bundled world. It needs no model.", trial)]
     studied = sorted(entries, key=lambda entry: entry.split == "test")  # a fix must not be chosen from the test tasks
     failing = [entry.name for entry in studied if entry.failed]
     if failing:
-        return [("Find why the attempts of a recent run fail. This calls no model.", command("explain", failing[0]))]
+        with folders.read(failing[0]) as store:
+            why = "Find why the attempts of a recent run fail. This calls no model."
+            return [explaining(store.manifest, why, failing[0])]
     return [("Print a run's report in the terminal.", command("report", runs[0]))]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from forkyard.reporting import reports
 from forkyard.rollout.store import Store
+from forkyard.scores.causes import read_causes
 from forkyard.scores.reliability import report
 from forkyard.scores.totals import Retry
 from forkyard.train.journal import is_of_changing_model
@@ -67,7 +68,7 @@ def _episode(store: Store, query: _EpisodeQuery, filters: Filters, found: RunFin
         "plan": manifest.plan,
         "retries": [Retry.of(earlier) for earlier in store.retried(query.task) if earlier.attempt in wanted],
         "both": side_by_side(*stories) if len(stories) > 1 else None,
-        "advice": list(after_episode(query.run, manifest, store, stories[-1])),
+        "advice": after_episode(query.run, store, stories[-1]),
     }
 
 
@@ -88,8 +89,7 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
             with folders.read(filters.run) as store:
                 shown = grid(store, filters, held=request.headers.get("x-rows", "").split(), found=found)
                 drawn = is_of_changing_model(store.folder)
-                unexplained = found.causes.explained < found.causes.failed
-                advice = list(after_run(filters.run, shown.manifest, store, unexplained))
+                advice = after_run(filters.run, store, found.causes)
             return {"run": filters.run, "filters": filters, "grid": shown, "drawn": drawn, "advice": advice}
 
         return live(folders, request, "run", [filters.run], build)
@@ -99,8 +99,7 @@ def add_run_routes(app: FastAPI, folders: Folders) -> None:
         def build() -> Page:
             result = report(folders.name(folders.run(run)))
             with folders.read(run) as store:
-                unexplained = result.explained < result.failed
-                advice = list(after_run(run, store.manifest, store, unexplained))
+                advice = after_run(run, store, read_causes(store))
             return {"run": run, "blocks": reports.report(result), "advice": advice}
 
         return live(folders, request, "report", [run], build)

@@ -8,6 +8,7 @@ from forkyard.analysis.stress import BARE, FILE, Stress
 from forkyard.files.records import read_record
 from forkyard.reporting import probing
 from forkyard.rollout.manifest import Manifest
+from forkyard.viewer.agent_folder import given_there, path_for
 from forkyard.viewer.charts import bars, change_of
 from forkyard.viewer.commands import Advice, chosen_tasks, command, planned_tasks, players, playing, resuming
 from forkyard.viewer.folders import Folders, Missing
@@ -21,7 +22,9 @@ def stress(folders: Folders, folder: Path) -> Page:
     result = read_record(file, Stress, "stress table")
     out = Path(folders.name(folder))
     rows = [change_of(probing.named(row, out), row) for row in result.rows if result.pass_at_1]
-    advice = [one for bare in folders.manifests(folder / BARE).values() for one in _advice(result, out, bare)]
+    advice = []
+    for bare in folders.manifests(folder / BARE).values():
+        advice += given_there(bare, _advice(result, Path(path_for(bare, out)), bare))
     return {
         "blocks": probing.stress(result, out),
         "bars": bars(rows),

@@ -11,11 +11,13 @@ from forkyard.files.reading import read_text
 from forkyard.files.records import read_record
 from forkyard.reporting import training as reporting
 from forkyard.reporting.blocks import Block, Heading, RunLink, share, span
+from forkyard.rollout.manifest import Manifest
 from forkyard.scores.comparison import pairing_of
 from forkyard.train import failures, identity, journal
 from forkyard.train.recipes.recipe import Recipe
 from forkyard.train.setup import EVALUATION, ROLLOUTS, START
 from forkyard.train.stages import assessment
+from forkyard.viewer.agent_folder import given_there, path_for
 from forkyard.viewer.charts import Chart, Figure, Point, bars, chart
 from forkyard.viewer.commands import Advice, command, players
 from forkyard.viewer.folders import Folders, Missing
@@ -56,23 +58,24 @@ def training(folders: Folders, folder: Path) -> Page:
     left = [name for name in recipe.stage_names if not folders.file(folder / name, assessment.FILE)]
     stored = folders.file(folder, failures.FILE)
     failure = read_record(stored, failures.TrainingFailure, "failure") if stored else None
-    advice = []
+    played = next(iter(folders.manifests(folder).values()), None)  # all its runs are of one agent
+    out, advice = path_for(played, folders.name(folder)), []
     if failure and failure.by_recipe:
         why = "Change the recipe, and train in a new folder. Put its file for RECIPE.yaml."
-        advice.append((why, command("train", "RECIPE.yaml", "--out", f"{folders.name(folder)}-2")))
+        advice.append((why, command("train", "RECIPE.yaml", "--out", f"{out}-2")))
     elif left or not all(entry.figures and entry.figures.complete for entry in evaluated.values()):
         why = "Unless it is still going, go on from where it stopped."
-        advice.append((why, command("train", folders.name(folder))))
-    advice += _explaining(evaluated)
+        advice.append((why, command("train", out)))
+    advice += _explaining(evaluated, played)
     if model:
-        advice.append(_playing(recipe, folders.name(model)))
+        advice.append(_playing(recipe, path_for(played, folders.name(model))))
     return {
         "left": left,
         "failure": failure,
         "whole": _whole_gain(evaluated),
         "stages": [_stage(folders, child, alone=len(evaluated) <= 2) for child in begun],
         "bars": bars([_held_out(name, entry) for name, entry in evaluated.items()]),
-        "advice": advice,
+        "advice": given_there(played, advice),
     }
 
 
@@ -117,11 +120,11 @@ def _curves(entries: Sequence[journal.Entry]) -> list[Chart]:
     return [one for one in charts if one]
 
 
-def _explaining(evaluated: dict[str, FolderEntry]) -> Iterator[Advice]:
+def _explaining(evaluated: dict[str, FolderEntry], played: Manifest | None) -> Iterator[Advice]:
     for stage, entry in list(evaluated.items())[-1:]:
         if entry.failed:
             model = "the untrained model" if stage == START else f"the model after {stage}"
-            yield f"Find why {model} fails. This calls no model.", command("explain", entry.name)
+            yield f"Find why {model} fails. This calls no model.", command("explain", path_for(played, entry.name))
 
 
 def _playing(recipe: Recipe, model: str) -> Advice:

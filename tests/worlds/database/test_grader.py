@@ -215,11 +215,11 @@ def log(*rows):
 @pytest.mark.parametrize(
     ("expected", "actual", "reason"),
     [
-        ([log(("pay", 7))], [log(("pay", 4242))], "wrote a wrong value to log: n is 4242, expected 7"),
+        ([log(("pay", 7))], [log(("pay", 4242))], "left a wrong value in log: n is 4242, expected 7"),
         (
             [log(("a", 1), ("b", 2))],
             [log(("b", 3))],
-            "wrote a wrong value to log: n is 3, expected 2; did not insert log(event='a', n=1)",
+            "left a wrong value in log: n is 3, expected 2; did not insert log(event='a', n=1)",
         ),
         ([], [log(("pay", 7))], "should not have inserted log(event='pay', n=7)"),
         (["update log set n = 2 where rowid = 1"], [], "did not update log: n is 1, expected 2"),
