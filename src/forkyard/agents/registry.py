@@ -37,9 +37,15 @@ def name_of(agent: object) -> str:
     return name
 
 
-def is_users_own(name: str) -> bool:
-    """Whether it, or a part of a mixture, is found by a module's name or a path."""
-    return any(mark in name for mark in ("app:", "python:", ".yaml", ".yml"))
+def needs_working_folder(name: str) -> bool:
+    """Whether it, or a part of a mixture, is the user's own code or a definition with a relative path."""
+    for part in (part.strip() for part in name.split(",")):
+        if ".yaml" in part or ".yml" in part:
+            if not Path(part.removeprefix("app:")).expanduser().is_absolute():
+                return True
+        elif part.startswith(("app:", "python:")):
+            return True
+    return False
 
 
 def load_agent(name: str, tasks: Sequence[Task]) -> tuple[Agent, str | None]:

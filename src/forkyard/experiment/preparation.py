@@ -9,7 +9,7 @@ from forkyard import prompts
 from forkyard.agents.builtin import ScriptedAgent, SolutionAgent
 from forkyard.agents.harness.host import has_own_tools
 from forkyard.agents.mixture import Mixture
-from forkyard.agents.registry import is_users_own, load_agent
+from forkyard.agents.registry import load_agent, needs_working_folder
 from forkyard.agents.session import FunctionAgent
 from forkyard.core.abilities import needs_model, problems_of
 from forkyard.core.episodes import Role
@@ -84,7 +84,7 @@ def prepare(plan: Plan, world: World) -> Prepared:
         keys=world.traits.keys,
         prompts={name: prompts.fingerprint(name) for name in used},
         revisions={plan.agent: revision} if revision else {},
-        agent_folder=str(Path.cwd()) if is_users_own(plan.agent) else "",
+        agent_folder=str(Path.cwd()) if needs_working_folder(plan.agent) else "",
     )
     return Prepared(plan, tasks, agent, manifest)
 

@@ -122,7 +122,7 @@ class Manifest(Record):
     notes: dict[str, str] = {}
     keys: dict[str, tuple[str, ...]] = rare({})  # of the world's tables
     imported: bool = rare(False)  # it has recorded conversations, and `k` is the most that any task has
-    agent_folder: str = rare("")  # the working folder, if the agent is the user's own and so is found from there
+    agent_folder: str = rare("")  # the working folder, if the agent is found from there
 
     @property
     def is_elsewhere(self) -> bool:
