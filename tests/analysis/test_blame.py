@@ -150,7 +150,8 @@ async def test_the_user_is_replayed_up_to_the_fork(endpoint, model, tmp_path):
 
 
 async def test_a_world_that_does_not_replay_or_an_endpoint_that_fails_names_no_step(endpoint, model, tmp_path):
-    tools = 'import time\n@tool\ndef clock(db: Database):\n    """Now."""\n    return time.monotonic_ns()'
+    # In decimal it may look like a time stamp, which a replay is allowed to change.
+    tools = 'import time\n@tool\ndef clock(db: Database):\n    """Now."""\n    return hex(time.monotonic_ns())'
     world = write_world(
         tmp_path / "world", tools=tools, tasks=[{"id": "a", "query": "Go.", "solution": [], "says": ["yes"]}]
     )

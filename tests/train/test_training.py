@@ -203,6 +203,9 @@ async def test_solutions_a_run_and_its_export_teach_the_same(make_recipe, tmp_pa
 def test_a_dry_run_needs_no_extra_and_writes_nothing(recipe, tmp_path):
     blocked = ["torch", "transformers", "peft", "accelerate", "verl", "huggingface_hub"]
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({blocked}))")
+    if recipe.stem == "miniwob":  # a dry run plays each solution in a browser, so every page gets fewer seeds
+        text = recipe.read_text().replace("options: {", "options: {seeds: 3, ")
+        (recipe := tmp_path / recipe.name).write_text(text)
     done = forkyard("train", recipe, "--dry-run", "--json", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
     missing = "\n".join(json.loads(done.stdout)["missing"])
     assert "extra" in missing and "the files of hf/" in missing
