@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from forkyard.sandbox.inside.descriptors import memfd_create
 from forkyard.sandbox.spawning import Launch, Process
 
 ROLE = "FORKYARD_WARMING"  # `template`, or the descriptor on which a fresh start is to record its imports
@@ -73,7 +74,7 @@ class Template(ExitStack):
         with theirs:
             reader, writer = await asyncio.open_unix_connection(sock=ours)
             try:
-                with os.fdopen(os.memfd_create("request"), "wb") as request:
+                with os.fdopen(memfd_create("request"), "wb") as request:
                     os.pwrite(request.fileno(), json.dumps([launch.command, changed]).encode(), 0)
                     sent = [theirs.fileno(), request.fileno(), *launch.streams, *filter(None, [control])]
                     socket.send_fds(self._control, [b"f"], sent)

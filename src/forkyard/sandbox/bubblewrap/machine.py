@@ -20,7 +20,7 @@ from forkyard.sandbox.bubblewrap.monitor import ResourceMonitor
 from forkyard.sandbox.bubblewrap.owners import id_maps
 from forkyard.sandbox.bubblewrap.shared import SharedResources
 from forkyard.sandbox.channel import SandboxChannel, StreamChannel
-from forkyard.sandbox.inside import linux
+from forkyard.sandbox.inside import descriptors, linux
 from forkyard.sandbox.machine import LocalMachine, LocalRuntime
 from forkyard.sandbox.spec import ImageSettings, SandboxInfo
 
@@ -174,7 +174,7 @@ class OverlayMachine(LocalMachine):
             line = await self.shared.launcher.start({"argv": argv, "users": self.users})
             try:
                 pid = await _holder_pid(line, self.info.spec.image)
-                self.holder = Holder(pid, os.pidfd_open(pid), line)
+                self.holder = Holder(pid, descriptors.pidfd_open(pid), line)
             except BaseException:
                 line.close()
                 raise
@@ -213,7 +213,7 @@ class OverlayMachine(LocalMachine):
         """Every process. The next request starts it again on the same files."""
         if self.holder:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.holder.pidfd, signal.SIGKILL)
+                descriptors.pidfd_send_signal(self.holder.pidfd, signal.SIGKILL)
 
     async def _stop(self) -> None:
         holder = self.holder

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import linux, users
+from .descriptors import memfd_create
 from .frames import CHUNK, DATA, ERRORS, FramePipe, Message
 from .output import Capped
 
@@ -199,7 +200,7 @@ def _spawn(request: Message, streams: list[int]) -> int | None:
     """A shell, without the cost of copying this process. All else, and naming a failure, is left to `_exec`."""
     if request.get("size") or request.get("user") or not isinstance(request["command"], str):
         return None
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, NotImplementedError):  # conda's Python has no `setsid` here
         argv = _arguments(request["command"], request.get("login", False))
         here = os.getcwd()
         copies = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
@@ -248,7 +249,7 @@ def _arguments(command: str | list[str], login: bool) -> list[str]:
         return [*shell, 'exec "$@"', "sh", *command] if login else command
     script = command.encode(errors="replace")
     if len(script) > _LONGEST_ARGUMENT:
-        held = os.memfd_create("command", 0)
+        held = memfd_create("command", inheritable=True)
         os.write(held, script)
         return [*shell, f". /proc/self/fd/{held}"]
     return [*shell, command]
