@@ -24,8 +24,9 @@ def stamps(tmp_path, sh):
             async with world.open(task, 0) as attempt:
                 return (await sh(attempt, command)).split()
 
-        async with open_world(f"harbor:{tmp_path}/tasks") as world:
-            return await asyncio.gather(*map(one, world.tasks))
+        async with open_world(f"harbor:{tmp_path}/tasks") as world, asyncio.TaskGroup() as group:
+            builds = [group.create_task(one(task)) for task in world.tasks]
+        return [build.result() for build in builds]
 
     return stamps
 
