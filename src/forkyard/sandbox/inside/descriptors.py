@@ -9,18 +9,23 @@ _CLOSE_ON_EXEC = 1
 
 
 def pidfd_open(pid: int) -> int:
-    return _checked(_LIBC.syscall(_PIDFD_OPEN, pid, 0))
+    return checked(_LIBC.syscall(_PIDFD_OPEN, pid, 0))
 
 
 def pidfd_send_signal(pidfd: int, signal: int) -> None:
-    _checked(_LIBC.syscall(_PIDFD_SEND_SIGNAL, pidfd, signal, None, 0))
+    checked(_LIBC.syscall(_PIDFD_SEND_SIGNAL, pidfd, signal, None, 0))
 
 
 def memfd_create(name: str, inheritable: bool = False) -> int:
-    return _checked(_LIBC.memfd_create(name.encode(), 0 if inheritable else _CLOSE_ON_EXEC))
+    return checked(_LIBC.memfd_create(name.encode(), 0 if inheritable else _CLOSE_ON_EXEC))
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
+    """What a C function returned, or OSError if that is negative."""
     if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise last_error()
     return result
+
+
+def last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from .descriptors import checked, last_error
+
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PRCTL, _SETNS, _CAPSET, _MOUNT, _UNSHARE = _LIBC.prctl, _LIBC.setns, _LIBC.capset, _LIBC.mount, _LIBC.unshare
 _DUMPABLE, _NAME, _CAPBSET_DROP, _SUBREAPER, _NO_NEW_PRIVS = 4, 15, 24, 36, 38
@@ -31,23 +33,18 @@ def _prctl(option: int, value: int | bytes) -> int:
     return int(_PRCTL(option, first, *[ctypes.c_ulong(0)] * 3))
 
 
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
 def rename(name: str) -> None:
     _prctl(_NAME, name.encode())
 
 
 def adopt_orphans() -> None:
     """Descendants then stay descendants, even those that detach themselves."""
-    _check(_prctl(_SUBREAPER, 1))
+    checked(_prctl(_SUBREAPER, 1))
 
 
 def hide() -> None:
     """Keep processes of the same user from tracing this one, or reading its memory, environment or descriptors."""
-    _check(_prctl(_DUMPABLE, 0))
+    checked(_prctl(_DUMPABLE, 0))
 
 
 @contextmanager
@@ -68,7 +65,7 @@ def _rewrite(descriptor: int, value: bytes) -> None:
 
 
 def unshare_users() -> None:
-    _check(_UNSHARE(_NAMESPACES["user"]))
+    checked(_UNSHARE(_NAMESPACES["user"]))
 
 
 def enter(pidfd: int, own_network: bool, users: bool) -> None:
@@ -79,18 +76,19 @@ def enter(pidfd: int, own_network: bool, users: bool) -> None:
     if os.getuid() == 0 and not _SETNS(pidfd, _NAMESPACES["mount"]):
         # The devices are the host's own, and their owner needs no capability to change their modes.
         for device in (b"null", b"zero", b"full", b"random", b"urandom", b"tty"):
-            _check(_MOUNT(None, b"/dev/" + device, None, _READ_ONLY, None))
+            checked(_MOUNT(None, b"/dev/" + device, None, _READ_ONLY, None))
     namespaces = sum(_NAMESPACES.values())
     if own_network:
         namespaces |= _NETWORK
-    _check(_SETNS(pidfd, namespaces))
+    checked(_SETNS(pidfd, namespaces))
     kept = _FOR_USERS | _LOW_PORTS * own_network if users else 0
     capability = 0
     while kept >> capability & 1 or not _prctl(_CAPBSET_DROP, capability):
         capability += 1
-    _check(ctypes.get_errno() != errno.EINVAL)  # which says that there are no more
-    _check(_CAPSET((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)(kept, kept)))
-    _check(_prctl(_NO_NEW_PRIVS, 1))
+    if ctypes.get_errno() != errno.EINVAL:  # which says that there are no more
+        raise last_error()
+    checked(_CAPSET((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)(kept, kept)))
+    checked(_prctl(_NO_NEW_PRIVS, 1))
     hide()
 
 
@@ -102,14 +100,13 @@ def ignore_id_changes() -> None:
     steps += [(jump_if, len(calls) - place, 0, call) for place, call in enumerate(calls)]
     steps += [(answer, 0, 0, allow), (answer, 0, 0, succeed)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    _check(_PRCTL(_SECCOMP, ctypes.c_ulong(_FILTER), struct.pack("HP", len(steps), ctypes.addressof(code))))
+    checked(_PRCTL(_SECCOMP, ctypes.c_ulong(_FILTER), struct.pack("HP", len(steps), ctypes.addressof(code))))
 
 
 def notifications(folder: str, kinds: int) -> int:
     """A descriptor that gives inotify's events."""
-    descriptor = _LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-    _check(descriptor < 0)
-    _check(_LIBC.inotify_add_watch(descriptor, os.fsencode(folder), kinds) < 0)
+    descriptor = checked(_LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    checked(_LIBC.inotify_add_watch(descriptor, os.fsencode(folder), kinds))
     return int(descriptor)
 
 
