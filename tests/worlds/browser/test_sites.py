@@ -139,6 +139,13 @@ async def test_a_link_that_shows_no_page_is_no_error_while_the_site_is_up(web, l
         assert "did not load" not in (await page.step(call("wait", seconds=0))).text
 
 
+async def test_a_new_tab_is_awaited_however_late_its_request_comes(web, monkeypatch):
+    monkeypatch.setattr("forkyard.worlds.browser.window._QUIET", 0)  # as on a machine too busy to start it in time
+    async with web.open(web.tasks[0], 0) as page:
+        await page.window.page.set_content("<a href=/next target=_blank style='display: block'>Link</a>")
+        assert "Tab 1 (current)" in (await page.step(call("click", point_2d=[15, 15]))).text
+
+
 async def test_the_judge_sees_the_answer_and_the_last_screenshots(web):
     async def outcome(*replies, says):
         models = {"agent": Scripted(*replies), "judge": (judge := Scripted(says))}

@@ -80,6 +80,8 @@ class Window:
         self._notes = list[str]()
         self._requests = set[Request]()
         self._busy = 0.0
+        self._watched = set[Page]()
+        self._tab_expected = False  # a page has asked for one, and neither it nor its request has come yet
         self._trouble: str | None = None  # a page did not load since the last look
         self.context.on("page", self._opened)
         self.context.on("dialog", self._dialog)
@@ -168,13 +170,15 @@ class Window:
         while (now := time.monotonic()) - began < self.options.timeout:
             self._requests = {request for request in self._requests if not _orphaned(request)}
             loading = any(request.is_navigation_request() for request in self._requests)
-            if not loading and (now - began > _BUSIEST or not (self._requests or now - self._busy < _QUIET)):
+            active = self._requests or self._tab_expected or now - self._busy < _QUIET
+            if not loading and (now - began > _BUSIEST or not active):
                 break
             await asyncio.sleep(0.01)
         else:
             self._trouble = "a page does not load"
             self._notes.append("A page did not load in time, and was stopped.")
             await self._stop_loading()
+        self._tab_expected = False
         for tab in self.tabs:
             if not tab.url:  # opened for a download: it never gets a document to show
                 await tab.close()
@@ -196,6 +200,7 @@ class Window:
 
     async def _shown(self, feedback: str) -> Observation:
         page = self.page
+        await self._watch_for_tabs(page)
         lines = [feedback, *self._notes[:5]]
         lines.append(f"Window: {self.options.width} by {self.options.height}.")
         tabs = self.tabs
@@ -211,6 +216,14 @@ class Window:
         text = encodable(self._aliased("\n".join(filter(None, lines))))
         return Observation(text=text, images=shots)
 
+    async def _watch_for_tabs(self, page: Page) -> None:
+        """Chromium says during the click that a tab will open. Playwright says so only once it has started."""
+        if page not in self._watched:
+            session = await self.context.new_cdp_session(page)
+            session.on("Page.windowOpen", self._expect_tab)
+            await session.send("Page.enable")
+            self._watched.add(page)
+
     async def _screenshots(self, page: Page) -> tuple[str, ...]:
         if not self.options.screenshots:
             return ()
@@ -219,7 +232,11 @@ class Window:
     def _aliased(self, text: str) -> str:
         return text.replace(*self.site.alias)
 
+    def _expect_tab(self, _event: object) -> None:
+        self._tab_expected = True
+
     def _opened(self, page: Page) -> None:
+        self._tab_expected = False
         self.page = page
         self._busy = time.monotonic()
 
@@ -229,6 +246,8 @@ class Window:
             await dialog.accept(dialog.default_value)
 
     def _began(self, request: Request) -> None:
+        if request.is_navigation_request():
+            self._tab_expected = False
         if not request.url.startswith("file:") or request.is_navigation_request():
             self._requests.add(request)
 
